@@ -1,0 +1,1 @@
+"""Batched inference over environment workers, and the unrolls that it produces."""

@@ -1,0 +1,184 @@
+"""The frozen settings of a run. Every field is also a flag and a key of a config file."""
+
+import dataclasses
+import os
+import tempfile
+from collections.abc import Mapping
+from typing import Any
+
+from impala.errors import UserError, suggestion
+from impala.setting import parse_setting, setting
+
+RUN = "Run"
+LEVELS = "Environments"
+ATARI = "Atari"
+LAB = "DeepMind Lab"
+NETWORK = "Network"
+LOSS = "Loss"
+OPTIMIZER = "Optimiser"
+SPEED = "Speed"
+REPORTS = "Reports"
+
+
+@dataclasses.dataclass(frozen=True, init=False)
+class Config:
+    """Settings, given by keyword. The defaults are those of the original IMPALA trainer.
+
+    A run fills every setting that was not given from its own folder, then from the level's preset.
+    """
+
+    logdir: str = setting(
+        os.path.join(tempfile.gettempdir(), "agent"), RUN, "Run folder; training resumes from it."
+    )
+    mode: str = setting("train", RUN, "What to do.", choices=("train", "test"))
+    seed: int = setting(1, RUN, "Seeds weights, sampling and environments.", low=0, high=2**31 - 1)
+    total_environment_frames: int = setting(
+        10**9, RUN, "Training length. A frame is an agent step times the action repeat.", low=1
+    )
+    max_seconds: float | None = setting(
+        None, RUN, "Save and stop once the run has trained for this long.", above=0
+    )
+    target_return: float | None = setting(
+        None, RUN, "Save and stop at this mean return over the last 100 episodes."
+    )
+    test_num_episodes: int = setting(10, RUN, "Episodes a level in test mode.", low=1)
+    checkpoint_seconds: float = setting(600.0, RUN, "Time between checkpoints.", above=0)
+    debug: bool = setting(False, RUN, "Run eagerly in one process, so that breakpoints work.")
+    job_name: str = setting(
+        "learner", RUN, "Role in a distributed run (not available).", choices=("learner", "actor")
+    )
+    task: int = setting(-1, RUN, "-1 is one machine, the only value available.", low=-1)
+
+    level_name: str = setting(
+        "explore_goal_locations_small",
+        LEVELS,
+        "A Gymnasium id (CartPole-v1, ALE/Pong-v5, my_module:MyEnv-v0), a Doom scenario "
+        "(doom_basic), a DeepMind Lab level, a comma-separated list, or dmlab30.",
+    )
+    num_actors: int = setting(4, LEVELS, "Number of environments.", low=1, high=65536)
+    num_action_repeats: int = setting(4, LEVELS, "Frames for which an action is held.", low=1)
+    width: int = setting(96, LEVELS, "Frame width for Atari, Doom and Lab.", low=1, high=4096)
+    height: int = setting(72, LEVELS, "Frame height for Atari, Doom and Lab.", low=1, high=4096)
+    env_kwargs: Mapping[str, Any] = setting(
+        {}, LEVELS, "Keyword arguments for a Gymnasium id, as in '{is_slippery: false}'."
+    )
+
+    sticky_actions: float = setting(
+        0.0, ATARI, "Chance that a frame repeats the previous action.", low=0, high=1
+    )
+    noop_max: int = setting(30, ATARI, "A game starts with 1 to this many no-ops.", low=0)
+    full_action_space: bool = setting(False, ATARI, "Use all 18 actions, as a list of games needs.")
+    terminal_on_life_loss: bool = setting(True, ATARI, "A lost life zeroes the discount.")
+
+    dataset_path: str = setting("", LAB, "Folder of the Brady/Konkle images for Psychlab.")
+    renderer: str = setting("software", LAB, "Renderer.", choices=("software", "hardware"))
+    gpu_device_index: int = setting(0, LAB, "GPU for the hardware renderer.", low=0)
+    benchmark_mode: bool = setting(False, LAB, "Replay one level seed, to time the engine.")
+    level_cache_dir: str = setting("", LAB, "Folder in which compiled maps are shared.")
+
+    torso: str = setting(
+        "deep",
+        NETWORK,
+        "Network that reads the observation; auto is nature for images and mlp otherwise.",
+        choices=("auto", "mlp", "shallow", "nature", "deep"),
+    )
+    core: str = setting("lstm", NETWORK, "Memory.", choices=("none", "lstm"))
+    mlp_sizes: tuple[int, ...] = setting((64, 64), NETWORK, "Layer widths of the mlp.", low=1)
+    core_size: int = setting(256, NETWORK, "Width of the LSTM.", low=1)
+
+    algorithm: str = setting("impala", LOSS, "Learning algorithm.", choices=("impala",))
+    batch_size: int = setting(2, LOSS, "Unrolls in an update.", low=1)
+    unroll_length: int = setting(100, LOSS, "Agent steps in an unroll.", low=1)
+    discounting: float = setting(0.99, LOSS, "Discount for each agent step.", low=0, high=1)
+    entropy_cost: float = setting(0.00025, LOSS, "Weight of the entropy bonus.", low=0)
+    baseline_cost: float = setting(0.5, LOSS, "Weight of the value loss.", low=0)
+    reward_clipping: str = setting(
+        "abs_one",
+        LOSS,
+        "What the learner sees of a reward. Reported returns are always raw.",
+        choices=("abs_one", "soft_asymmetric", "none"),
+    )
+    reward_scale: float = setting(1.0, LOSS, "Multiplies rewards before clipping.", above=0)
+    loss_reduction: str = setting(
+        "sum", LOSS, "How losses combine over time and batch.", choices=("sum", "mean")
+    )
+    correction: str = setting(
+        "vtrace", LOSS, "Off-policy correction; none is for ablations.", choices=("vtrace", "none")
+    )
+    clip_rho_threshold: float | None = setting(
+        1.0, LOSS, "V-trace's limit on ratios in value targets; none lifts it.", above=0
+    )
+    clip_pg_rho_threshold: float | None = setting(
+        1.0, LOSS, "V-trace's limit on ratios in the policy gradient; none lifts it.", above=0
+    )
+    vtrace_lambda: float = setting(1.0, LOSS, "Decay of the trace.", low=0, high=1)
+    forced_policy_lag: int = setting(
+        0, LOSS, "Hold the actors' weights back by this many updates, for ablations.", low=0
+    )
+
+    optimizer: str = setting("rmsprop", OPTIMIZER, "Update rule.", choices=("rmsprop", "adam"))
+    learning_rate: float = setting(0.00048, OPTIMIZER, "Initial learning rate.", low=0)
+    learning_rate_schedule: str = setting(
+        "linear",
+        OPTIMIZER,
+        "linear falls to 0 at total_environment_frames.",
+        choices=("linear", "constant"),
+    )
+    decay: float = setting(0.99, OPTIMIZER, "RMSProp's decay.", low=0, high=1)
+    momentum: float = setting(0.0, OPTIMIZER, "RMSProp's momentum.", low=0, below=1)
+    epsilon: float = setting(0.1, OPTIMIZER, "RMSProp's epsilon, inside the root.", above=0)
+    adam_beta1: float = setting(0.9, OPTIMIZER, "Adam's first decay.", low=0, below=1)
+    adam_beta2: float = setting(0.999, OPTIMIZER, "Adam's second decay.", low=0, below=1)
+    adam_epsilon: float = setting(1e-8, OPTIMIZER, "Adam's epsilon, outside the root.", above=0)
+    max_gradient_norm: float | None = setting(
+        None, OPTIMIZER, "Clip the global gradient norm to this.", above=0
+    )
+
+    precision: str = setting(
+        "auto",
+        SPEED,
+        "auto is bfloat16 for convolutional networks on hardware that has it.",
+        choices=("auto", "float32", "bfloat16"),
+    )
+    num_workers: int | None = setting(
+        None, SPEED, "Environment processes; none follows the cores.", low=1
+    )
+    num_threads: int | None = setting(
+        None, SPEED, "Threads inside a TensorFlow op; none follows the cores.", low=1
+    )
+    native_vector_env: bool = setting(
+        True, SPEED, "Train on a Gymnasium id's own vector implementation, if it has one."
+    )
+
+    summary_seconds: float = setting(30.0, REPORTS, "Time between summaries.", above=0)
+    info_keys: tuple[str, ...] = setting(
+        (), REPORTS, "Keys of a Gymnasium `info` whose last value in each episode is logged."
+    )
+    profile: bool = setting(False, REPORTS, "Write a TensorBoard trace of a few updates.")
+
+    # The names that the caller chose, which is all that a preset may not override.
+    _given: frozenset[str] = dataclasses.field(default=frozenset(), compare=False, repr=False)
+
+    def __init__(self, *, _given: frozenset[str] | None = None, **settings: Any) -> None:
+        for name in settings.keys() - FIELDS.keys():
+            raise UserError(f"Unknown setting {name}.{suggestion(name, FIELDS)}")
+        given = set(settings)
+        for name, field in FIELDS.items():
+            default = field.metadata["default"]
+            value = parse_setting(field, settings.get(name, default))
+            object.__setattr__(self, name, value)
+            # dataclasses.replace passes every field, chosen or not.
+            if _given is not None and name not in _given and value == default:
+                given.discard(name)
+        object.__setattr__(self, "_given", frozenset(given))
+
+    def given(self) -> dict[str, Any]:
+        """Returns the settings that were passed, as opposed to left at their defaults."""
+        return {name: getattr(self, name) for name in FIELDS if name in self._given}
+
+    def over(self, base: Mapping[str, Any]) -> "Config":
+        """Returns this config with `base` in place of the defaults."""
+        return Config(**{**base, **self.given()})
+
+
+FIELDS = {field.name: field for field in dataclasses.fields(Config) if field.metadata}

@@ -1,0 +1,79 @@
+"""Settings in YAML: users' files and the shipped presets."""
+
+import importlib.resources
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from impala.errors import UserError
+
+MAX_FILE_BYTES = 2**20
+
+
+class _Loader(yaml.SafeLoader):
+    """Reads 1e-4 as a number, as YAML 1.2 does, and refuses a key that stands twice."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = [key.value for key, _ in node.value]
+        for index, (key, _) in enumerate(node.value):
+            if key.value in keys[:index]:
+                problem = f"{key.value} is set twice"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+        return super().construct_mapping(node, deep)
+
+
+class _Dumper(yaml.SafeDumper):
+    """Quotes the text that `_Loader` would read as a number."""
+
+
+for _resolver in (_Loader, _Dumper):
+    _resolver.add_implicit_resolver(
+        "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), list("-+0123456789")
+    )
+
+
+def parse_yaml(text: str | bytes, source: str) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.YAMLError as error:
+        raise UserError(f"{source} is not valid YAML: {' '.join(str(error).split())}") from None
+
+
+def format_yaml(settings: dict[str, Any]) -> str:
+    return yaml.dump(settings, Dumper=_Dumper, sort_keys=False)
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """Returns a file's settings. Keys may have dashes and capitals."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+    if len(content) > MAX_FILE_BYTES:
+        raise UserError(f"{path} is over 1 MiB, too large for a config file. Check the path.")
+    written = parse_yaml(content, source=str(path)) or {}
+    if not isinstance(written, dict):
+        raise UserError(f"{path} must hold one 'name: value' line for each setting.")
+    settings: dict[str, Any] = {}
+    for key, value in written.items():
+        name = str(key).lower().replace("-", "_").lstrip("_")
+        if name in settings:
+            raise UserError(f"{path} sets {name} twice. Keep one.")
+        settings[name] = value
+    return settings
+
+
+def read_presets(names: Iterable[str]) -> dict[str, Any]:
+    """Merges the presets among `names` that exist; later ones win."""
+    folder = Path(str(importlib.resources.files("impala") / "configs"))
+    # Looked up among the shipped files, so that a level name never becomes a path.
+    shipped = {path.stem: path for path in folder.glob("*.yaml")}
+    settings: dict[str, Any] = {}
+    for name in names:
+        if name in shipped:
+            settings |= read_settings(shipped[name])
+    return settings

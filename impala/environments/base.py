@@ -1,0 +1,83 @@
+"""What every environment family provides. Nothing here imports TensorFlow."""
+
+import abc
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+
+from impala.config import Config
+from impala.trajectory import Nest
+
+Info = Mapping[str, Any]
+
+
+class Environment(abc.ABC):
+    """One simulator, with its preprocessing, as a worker hosts it.
+
+    A family implements `reset` and `advance`, which follow Gymnasium's `reset` and `step`. Two keys
+    of `info` have a meaning: `life_lost` zeroes the discount while the episode goes on, and
+    `action_mask` lists the actions allowed next.
+
+    Callers copy an observation before the next call, so an environment may reuse its buffer.
+    """
+
+    observation_space: gymnasium.Space
+    action_space: gymnasium.spaces.Discrete  # Counted from 0.
+    has_action_mask: bool = False
+
+    @abc.abstractmethod
+    def reset(self) -> tuple[Nest, Info]:
+        """Starts an episode, with the next seed in the sequence that the constructor's began."""
+
+    @abc.abstractmethod
+    def advance(self, action: int) -> tuple[Nest, float, bool, bool, Info]:
+        """Returns (observation, raw reward, terminated, truncated, info), and never resets.
+
+        After a truncation the observation is the true last one. After a termination it is unused.
+        """
+
+    @abc.abstractmethod
+    def close(self) -> None:
+        """Frees the simulator. Calling it again does nothing."""
+
+    def initial(self) -> Nest:
+        """Starts an episode and returns its first observation."""
+        return self.reset()[0]
+
+    def step(self, action: int) -> tuple[np.float32, np.bool_, Nest]:
+        """Returns (reward, done, observation); when done, the next episode's first observation."""
+        observation, reward, terminated, truncated, _ = self.advance(int(action))
+        done = terminated or truncated
+        return np.float32(reward), np.bool_(done), self.initial() if done else observation
+
+    @classmethod
+    def _tensor_specs(
+        cls, method_name: str, kwargs: Mapping[str, Any], constructor_kwargs: Mapping[str, Any]
+    ) -> Nest:
+        # Only the parent asks, so workers need not import the probe.
+        from impala.environments.probe import result_specs
+
+        return result_specs(Recipe(cls, dict(constructor_kwargs)), method_name)
+
+
+class Recipe(NamedTuple):
+    """How to build an environment in another process."""
+
+    cls: type[Environment]
+    kwargs: dict[str, Any]  # All of the constructor's arguments; one of them is `seed`.
+
+    def build(self, seed: int) -> Environment:
+        return self.cls(**{**self.kwargs, "seed": seed})
+
+
+class Family(NamedTuple):
+    """A kind of level. Its functions run in the trainer and never build a simulator."""
+
+    name: str  # Also the name of its preset.
+    owns: Callable[[str], bool]  # Whether a level name has this family's form. Imports nothing.
+    known_levels: Callable[[], Iterable[str]]  # For suggestions; empty if the engine is missing.
+    check: Callable[[Sequence[str], Config], None]  # Raises UserError if these cannot run.
+    recipe: Callable[[str, Config, bool], Recipe]  # From level, config and is_test.
+    one_per_process: bool = False

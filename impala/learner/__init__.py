@@ -1,0 +1,1 @@
+"""V-trace, objectives, optimisers and the update step."""

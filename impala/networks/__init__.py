@@ -1,0 +1,1 @@
+"""Sonnet torsos, cores, heads and action distributions, built from spaces."""

@@ -1,0 +1,94 @@
+"""Declares one setting, and turns what a user wrote for it into a checked value."""
+
+import dataclasses
+import decimal
+import math
+import operator
+import os
+import types
+import typing
+from collections.abc import Mapping
+from typing import Any
+
+from impala.errors import UserError, suggestion
+
+_TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_BOUNDS = {
+    "low": (operator.ge, "at least"),
+    "high": (operator.le, "at most"),
+    "above": (operator.gt, "above"),
+    "below": (operator.lt, "below"),
+}
+_KIND_NAMES = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text"}
+
+
+def setting(
+    default: Any, group: str, description: str, choices: tuple[str, ...] = (), **bounds: float
+) -> Any:
+    """Returns a dataclass field. `bounds` are any of low, high, above and below."""
+    metadata = {
+        "default": default,
+        "group": group,
+        "description": description,
+        "choices": choices,
+        "bounds": bounds,
+    }
+    return dataclasses.field(metadata=metadata)
+
+
+def parse_setting(field: dataclasses.Field, value: Any) -> Any:
+    """Returns `value` as the field's type. Text is accepted for every type, as flags are text."""
+    kind: Any = field.type
+    if isinstance(kind, types.UnionType):
+        if value is None or str(value).lower() in ("none", "null"):
+            return None
+        kind = typing.get_args(kind)[0]
+    if typing.get_origin(kind) is Mapping:
+        return _parse_mapping(field.name, value)
+    if typing.get_origin(kind) is tuple:
+        items = value if isinstance(value, list | tuple) else str(value).strip("[]").split(",")
+        item_kind = typing.get_args(kind)[0]
+        return tuple(_parse_scalar(field, item_kind, item) for item in items if item != "")
+    return _parse_scalar(field, kind, value)
+
+
+def _parse_scalar(field: dataclasses.Field, kind: type, value: Any) -> Any:
+    try:
+        parsed = _convert(kind, value)
+    except (ArithmeticError, KeyError, TypeError, ValueError):
+        raise UserError(f"{field.name} must be {_KIND_NAMES[kind]}, not {value!r}.") from None
+    if choices := field.metadata["choices"]:
+        parsed = parsed.lower()
+        if parsed not in choices:
+            raise UserError(
+                f"{field.name} must be one of {', '.join(choices)}, not {value!r}."
+                + suggestion(parsed, choices)
+            )
+    for name, bound in field.metadata["bounds"].items():
+        holds, words = _BOUNDS[name]
+        if not holds(parsed, bound):
+            raise UserError(f"{field.name} must be {words} {bound}, not {value}.")
+    return parsed
+
+
+def _convert(kind: type, value: Any) -> Any:
+    if kind is str:
+        return os.fspath(value).strip()
+    if kind is bool:
+        return _TRUTH[str(value).lower()]
+    # Decimal reads a count written as 1e9 exactly.
+    number = decimal.Decimal(str(value))
+    if not math.isfinite(number) or (kind is int and (number != int(number) or number >= 2**63)):
+        raise ValueError(value)
+    return kind(number)
+
+
+def _parse_mapping(name: str, value: Any) -> dict[str, Any]:
+    if isinstance(value, str):
+        # Every worker imports this module, and none of them reads YAML.
+        from impala.config_files import parse_yaml
+
+        value = parse_yaml(value, source=name)
+    if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):
+        raise UserError(f"{name} must be a mapping such as '{{size: 8}}', not {value!r}.")
+    return dict(value)

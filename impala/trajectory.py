@@ -1,0 +1,53 @@
+"""The named tuples that actors and the learner share.
+
+A row is one environment's slot in the pipeline. At step `t` it shows an observation, and the
+policy makes a decision on it. Step `t + 1` holds that decision's outcome: its `reward`,
+`terminated`, `truncated` and `valid` all describe the transition *into* it.
+
+    step `t + 1` after     observation            first  terminated  truncated  valid
+    an ordinary action     the next one           no     no          no         yes
+    the end of an episode  next episode's first   yes    yes         no         yes
+    a lost Atari life      the next one           no     yes         no         yes
+    a time limit           the true last one      no     no          yes        yes
+    a closing step         next episode's first   yes    no          no         no
+
+A step that shows an episode's last observation is a closing step. It is there so that the learner
+can value that observation with the episode's own recurrent state. No environment receives the
+decision made on it, and the transition out of it is neither trained on nor counted.
+"""
+
+from typing import Any, NamedTuple
+
+Array = Any  # A NumPy array or a tensor.
+Nest = Any  # Arrays in tuples and dicts.
+
+
+class Step(NamedTuple):
+    """What environments show. Leading axes are [B] when acting and [T + 1, B] when learning."""
+
+    observation: Nest
+    last_action: Array  # int32, the action that led here, counted from 0
+    reward: Array  # float32, raw
+    first: Array  # bool: a new episode, so recurrent state starts afresh
+    terminated: Array  # bool: the discount into this step is zero
+    truncated: Array  # bool
+    valid: Array  # bool: the transition into this step really happened
+    action_mask: Array  # [..., A] bool, the allowed actions; [..., 0] if the level has no masks
+    level: Array  # int32, an index into the run's levels
+
+
+class Decision(NamedTuple):
+    """What the behaviour policy chose on seeing the `Step` with the same index."""
+
+    action: Array  # int32, counted from 0
+    log_probability: Array  # float32
+    policy: Array  # int32, an index into the run's named policies
+    version: Array  # int64, the number of updates behind the weights that acted
+
+
+class Trajectory(NamedTuple):
+    """A time-major batch of unrolls. Step 0 repeats the last step of the row's previous unroll."""
+
+    initial_state: Nest  # [B, ...], the recurrent state before step 0 is read
+    steps: Step  # [T + 1, B, ...]
+    decisions: Decision  # [T + 1, B, ...]; the last one is trained on in the next unroll
