@@ -1,0 +1,1 @@
+"""Objectives: pure functions from network outputs and a trajectory batch to named losses."""

@@ -1,0 +1,147 @@
+"""The agent: an encoder, an optional LSTM core, and the policy and baseline heads."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import gymnasium
+import sonnet as snt
+import tensorflow as tf
+
+from impala.config import Config
+from impala.errors import UserError
+from impala.networks.choice import choose_torso
+from impala.networks.distributions import Categorical
+from impala.networks.encoder import Encoder, Features, prepare
+from impala.networks.layers import Linear, Mlp
+from impala.networks.lstm import Lstm, LstmState
+from impala.networks.weights import WeightStore
+from impala.trajectory import Array, Nest, Step
+
+
+class AgentOutputs(NamedTuple):
+    policy: Categorical  # over [T + 1, B], with the action mask applied
+    baseline: tf.Tensor  # [T + 1, B] float32
+
+
+class Agent(snt.Module):
+    """An actor-critic network, built from spaces. Initial weights depend only on `config.seed`.
+
+    Hidden layers compute in `compute_dtype`; the recurrence and the heads in float32. With
+    `for_acting`, weights are stored as the layers use them: such an agent loads weights and acts,
+    but cannot be trained or checkpointed.
+    """
+
+    def __init__(
+        self,
+        observation_space: gymnasium.Space,
+        action_space: gymnasium.Space,
+        config: Config,
+        compute_dtype: tf.DType = tf.float32,
+        for_acting: bool = False,
+    ) -> None:
+        super().__init__()
+        if not isinstance(action_space, gymnasium.spaces.Discrete):
+            raise UserError(f"Only Discrete actions are supported, not {action_space}.")
+        self.num_actions = int(action_space.n)
+        self._observation_space = observation_space
+        self._reward_scale = config.reward_scale
+        self._dtype = dtype = tf.as_dtype(compute_dtype)
+        self._store = store = WeightStore(config.seed, for_acting)
+
+        torso = choose_torso(observation_space, config)
+        self._encoder = encoder = Encoder(store, observation_space, torso, dtype)
+        self._mlp = self._baseline_mlp = self._core = None
+        if torso == "mlp" and config.core == "none":
+            # In layers this narrow the value loss drowns the policy's, so each has its own tower.
+            inputs = encoder.vector_size + encoder.instruction_size
+            self._mlp = Mlp(store, "policy_mlp", inputs, config.mlp_sizes, dtype)
+            self._baseline_mlp = Mlp(store, "baseline_mlp", inputs, config.mlp_sizes, dtype)
+            size = self._mlp.output_size
+        else:
+            size = encoder.image_size + encoder.instruction_size
+            if encoder.vector_size:
+                self._mlp = Mlp(store, "mlp", encoder.vector_size, config.mlp_sizes, dtype)
+                size += self._mlp.output_size
+        if config.core == "lstm":
+            self._core = Lstm(store, "core", size + 1 + self.num_actions, config.core_size, dtype)
+            size = config.core_size
+        # A small policy head starts the policy near uniform.
+        self._policy = Linear(store, "policy", size, self.num_actions, 0.01, tf.float32)
+        self._baseline = Linear(store, "baseline", size, 1, 1.0, tf.float32)
+
+    def prepare(self, observation: Nest) -> Nest:
+        """Does what XLA cannot: turns [B] strings into word ids. Other methods take the result."""
+        return prepare(observation, self._observation_space)
+
+    def initial_state(self, batch_size: int | tf.Tensor) -> Nest:
+        return () if self._core is None else self._core.initial_state(batch_size)
+
+    @tf.autograph.experimental.do_not_convert
+    def policy(self, step: Step, state: Nest) -> tuple[Categorical, Nest]:
+        """Returns the distribution over actions for a [B] step, and the next state."""
+        hidden = self._hidden(self._encoder(step.observation), step, self._mlp)
+        if self._core is not None:
+            keep = _keep(step)
+            state = self._core.step(hidden, LstmState(*(part * keep for part in state)))
+            hidden = state.hidden
+        return Categorical(self._policy(tf.cast(hidden, tf.float32)), step.action_mask), state
+
+    @tf.autograph.experimental.do_not_convert
+    def act(self, step: Step, state: Nest, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, Nest]:
+        """Returns [B] sampled actions, their log-probabilities and the next state.
+
+        `seed` is [2] int32 or int64, and fixes the draw.
+        """
+        policy, state = self.policy(step, state)
+        action = policy.sample(seed)
+        return action, policy.log_probability(action), state
+
+    @tf.autograph.experimental.do_not_convert
+    def unroll(self, steps: Step, state: Nest) -> AgentOutputs:
+        """Replays [T + 1, B] steps from the state before the first."""
+        features = self._encoder(steps.observation)
+        hidden = self._hidden(features, steps, self._mlp)
+        if self._core is not None:
+            hidden = self._core.unroll(hidden, _keep(steps), state)
+        hidden = baseline_hidden = tf.cast(hidden, tf.float32)
+        if self._baseline_mlp is not None:
+            baseline_hidden = tf.cast(self._hidden(features, steps, self._baseline_mlp), tf.float32)
+        length = steps.first.shape[0]
+        logits = tf.reshape(self._policy(hidden), [length, -1, self.num_actions])
+        baseline = tf.reshape(self._baseline(baseline_hidden), [length, -1])
+        return AgentOutputs(Categorical(logits, steps.action_mask), baseline)
+
+    def named_weights(self) -> dict[str, tf.Variable]:
+        """Returns every variable, under the name that checkpoints give it."""
+        return {name: weight.variable for name, weight in self._store.by_name.items()}
+
+    @tf.autograph.experimental.do_not_convert
+    def load_weights(self, weights: Mapping[str, Array]) -> None:
+        """Copies in the `named_weights` of an agent that was not built `for_acting`."""
+        if mismatched := weights.keys() ^ self._store.by_name.keys():
+            raise ValueError(f"These weights are missing or unknown: {sorted(mismatched)}.")
+        for name, weight in self._store.by_name.items():
+            weight.load(weights[name])
+
+    def _hidden(self, features: Features, step: Step, mlp: Mlp | None) -> tf.Tensor:
+        """Returns [N, size]: what the core reads or, without one, a head."""
+        if mlp is not None and self._baseline_mlp is not None:
+            return mlp(_join(features.vectors + features.instructions))
+        parts = features.images + ([] if mlp is None else [mlp(_join(features.vectors))])
+        if self._core is not None:
+            # Both belong to the previous episode at a first step.
+            reward = tf.clip_by_value(step.reward * self._reward_scale, -1.0, 1.0)
+            reward = tf.reshape(tf.where(step.first, 0.0, reward), [-1, 1])
+            action = tf.reshape(tf.where(step.first, -1, step.last_action), [-1])
+            parts.append(tf.cast(reward, self._dtype))
+            parts.append(tf.one_hot(action, self.num_actions, dtype=self._dtype))
+        return _join(parts + features.instructions)
+
+
+def _keep(step: Step) -> tf.Tensor:
+    """Returns [..., 1] float32: 0 where an episode starts, else 1."""
+    return tf.expand_dims(tf.where(step.first, 0.0, 1.0), -1)
+
+
+def _join(parts: list[tf.Tensor]) -> tf.Tensor:
+    return parts[0] if len(parts) == 1 else tf.concat(parts, axis=1)

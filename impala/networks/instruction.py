@@ -1,0 +1,53 @@
+"""Reads text: hashed words, an embedding and an LSTM, as in the original agent."""
+
+import sonnet as snt
+import tensorflow as tf
+from gymnasium import spaces
+
+from impala.networks.lstm import Lstm, LstmState
+from impala.networks.weights import WeightStore
+
+MAX_WORDS = 32  # Trajectories need a fixed width; later words are dropped.
+_BUCKETS = 1000
+_EMBEDDING_SIZE = 20
+_OUTPUT_SIZE = 64
+
+
+def word_ids(texts: tf.Tensor, space: spaces.Text) -> tf.Tensor:
+    """Returns [B, W] int32 for [B] strings: each word's bucket plus 1, then zeros as padding."""
+    width = max(1, min(MAX_WORDS, (space.max_length + 1) // 2))
+    words = tf.raw_ops.StringSplit(input=texts, delimiter=" ")
+    buckets = tf.cast(tf.strings.to_hash_bucket_fast(words.values, _BUCKETS), tf.int32)
+    shape = tf.stack([words.shape[0], tf.maximum(words.shape[1], width)])
+    ids = tf.scatter_nd(words.indices, buckets + 1, shape)[:, :width]
+    return tf.ensure_shape(ids, [texts.shape[0], width])
+
+
+class InstructionEncoder(snt.Module):
+    """Word ids, [N, W], to the LSTM's output at the last word, [N, 64]; zeros for no words."""
+
+    output_size = _OUTPUT_SIZE
+
+    def __init__(self, store: WeightStore, name: str) -> None:
+        super().__init__()
+        table = store.normal((_BUCKETS, _EMBEDDING_SIZE))
+        self._embedding = store.add(f"{name}/embedding", table, tf.float32)
+        self._lstm = Lstm(store, f"{name}/lstm", _EMBEDDING_SIZE, _OUTPUT_SIZE, tf.float32)
+
+    def __call__(self, ids: tf.Tensor) -> tf.Tensor:
+        width = ids.shape[1]
+        ids = tf.transpose(ids)
+        # Most levels say nothing or little, so the loop stops at the batch's longest text.
+        longest = tf.reduce_sum(tf.sign(tf.reduce_max(ids, axis=1)))
+        embedded = tf.gather(self._embedding.read(), tf.maximum(ids - 1, 0))
+        words = tf.TensorArray(tf.float32, width, element_shape=embedded.shape[1:])
+        words = words.unstack(embedded)
+
+        def read(i: tf.Tensor, state: LstmState) -> tuple[tf.Tensor, LstmState]:
+            is_word = tf.gather(ids, i)[:, None] > 0
+            hidden, cell = self._lstm.step(words.read(i), state)
+            return i + 1, LstmState(tf.where(is_word, hidden, state.hidden), cell)
+
+        start = (0, self._lstm.initial_state(ids.shape[1] or tf.shape(ids)[1]))
+        _, state = tf.while_loop(lambda i, _: i < longest, read, start, maximum_iterations=width)
+        return state.hidden

@@ -1,0 +1,76 @@
+"""Linear and convolutional layers that compute in a chosen dtype."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import sonnet as snt
+import tensorflow as tf
+
+from impala.networks.weights import WeightStore
+
+RELU_GAIN = 2**0.5
+
+
+class Linear(snt.Module):
+    """[N, inputs] -> [N, outputs]."""
+
+    def __init__(
+        self, store: WeightStore, name: str, inputs: int, outputs: int, gain: float, dtype: tf.DType
+    ) -> None:
+        super().__init__()
+        self._w = store.add(f"{name}/w", store.orthogonal((inputs, outputs), gain), dtype)
+        self._b = store.add(f"{name}/b", np.zeros(outputs), dtype)
+
+    def __call__(self, inputs: tf.Tensor) -> tf.Tensor:
+        return tf.nn.bias_add(tf.matmul(inputs, self._w.read()), self._b.read())
+
+
+class Mlp(snt.Module):
+    """Linear layers with tanh after each: [N, inputs] -> [N, output_size]."""
+
+    def __init__(
+        self, store: WeightStore, name: str, inputs: int, sizes: Sequence[int], dtype: tf.DType
+    ) -> None:
+        super().__init__()
+        widths = [inputs, *sizes]
+        self._layers = [
+            Linear(store, f"{name}/linear_{i}", widths[i], size, RELU_GAIN, dtype)
+            for i, size in enumerate(sizes)
+        ]
+        self.output_size = widths[-1]
+
+    def __call__(self, features: tf.Tensor) -> tf.Tensor:
+        for layer in self._layers:
+            features = tf.tanh(layer(features))
+        return features
+
+
+class Convolution(snt.Module):
+    """A square convolution over [N, H, W, inputs], applied to its input times `input_scale`."""
+
+    def __init__(
+        self,
+        store: WeightStore,
+        name: str,
+        inputs: int,
+        outputs: int,
+        size: int,
+        dtype: tf.DType,
+        stride: int = 1,
+        padding: str = "VALID",
+        gain: float = RELU_GAIN,
+        input_scale: float = 1.0,
+    ) -> None:
+        super().__init__()
+        self._stride = stride
+        self._padding = padding
+        kernel = store.orthogonal((size, size, inputs, outputs), gain)
+        # The kernel is far smaller than the images, so it takes the scale.
+        self._w = store.add(
+            f"{name}/w", kernel, dtype, lambda w: w if input_scale == 1 else w * input_scale
+        )
+        self._b = store.add(f"{name}/b", np.zeros(outputs), dtype)
+
+    def __call__(self, images: tf.Tensor) -> tf.Tensor:
+        outputs = tf.nn.conv2d(images, self._w.read(), self._stride, self._padding)
+        return tf.nn.bias_add(outputs, self._b.read())

@@ -1,0 +1,126 @@
+"""Convolutional torsos: a batch of images to a batch of feature vectors."""
+
+import gymnasium
+import numpy as np
+import sonnet as snt
+import tensorflow as tf
+
+from impala.networks.layers import RELU_GAIN, Convolution, Linear
+from impala.networks.spaces import ImageShape, image_shape
+from impala.networks.weights import WeightStore
+
+# (channels, kernel size, stride) of each convolution, then the width of the linear layer.
+_STRIDED = {
+    "shallow": (((16, 8, 4), (32, 4, 2)), 256),  # Espeholt et al. 2018, figure 3
+    "nature": (((32, 8, 4), (64, 4, 2), (64, 3, 1)), 512),  # Mnih et al. 2015
+}
+_DEEP_CHANNELS = (16, 32, 32)
+_DEEP_WIDTH = 256
+
+
+class ImageTorso(snt.Module):
+    """Images as the environment shows them, [N, ...], to [N, output_size] in `dtype`."""
+
+    def __init__(
+        self, store: WeightStore, name: str, kind: str, space: gymnasium.Space, dtype: tf.DType
+    ) -> None:
+        super().__init__()
+        shape = image_shape(space)
+        assert shape is not None
+        self._shape = shape
+        self._dtype = dtype
+        scale = 1 / 255 if space.dtype == np.uint8 else 1.0
+        self._stack: _ResidualStack | _StridedStack
+        if kind == "deep":
+            self._stack = _ResidualStack(store, name, shape, scale, dtype)
+            self.output_size = _DEEP_WIDTH
+        else:
+            layers, self.output_size = _STRIDED[kind]
+            self._stack = _StridedStack(store, name, layers, shape, scale, dtype)
+        self._linear = Linear(
+            store, f"{name}/linear", self._stack.output_size, self.output_size, RELU_GAIN, dtype
+        )
+
+    def __call__(self, images: tf.Tensor) -> tf.Tensor:
+        if self._shape.channels_first:
+            images = tf.transpose(images, [0, 2, 3, 1])
+        elif images.shape.rank == 3:
+            images = images[..., None]
+        maps = self._stack(tf.cast(images, self._dtype))
+        return tf.nn.relu(self._linear(tf.reshape(maps, [-1, self._stack.output_size])))
+
+
+class _StridedStack(snt.Module):
+    """Unpadded convolutions, each followed by a ReLU."""
+
+    def __init__(
+        self,
+        store: WeightStore,
+        name: str,
+        layers: tuple[tuple[int, int, int], ...],
+        shape: ImageShape,
+        scale: float,
+        dtype: tf.DType,
+    ) -> None:
+        super().__init__()
+        height, width, inputs, _ = shape
+        self._layers = []
+        for i, (channels, size, stride) in enumerate(layers):
+            self._layers.append(
+                Convolution(
+                    store,
+                    f"{name}/conv_{i}",
+                    inputs,
+                    channels,
+                    size,
+                    dtype,
+                    stride,
+                    input_scale=scale,
+                )
+            )
+            height, width = (height - size) // stride + 1, (width - size) // stride + 1
+            inputs, scale = channels, 1.0
+        self.output_size = height * width * inputs
+
+    def __call__(self, maps: tf.Tensor) -> tf.Tensor:
+        for layer in self._layers:
+            maps = tf.nn.relu(layer(maps))
+        return maps
+
+
+class _ResidualStack(snt.Module):
+    """Sections of a convolution, a max-pool and two residual blocks (IMPALA, figure 3)."""
+
+    def __init__(
+        self, store: WeightStore, name: str, shape: ImageShape, scale: float, dtype: tf.DType
+    ) -> None:
+        super().__init__()
+        height, width, inputs, _ = shape
+
+        def convolution(
+            path: str, inputs: int, outputs: int, gain: float, scale: float = 1.0
+        ) -> Convolution:
+            return Convolution(store, path, inputs, outputs, 3, dtype, 1, "SAME", gain, scale)
+
+        self._sections = []
+        for i, channels in enumerate(_DEEP_CHANNELS):
+            section = f"{name}/section_{i}"
+            entry = convolution(f"{section}/conv", inputs, channels, 1.0, scale)
+            # Nothing normalises, so each block starts small, or six of them multiply the variance.
+            blocks = [
+                (
+                    convolution(f"{section}/block_{j}/conv_0", channels, channels, RELU_GAIN),
+                    convolution(f"{section}/block_{j}/conv_1", channels, channels, 0.25),
+                )
+                for j in range(2)
+            ]
+            self._sections.append((entry, blocks))
+            height, width, inputs, scale = (height + 1) // 2, (width + 1) // 2, channels, 1.0
+        self.output_size = height * width * inputs
+
+    def __call__(self, maps: tf.Tensor) -> tf.Tensor:
+        for entry, blocks in self._sections:
+            maps = tf.nn.max_pool2d(entry(maps), 3, 2, "SAME")
+            for first, second in blocks:
+                maps += second(tf.nn.relu(first(tf.nn.relu(maps))))
+        return tf.nn.relu(maps)
