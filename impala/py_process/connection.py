@@ -1,0 +1,194 @@
+"""The parent's end of one child: its start, its calls and its death."""
+
+import contextlib
+import json
+import os
+import resource
+import signal
+import subprocess
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from impala.py_process import shipping
+from impala.py_process.calls import DONE, FAILED, READY, REQUEST, Call
+from impala.py_process.mailbox import Mailbox
+
+CLOSE_SECONDS = 10.0
+
+
+class PyProcessError(RuntimeError):
+    """The object raised, or its process died. The text includes the child's traceback."""
+
+    def __init__(self, text: str, cause_type: str = "", cause_message: str = "") -> None:
+        super().__init__(text)
+        self.cause_type = cause_type
+        self.cause_message = cause_message
+
+
+class ClosedError(Exception):
+    """The process was closed before or during a call. Ops turn this into `OutOfRangeError`."""
+
+
+class Connection:
+    """Starts a child without waiting for it. Calls queue behind its constructor."""
+
+    def __init__(self, cls: type, kwargs: dict[str, Any]) -> None:
+        constructor = shipping.pack((cls, kwargs))
+        _allow_many_files()
+        self.error: PyProcessError | None = None
+        self.closed = False
+        self._name = cls.__name__
+        self._method = "__init__"
+        self._ready = False
+        self._busy = False
+        self._call_numbers: dict[int, int] = {}
+        self._calls: list[Call] = []  # Keeps the ids above from being reused.
+        self._request_lock = threading.Lock()
+        self._reap_lock = threading.Lock()
+        self._mailbox = Mailbox()
+        child_requests, requests = os.pipe()
+        replies, child_replies = os.pipe()
+        self._requests = os.fdopen(requests, "wb", buffering=0)
+        # Open until the last reference goes, as another thread may be waiting on it.
+        self._replies = replies
+        weakref.finalize(self, os.close, replies).atexit = False
+        descriptors = (child_requests, child_replies, self._mailbox.file.fileno())
+        try:
+            self._child = subprocess.Popen(
+                # A module of our own, so the user's script is not run again.
+                [sys.executable, "-P", "-m", "impala.py_process.worker", *map(str, descriptors)],
+                env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+                stdin=subprocess.DEVNULL,
+                pass_fds=descriptors,
+                # Ctrl-C reaches only the parent, and one kill reaches all the child's descendants.
+                start_new_session=True,
+            )
+        finally:
+            os.close(child_requests)
+            os.close(child_replies)
+        self.pid = self._child.pid
+        _connections.add(self)
+        self._send(REQUEST.pack(-len(constructor)) + constructor)
+
+    def fileno(self) -> int:
+        """Readable when `take_reply` would not block."""
+        return self._replies
+
+    def wait_until_ready(self) -> None:
+        while not self._ready:
+            self.take_reply()
+
+    def submit(self, call: Call, arrays: Sequence[Any]) -> None:
+        """Starts a call. If the child is gone, `take_reply` says so."""
+        request = b""
+        number = self._call_numbers.get(id(call))
+        if number is None:
+            declaration = shipping.pack(call)
+            request = REQUEST.pack(-len(declaration)) + declaration
+            number = self._call_numbers[id(call)] = len(self._calls)
+            self._calls.append(call)
+        self._method = call.method
+        self._mailbox.write(arrays)
+        self._send(request + REQUEST.pack(number))
+        self._busy = True
+
+    def drain(self) -> None:
+        """Waits for the call in flight, if any. One whose caller was interrupted may be left."""
+        while self._busy:
+            self.take_reply()
+
+    def take_reply(self) -> bool:
+        """Blocks for one reply, and returns whether it was a result rather than the start-up's."""
+        reply = os.read(self._replies, 1)
+        if self.closed:
+            raise ClosedError(f"{self._name} was closed.")
+        if reply == DONE:
+            self._busy = False
+            return True
+        if reply == READY:
+            self._ready = True
+            return False
+        self.error = self.error or self._explain(reply)
+        raise self.error
+
+    def result(self) -> list[np.ndarray]:
+        """Returns views of the last result, which hold until the next `submit`."""
+        return self._mailbox.read()
+
+    def hang_up(self) -> None:
+        """Asks the child to close its object and exit."""
+        self.closed = True
+        with self._request_lock:
+            self._requests.close()
+
+    def close(self, timeout: float = CLOSE_SECONDS) -> None:
+        self.hang_up()
+        self._reap(timeout)
+
+    def _send(self, message: bytes) -> None:
+        with self._request_lock:
+            if self.closed:
+                raise ClosedError(f"{self._name} was closed.")
+            try:
+                while message:
+                    message = message[self._requests.write(message) :]
+            except BrokenPipeError:
+                pass
+
+    def _explain(self, reply: bytes) -> PyProcessError:
+        place = f"{self._name}.{self._method if self._ready else '__init__'}"
+        report = b"".join(iter(lambda: os.read(self._replies, 65536), b""))
+        status = self._reap(timeout=1.0)
+        if reply == FAILED:
+            with contextlib.suppress(json.JSONDecodeError):  # It was killed while writing.
+                cause = json.loads(report)
+                return PyProcessError(
+                    f"{place} failed: {cause['type']}: {cause['message']}\n\n"
+                    f"In process {self.pid}:\n{cause['traceback']}",
+                    cause["type"],
+                    cause["message"],
+                )
+        end = (
+            f"signal {-status} ({signal.strsignal(-status)})" if status < 0 else f"status {status}"
+        )
+        return PyProcessError(f"Process {self.pid} ended with {end} in {place}.")
+
+    def _reap(self, timeout: float) -> int:
+        """Lets the child exit, kills what is left of its process group, and returns its status."""
+        with self._reap_lock:
+            if self._child.returncode is None:
+                deadline = time.monotonic() + timeout
+                # WNOWAIT keeps the id reserved, so the kill below cannot reach a stranger.
+                exited = os.WEXITED | os.WNOHANG | os.WNOWAIT
+                while not os.waitid(os.P_PID, self.pid, exited) and time.monotonic() < deadline:
+                    time.sleep(0.002)
+                os.killpg(self.pid, signal.SIGKILL)
+            return self._child.wait()
+
+    def disown(self) -> None:
+        """In a fork of the parent: lets go of a child that is not ours."""
+        self.closed = True
+        self._requests.close()
+        self._request_lock, self._reap_lock = threading.Lock(), threading.Lock()
+        self._child.returncode = 0
+
+
+def _allow_many_files() -> None:
+    """Each child takes four descriptors, and the usual soft limit is 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))
+
+
+def _disown_all() -> None:
+    for connection in _connections:
+        connection.disown()
+
+
+_connections: "weakref.WeakSet[Connection]" = weakref.WeakSet()
+os.register_at_fork(after_in_child=_disown_all)

@@ -1,0 +1,252 @@
+"""Many processes behind one op."""
+
+import collections
+import enum
+import functools
+import select
+import threading
+import time
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from impala.py_process.calls import Call
+from impala.py_process.connection import CLOSE_SECONDS, ClosedError, PyProcessError
+from impala.py_process.process import Proxy, PyProcess, close_all, start_all
+from impala.py_process.signature import Signature, declared_specs
+from impala.py_process.specs import ArraySpec
+
+
+class Status(enum.IntEnum):
+    OK = 0
+    PADDING = 1
+    FAILED = 2  # The object raised or its process died; see `PyProcessGroup.error`.
+
+
+class Received(NamedTuple):
+    """Replies, with padding last. The result of a place that is not OK is zeros."""
+
+    ids: Any  # [size] int32, indices into the group; -1 for padding
+    status: Any  # [size] int32, a `Status`
+    result: Any  # The declared nest, each array with a leading axis of `size`
+
+
+class PyProcessGroup:
+    """Processes whose methods declare the same, fully known result shapes.
+
+    Every argument and result has one more leading axis, over processes. `proxy.method(...)` calls
+    them all and waits for them all; `send` and `receive` let each go at its own pace.
+    """
+
+    def __init__(self, processes: Iterable[PyProcess]) -> None:
+        self._processes = list(processes)
+        if not self._processes:
+            raise ValueError("A PyProcessGroup needs at least one process.")
+        self._lock = threading.Lock()
+        self._poll = select.poll()
+        # Sent and not yet received, by process: the call, and the connection that has it.
+        self._in_flight: dict[int, tuple[Call, Any]] = {}
+        self._awaited: dict[int, int] = {}  # Reply descriptor to process.
+        # First come, first served, so that a small `size` starves nobody.
+        self._arrived: collections.deque[int] = collections.deque()
+        self._last_sent: dict[str, Signature] = {}
+
+    def __len__(self) -> int:
+        return len(self._processes)
+
+    @property
+    def proxy(self) -> Any:
+        return Proxy(self._make_call_op)
+
+    def start(self, wait: bool = True, in_process: bool = False) -> None:
+        """Starts every process.
+
+        Args:
+            wait: If false, a constructor's error comes with the reply to the first call.
+            in_process: Runs the objects in this process instead, for debugging.
+        """
+        for process in self._processes:
+            process._launch(in_process)
+        if wait:
+            start_all(self._processes)
+
+    def close(self, timeout: float = CLOSE_SECONDS) -> None:
+        close_all(self._processes, timeout)
+
+    def __enter__(self) -> "PyProcessGroup":
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def error(self, index: int) -> PyProcessError | None:
+        """Returns why a process came back as FAILED."""
+        return self._processes[index]._connect().error
+
+    def replace(self, index: int, process: PyProcess) -> None:
+        """Puts a new process, started without waiting, in place of one with no call in flight."""
+        with self._lock:
+            self._require_idle(index)
+            self._processes[index].close()
+            self._processes[index] = process
+            process._launch()
+
+    def send(self, method: str, ids: Any, *args: Any) -> Any:
+        """An op that starts `method` on the processes `ids` and returns at once.
+
+        Args:
+            ids: [n] integers. Negative ones are skipped, so `Received.ids` can be passed on.
+            args: Each with a leading axis of n.
+        """
+        from impala.py_process import ops
+
+        return ops.untraced(self._make_send_op)(method, ids, args)
+
+    def receive(self, method: str, size: int | None = None, timeout: float | None = None) -> Any:
+        """An op that waits for one reply to `send`, and returns a `Received` of all that are in.
+
+        Args:
+            size: The most replies to return; by default the size of the group.
+            timeout: Seconds after which it returns only padding, as it does at once when no call
+                is in flight.
+        """
+        from impala.py_process import ops
+
+        return ops.untraced(self._make_receive_op)(method, size or len(self), timeout)
+
+    def _sign(self, method: str, args: tuple, kwargs: dict[str, Any]) -> tuple[Signature, list]:
+        first, *others = self._processes
+        signature, leaves = first._sign(method, args, kwargs)
+        if any(spec.shape is None or None in spec.shape for spec in signature.flat_specs):
+            raise ValueError(f"A group stacks its results, so {method} needs fully known shapes.")
+        for index, other in enumerate(others, start=1):
+            specs = declared_specs(other._cls, other._kwargs, method, args, kwargs)
+            if specs != signature.specs:
+                raise ValueError(
+                    f"A group stacks its results, but {method} declares {signature.specs} in "
+                    f"process 0 and {specs} in process {index}."
+                )
+        return signature, leaves
+
+    def _make_call_op(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
+        from impala.py_process import ops
+
+        signature, leaves = self._sign(method, args, kwargs)
+        specs = _stacked(signature, len(self))
+        outputs = ops.as_op(functools.partial(self._call, signature), leaves, specs, method)
+        return signature.nest(outputs) if specs else outputs
+
+    def _make_send_op(self, method: str, ids: Any, args: tuple) -> Any:
+        from impala.py_process import ops
+
+        signature, leaves = self._sign(method, args, {})
+        self._last_sent[method] = signature
+        return ops.as_op(functools.partial(self._send, signature.call), [ids, *leaves], [], "send")
+
+    def _make_receive_op(self, method: str, size: int, timeout: float | None) -> Received:
+        from impala.py_process import ops
+
+        signature = self._last_sent.get(method) or self._sign(method, (), {})[0]
+        specs = [ArraySpec([size], np.int32)] * 2 + _stacked(signature, size)
+        callback = functools.partial(self._receive, signature, size, timeout)
+        ids, status, *outputs = ops.as_op(callback, [], specs, "receive")
+        return Received(ids, status, signature.nest(outputs))
+
+    def _call(self, signature: Signature, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        with self._lock:
+            _require_leading_axis(signature.call, arrays, len(self))
+            for index in self._in_flight:
+                self._require_idle(index)
+            connections = [process._connect() for process in self._processes]
+            for index, connection in enumerate(connections):
+                connection.drain()
+                connection.submit(signature.call, [array[index, ...] for array in arrays])
+            outputs = [_blank(spec, len(self)) for spec in signature.flat_specs]
+            for index, connection in enumerate(connections):
+                connection.drain()
+                for output, view in zip(outputs, connection.result(), strict=True):
+                    output[index, ...] = view
+            return outputs
+
+    def _send(self, call: Call, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        ids, *arguments = arrays
+        with self._lock:
+            _require_leading_axis(call, arguments, len(ids))
+            for place, index in enumerate(ids.tolist()):
+                if index >= 0:
+                    self._require_idle(index)
+                    connection = self._processes[index]._connect()
+                    connection.submit(call, [array[place, ...] for array in arguments])
+                    self._in_flight[index] = call, connection
+                    self._awaited[connection.fileno()] = index
+                    self._poll.register(connection, select.POLLIN)
+        return []
+
+    def _receive(
+        self, signature: Signature, size: int, timeout: float | None, _: Sequence[np.ndarray]
+    ) -> list[np.ndarray]:
+        self._wait(timeout)
+        ids = np.full(size, -1, np.int32)
+        status = np.full(size, Status.PADDING, np.int32)
+        outputs = [_blank(spec, size) for spec in signature.flat_specs]
+        with self._lock:
+            for place in range(min(size, len(self._arrived))):
+                index = ids[place] = self._arrived.popleft()
+                call, connection = self._in_flight.pop(index)
+                if connection.closed:
+                    raise ClosedError(f"Process {index} was closed.")
+                if connection.error:
+                    status[place] = Status.FAILED
+                    continue
+                if call is not signature.call and call.result != signature.call.result:
+                    raise ValueError(
+                        f"Process {index} was sent {call.method}, whose result is not the one "
+                        f"that this receive of {signature.call.method} was built for."
+                    )
+                status[place] = Status.OK
+                for output, view in zip(outputs, connection.result(), strict=True):
+                    output[place, ...] = view
+        return [ids, status, *outputs]
+
+    def _wait(self, timeout: float | None) -> None:
+        """Moves finished calls to `_arrived`, blocking while there are none."""
+        deadline = None if timeout is None else time.monotonic() + timeout
+        while self._awaited:
+            seconds = None if deadline is None else max(0.0, deadline - time.monotonic())
+            events = self._poll.poll(0 if self._arrived else seconds and 1000 * seconds)
+            for descriptor, _ in events:
+                index = self._awaited[descriptor]
+                try:
+                    if not self._in_flight[index][1].take_reply():
+                        continue
+                except (PyProcessError, ClosedError):
+                    pass  # The connection remembers, and `_receive` reports it.
+                self._poll.unregister(descriptor)
+                del self._awaited[descriptor]
+                self._arrived.append(index)
+            if self._arrived or not events:
+                return
+
+    def _require_idle(self, index: int) -> None:
+        if index in self._in_flight:
+            raise ValueError(f"Process {index} has a call in flight; receive its reply first.")
+
+
+def _stacked(signature: Signature, size: int) -> list[ArraySpec]:
+    return [ArraySpec((size, *(spec.shape or ())), spec.dtype) for spec in signature.flat_specs]
+
+
+def _blank(spec: ArraySpec, size: int) -> np.ndarray:
+    shape: Any = (size, *(spec.shape or ()))
+    return np.full(shape, b"", object) if spec.dtype.kind == "O" else np.zeros(shape, spec.dtype)
+
+
+def _require_leading_axis(call: Call, arrays: Sequence[np.ndarray], size: int) -> None:
+    for array in arrays:
+        if array.shape[:1] != (size,):
+            raise ValueError(
+                f"Each argument of {call.method} needs a leading axis of {size}, one entry for "
+                f"each process, but one has shape {array.shape}."
+            )

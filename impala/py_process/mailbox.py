@@ -1,0 +1,99 @@
+"""Shared memory that holds one list of arrays at a time.
+
+Parent and child take turns, so the arguments and the result share it. It starts with a header that
+describes the arrays. Views are cached by header, so a repeated call costs only its copies.
+"""
+
+import json
+import math
+import mmap
+import os
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+_HEADER_SIZE = struct.Struct("I")
+_ALIGNMENT = 64
+_CACHED_LAYOUTS = 64
+# NumPy's fixed-width strings drop trailing zero bytes; a last byte of our own protects them.
+_STRING_END = b"\x01"
+
+
+class Mailbox:
+    def __init__(self, descriptor: int | None = None) -> None:
+        """Creates a mailbox, or opens the other side's."""
+        if descriptor is None:
+            # Unlike a file in /dev/shm, this has no name to leave behind and no mount to fill.
+            descriptor = os.memfd_create("impala-mailbox")
+            os.ftruncate(descriptor, mmap.PAGESIZE)
+        self.file = os.fdopen(descriptor, "r+b", buffering=0)
+        self._memory = mmap.mmap(descriptor, 0)
+        self._headers: dict[tuple, bytes] = {}
+        self._views: dict[bytes, list[np.ndarray]] = {}
+
+    def __del__(self) -> None:
+        self.file.close()
+
+    def write(self, arrays: Sequence[Any]) -> None:
+        """Stores NumPy arrays or scalars. Strings come as arrays of objects."""
+        arrays = [_pack_strings(array) if array.dtype.kind == "O" else array for array in arrays]
+        layout = tuple([(array.dtype, array.shape) for array in arrays])
+        header = self._headers.get(layout) or self._new_header(layout)
+        views = self._views.get(header) or self._new_views(header)
+        self._memory[: len(header)] = header
+        for view, array in zip(views, arrays, strict=True):
+            view[...] = array
+
+    def read(self) -> list[np.ndarray]:
+        """Returns views that hold until the next write. Strings come as arrays of `bytes`."""
+        header = self._memory[: _HEADER_SIZE.unpack_from(self._memory)[0]]
+        views = self._views.get(header) or self._new_views(header)
+        return [_unpack_strings(view) if view.dtype.kind == "S" else view for view in views]
+
+    def _new_header(self, layout: tuple) -> bytes:
+        if len(self._headers) >= _CACHED_LAYOUTS:
+            self._headers.clear()
+        text = json.dumps([(dtype.str, shape) for dtype, shape in layout]).encode()
+        header = self._headers[layout] = _HEADER_SIZE.pack(_HEADER_SIZE.size + len(text)) + text
+        return header
+
+    def _new_views(self, header: bytes) -> list[np.ndarray]:
+        header_size = _HEADER_SIZE.unpack_from(header)[0]
+        if len(header) < header_size:
+            # The other side grew the memory, and its header runs past our mapping.
+            self._reserve(header_size)
+            header = self._memory[:header_size]
+        places, end = [], header_size
+        for dtype, shape in json.loads(header[_HEADER_SIZE.size :]):
+            start = end + -end % _ALIGNMENT
+            places.append((shape, dtype, start))
+            end = start + np.dtype(dtype).itemsize * math.prod(shape)
+        self._reserve(end)
+        if len(self._views) >= _CACHED_LAYOUTS:
+            self._views.clear()
+        views = self._views[header] = [
+            np.ndarray(shape, dtype, self._memory, start) for shape, dtype, start in places
+        ]
+        return views
+
+    def _reserve(self, size: int) -> None:
+        if size > len(self._memory):
+            if size > self._memory.size():
+                self.file.truncate(2 * size)
+            self._views.clear()
+            self._memory = mmap.mmap(self.file.fileno(), 0)
+
+
+def _pack_strings(strings: np.ndarray) -> np.ndarray:
+    items = [
+        (item.encode() if isinstance(item, str) else item) + _STRING_END for item in strings.flat
+    ]
+    # Widths are powers of two, so that changing text reuses a few layouts.
+    width = 1 << max(map(len, items), default=1).bit_length()
+    return np.array(items, f"S{width}").reshape(strings.shape)
+
+
+def _unpack_strings(packed: np.ndarray) -> np.ndarray:
+    return np.array([item[:-1] for item in packed.flat], object).reshape(packed.shape)

@@ -1,0 +1,114 @@
+"""The child's main program: builds the object and answers calls until the parent hangs up."""
+
+import contextlib
+import json
+import os
+import select
+import signal
+import sys
+import threading
+import time
+import traceback
+from typing import Any, NoReturn
+
+from impala.py_process import shipping
+from impala.py_process.calls import DONE, FAILED, READY, REQUEST, Call
+from impala.py_process.mailbox import Mailbox
+
+INTERRUPT_AFTER_SECONDS = 0.5
+KILL_AFTER_SECONDS = 10.0
+
+
+class _HangUp(BaseException):
+    """The parent closed this process, or died."""
+
+
+class _Worker:
+    def __init__(self, requests: int, replies: int, mailbox: int) -> None:
+        self._requests = os.fdopen(requests, "rb")
+        self._replies = replies
+        self._mailbox = Mailbox(mailbox)
+        self._target: Any = None
+        self._closing = False
+        # The parent learns of our death when the reply pipe closes, so no descendant may hold it.
+        for descriptor in (requests, replies, mailbox):
+            os.set_inheritable(descriptor, False)
+        os.register_at_fork(after_in_child=self._leave_pipe_to_parent)
+
+    def run(self) -> None:
+        signal.signal(signal.SIGUSR2, self._interrupt)
+        threading.Thread(target=self._watch_parent, daemon=True).start()
+        try:
+            try:
+                self._serve()
+            finally:
+                self._closing = True
+        except _HangUp:
+            self._close_target()
+        except BaseException as error:
+            report = {
+                "type": type(error).__name__,
+                "message": str(error),
+                "traceback": traceback.format_exc(),
+            }
+            with contextlib.suppress(Exception):
+                self._close_target()
+            with contextlib.suppress(BrokenPipeError), os.fdopen(self._replies, "wb") as replies:
+                replies.write(FAILED + json.dumps(report).encode())
+
+    def _serve(self) -> NoReturn:
+        cls, kwargs = shipping.unpack(self._read(-self._next_request()))
+        self._target = cls(**kwargs)
+        self._reply(READY)
+        calls: list[Call] = []
+        while True:
+            request = self._next_request()
+            if request < 0:
+                calls.append(shipping.unpack(self._read(-request)))
+            else:
+                self._mailbox.write(calls[request].run(self._target, self._mailbox.read()))
+                self._reply(DONE)
+
+    def _next_request(self) -> int:
+        return REQUEST.unpack(self._read(REQUEST.size))[0]
+
+    def _read(self, size: int) -> bytes:
+        data = self._requests.read(size)
+        if len(data) < size:
+            raise _HangUp
+        return data
+
+    def _reply(self, reply: bytes) -> None:
+        try:
+            os.write(self._replies, reply)
+        except BrokenPipeError:
+            raise _HangUp from None
+
+    def _close_target(self) -> None:
+        if hasattr(self._target, "close"):
+            self._target.close()
+
+    def _interrupt(self, *_: object) -> None:
+        if not self._closing:
+            self._closing = True
+            raise _HangUp
+
+    def _watch_parent(self) -> None:
+        """Ends a call that outlasts the parent's interest in it, first gently and then by force."""
+        hang_up = select.poll()
+        hang_up.register(self._requests, select.POLLHUP)
+        hang_up.poll()
+        time.sleep(INTERRUPT_AFTER_SECONDS)
+        if not self._closing:
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR2)
+        time.sleep(KILL_AFTER_SECONDS)
+        os.killpg(os.getpid(), signal.SIGKILL)
+
+    def _leave_pipe_to_parent(self) -> None:
+        if self._replies >= 0:
+            os.close(self._replies)
+            self._replies = -1
+
+
+if __name__ == "__main__":
+    _Worker(*map(int, sys.argv[1:])).run()
