@@ -1,0 +1,111 @@
+"""Finds and makes Gymnasium environments, and says in plain words why one cannot be made."""
+
+import dataclasses
+import importlib
+import inspect
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+
+from impala.errors import UserError, suggestion
+
+
+def split_id(name: str) -> tuple[str, str]:
+    """Returns (module to import, registered id); the module is "" if there is none."""
+    module, colon, env_id = name.rpartition(":")
+    if colon and not (env_id and all(part.isidentifier() for part in module.split("."))):
+        raise UserError(
+            f"{name} is not a Gymnasium id. Write my_module:MyEnv-v0, with the module named as "
+            "in an import statement."
+        )
+    return ("" if module == "__main__" else module), env_id
+
+
+def find_spec(name: str) -> EnvSpec:
+    """Returns the registration of `name`, after importing its module if it names one."""
+    module, env_id = split_id(name)
+    if module:
+        _import(module, name)
+    if env_id in gymnasium.registry:
+        return gymnasium.registry[env_id]
+    if module:
+        nearest = suggestion(env_id, gymnasium.registry)
+        raise UserError(f"Importing {module} does not register the id {env_id}.{nearest}")
+    raise UserError(
+        f"Unknown Gymnasium id {env_id}.{suggestion(env_id, _ids_to_suggest())} "
+        f"If a module registers it, write my_module:{env_id}."
+    )
+
+
+def portable(spec: EnvSpec) -> EnvSpec:
+    """Returns `spec` in a form that works in a process with another `__main__`."""
+
+    def resolve(entry_point: Any) -> Any:
+        in_main = isinstance(entry_point, str) and entry_point.startswith("__main__:")
+        return load_env_creator(entry_point) if in_main else entry_point
+
+    return dataclasses.replace(
+        spec,
+        entry_point=resolve(spec.entry_point),
+        vector_entry_point=resolve(spec.vector_entry_point),
+    )
+
+
+def make(spec: EnvSpec, kwargs: Mapping[str, Any]) -> gymnasium.Env:
+    """Makes the environment without the wrappers that only check how it is called."""
+    bare = dataclasses.replace(spec, order_enforce=False, disable_env_checker=True)
+    try:
+        return gymnasium.make(bare, **kwargs)
+    except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
+        raise UserError(f"{spec.id} needs a package that is not installed: {error}") from error
+    except Exception as error:
+        cause = error.__cause__ if isinstance(error.__cause__, TypeError) else error
+        if unexpected := re.search(r"unexpected keyword argument '(\w+)'", str(cause)):
+            key = unexpected[1]
+            if key in kwargs:
+                nearest = suggestion(key, _parameters(spec))
+                raise UserError(f"{spec.id} takes no env_kwargs key {key}.{nearest}") from error
+        if kwargs or re.search(r"missing \d+ required", str(cause)):
+            raise UserError(
+                f"{spec.id} cannot be made with env_kwargs {dict(kwargs)}: "
+                f"{type(cause).__name__}: {cause}"
+            ) from error
+        raise  # A bug in the environment, for which the traceback is the best message.
+
+
+def _import(module: str, name: str) -> None:
+    try:
+        importlib.import_module(module)
+    except Exception as error:
+        absent = isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(
+            f"{error.name}."
+        )
+        advice = " Install it, or add its folder to PYTHONPATH." if absent else ""
+        raise UserError(
+            f"Cannot import {module} for {name}: {type(error).__name__}: {error}.{advice}"
+        ) from error
+
+
+def _parameters(spec: EnvSpec) -> list[str]:
+    entry_point: Any = spec.entry_point
+    creator = load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
+    return [*inspect.signature(creator).parameters, "max_episode_steps"]
+
+
+def _ids_to_suggest() -> list[str]:
+    # Pong-v5 has Gymnasium's form, but whoever types it means ALE/Pong-v5.
+    from impala.environments import atari
+
+    return [*known_ids(), *atari.FAMILY.known_levels()]
+
+
+def known_ids() -> list[str]:
+    """Returns the registered ids, without the raw Atari ones that importing ale-py adds."""
+    return [
+        env_id
+        for env_id, spec in gymnasium.registry.items()
+        if not str(spec.entry_point).startswith("ale_py.")
+    ]
