@@ -1,0 +1,1 @@
+"""What the benchmarks need to run other trainers beside ours."""

@@ -1,0 +1,1 @@
+"""Programs that run inside a peer's virtual environment, one for each peer."""
