@@ -98,7 +98,10 @@ class Agent(snt.Module):
 
     @tf.autograph.experimental.do_not_convert
     def unroll(self, steps: Step, state: Nest) -> AgentOutputs:
-        """Replays [T + 1, B] steps from the state before the first."""
+        """Replays [T + 1, B] steps from the state before the first.
+
+        Row T is for bootstrapping: no gradient passes from it to the convolutions.
+        """
         features = self._encoder(steps.observation)
         hidden = self._hidden(features, steps, self._mlp)
         if self._core is not None:

@@ -52,7 +52,7 @@ class Encoder(snt.Module):
     def __call__(self, observation: Nest) -> Features:
         """Reads a prepared observation. Its leading axes, [B] or [T, B], become one."""
         images = [
-            torso(tf.reshape(part.pick(observation), [-1, *part.space.shape]))
+            torso(tf.convert_to_tensor(part.pick(observation)))
             for part, torso in zip(self._images, self._torsos, strict=True)
         ]
         vectors = [_flatten(p.pick(observation), p.space, self._dtype) for p in self._vectors]

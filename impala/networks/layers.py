@@ -25,6 +25,29 @@ class Linear(snt.Module):
         return tf.nn.bias_add(tf.matmul(inputs, self._w.read()), self._b.read())
 
 
+class WideLinear(snt.Module):
+    """`Linear` for a matrix of megabytes, which it keeps as [outputs, inputs].
+
+    oneDNN repacks the right operand of every product. When acting, the batch is far smaller than
+    the matrix, so the batch goes on the right.
+    """
+
+    def __init__(
+        self, store: WeightStore, name: str, inputs: int, outputs: int, gain: float, dtype: tf.DType
+    ) -> None:
+        super().__init__()
+        self._for_acting = store.for_acting
+        self._w = store.add(f"{name}/w", store.orthogonal((outputs, inputs), gain), dtype)
+        self._b = store.add(f"{name}/b", np.zeros(outputs), dtype)
+
+    def __call__(self, inputs: tf.Tensor) -> tf.Tensor:
+        if self._for_acting:
+            outputs = tf.transpose(tf.matmul(self._w.read(), inputs, transpose_b=True))
+        else:
+            outputs = tf.matmul(inputs, self._w.read(), transpose_b=True)
+        return tf.nn.bias_add(outputs, self._b.read())
+
+
 class Mlp(snt.Module):
     """Linear layers with tanh after each: [N, inputs] -> [N, output_size]."""
 
@@ -46,7 +69,10 @@ class Mlp(snt.Module):
 
 
 class Convolution(snt.Module):
-    """A square convolution over [N, H, W, inputs], applied to its input times `input_scale`."""
+    """A square convolution over [N, H, W, inputs], applied to its input times `input_scale`.
+
+    A stride above 1 must divide both `size` and W, and needs VALID padding.
+    """
 
     def __init__(
         self,
@@ -64,13 +90,23 @@ class Convolution(snt.Module):
         super().__init__()
         self._stride = stride
         self._padding = padding
+
+        def arrange(kernel: tf.Tensor) -> tf.Tensor:
+            # The kernel is far smaller than the images, so it takes the scale.
+            kernel = kernel if input_scale == 1 else kernel * input_scale
+            return tf.reshape(kernel, [size, size // stride, stride * inputs, outputs])
+
         kernel = store.orthogonal((size, size, inputs, outputs), gain)
-        # The kernel is far smaller than the images, so it takes the scale.
-        self._w = store.add(
-            f"{name}/w", kernel, dtype, lambda w: w if input_scale == 1 else w * input_scale
-        )
+        self._w = store.add(f"{name}/w", kernel, dtype, arrange)
         self._b = store.add(f"{name}/b", np.zeros(outputs), dtype)
 
     def __call__(self, images: tf.Tensor) -> tf.Tensor:
-        outputs = tf.nn.conv2d(images, self._w.read(), self._stride, self._padding)
+        if self._stride > 1:
+            # Space-to-depth along the width alone moves no data, and oneDNN's kernels are faster
+            # with more channels and no stride within a row.
+            _, height, width, channels = images.shape
+            images = tf.reshape(
+                images, [-1, height, width // self._stride, channels * self._stride]
+            )
+        outputs = tf.nn.conv2d(images, self._w.read(), [self._stride, 1], self._padding)
         return tf.nn.bias_add(outputs, self._b.read())

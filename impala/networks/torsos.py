@@ -5,7 +5,7 @@ import numpy as np
 import sonnet as snt
 import tensorflow as tf
 
-from impala.networks.layers import RELU_GAIN, Convolution, Linear
+from impala.networks.layers import RELU_GAIN, Convolution, WideLinear
 from impala.networks.spaces import ImageShape, image_shape
 from impala.networks.weights import WeightStore
 
@@ -19,7 +19,7 @@ _DEEP_WIDTH = 256
 
 
 class ImageTorso(snt.Module):
-    """Images as the environment shows them, [N, ...], to [N, output_size] in `dtype`."""
+    """Images as the environment shows them to features in `dtype`."""
 
     def __init__(
         self, store: WeightStore, name: str, kind: str, space: gymnasium.Space, dtype: tf.DType
@@ -28,6 +28,7 @@ class ImageTorso(snt.Module):
         shape = image_shape(space)
         assert shape is not None
         self._shape = shape
+        self._shown_shape = tuple(space.shape or ())
         self._dtype = dtype
         scale = 1 / 255 if space.dtype == np.uint8 else 1.0
         self._stack: _ResidualStack | _StridedStack
@@ -37,17 +38,33 @@ class ImageTorso(snt.Module):
         else:
             layers, self.output_size = _STRIDED[kind]
             self._stack = _StridedStack(store, name, layers, shape, scale, dtype)
-        self._linear = Linear(
+        self._linear = WideLinear(
             store, f"{name}/linear", self._stack.output_size, self.output_size, RELU_GAIN, dtype
         )
 
     def __call__(self, images: tf.Tensor) -> tf.Tensor:
-        if self._shape.channels_first:
-            images = tf.transpose(images, [0, 2, 3, 1])
-        elif images.shape.rank == 3:
-            images = images[..., None]
-        maps = self._stack(tf.cast(images, self._dtype))
-        return tf.nn.relu(self._linear(tf.reshape(maps, [-1, self._stack.output_size])))
+        """Returns [B, output_size] for [B] images, or [(T + 1) * B, output_size] for an unroll.
+
+        The last step of an unroll only bootstraps, so its convolutions have no backward pass.
+        """
+        if images.shape.rank == len(self._shown_shape) + 2 and images.shape[0] > 1:
+            last = tf.stop_gradient(self._convolve(images[-1:]))
+            maps = tf.concat([self._convolve(images[:-1]), last], 0)
+        else:
+            maps = self._convolve(images)
+        return tf.nn.relu(self._linear(maps))
+
+    def _convolve(self, images: tf.Tensor) -> tf.Tensor:
+        height, width, channels, channels_first = self._shape
+        if channels_first:
+            images = tf.transpose(tf.reshape(images, [-1, channels, height, width]), [0, 2, 3, 1])
+        # Slicing is quick only with a long last axis, so the crop sees rows of bytes.
+        rows = tf.reshape(images, [-1, height, width * channels])
+        if self._stack.visible != (height, width):
+            height, width = self._stack.visible
+            rows = rows[:, :height, : width * channels]
+        images = tf.reshape(tf.cast(rows, self._dtype), [-1, height, width, channels])
+        return tf.reshape(self._stack(images), [-1, self._stack.output_size])
 
 
 class _StridedStack(snt.Module):
@@ -81,6 +98,10 @@ class _StridedStack(snt.Module):
             height, width = (height - size) // stride + 1, (width - size) // stride + 1
             inputs, scale = channels, 1.0
         self.output_size = height * width * inputs
+        # Rows and columns beyond these reach no output, so they need not be convolved.
+        for _, size, stride in reversed(layers):
+            height, width = (height - 1) * stride + size, (width - 1) * stride + size
+        self.visible = (height, width)
 
     def __call__(self, maps: tf.Tensor) -> tf.Tensor:
         for layer in self._layers:
@@ -96,6 +117,7 @@ class _ResidualStack(snt.Module):
     ) -> None:
         super().__init__()
         height, width, inputs, _ = shape
+        self.visible = (height, width)
 
         def convolution(
             path: str, inputs: int, outputs: int, gain: float, scale: float = 1.0
@@ -122,5 +144,8 @@ class _ResidualStack(snt.Module):
         for entry, blocks in self._sections:
             maps = tf.nn.max_pool2d(entry(maps), 3, 2, "SAME")
             for first, second in blocks:
-                maps += second(tf.nn.relu(first(tf.nn.relu(maps))))
+                # Grappler fuses a block's sum with the next ReLU although the next sum needs it
+                # too, fails, and drops all its fusions. This free op hides that pattern.
+                activated = tf.nn.relu(tf.ensure_shape(maps, maps.shape))
+                maps += second(tf.nn.relu(first(activated)))
         return tf.nn.relu(maps)

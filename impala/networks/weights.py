@@ -50,7 +50,7 @@ class WeightStore:
     def __init__(self, seed: int, for_acting: bool = False) -> None:
         self.by_name: dict[str, Weight] = {}
         self._random = np.random.default_rng(seed)
-        self._for_acting = for_acting
+        self.for_acting = for_acting
 
     def add(
         self,
@@ -65,7 +65,7 @@ class WeightStore:
         self.by_name[name] = Weight(
             initial.astype(np.float32),
             lambda value: tf.cast(arrange(value), dtype),
-            self._for_acting,
+            self.for_acting,
         )
         return self.by_name[name]
 
