@@ -1,0 +1,49 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from impala.config import Config
+from impala.errors import UserError
+from impala.networks.choice import choose_torso
+from tests.networks.helpers import VECTOR, image, lab
+
+
+@pytest.mark.parametrize(
+    ("space", "torso"),
+    [
+        (image(84, 84, 4), "nature"),
+        (image(4, 84, 84), "nature"),
+        (image(36, 36), "nature"),
+        (lab(72, 96), "nature"),
+        (image(35, 84, 3), "mlp"),
+        (image(128), "mlp"),
+        (spaces.Box(0, 1, (50, 50), np.float32), "mlp"),
+        (spaces.Dict(a=VECTOR, b=spaces.Discrete(3)), "mlp"),
+    ],
+)
+def test_auto_is_nature_for_large_enough_images(space, torso):
+    assert choose_torso(space, Config(torso="auto")) == torso
+
+
+@pytest.mark.parametrize(
+    ("space", "torso", "message"),
+    [
+        (VECTOR, "deep", "reads images.*--torso=mlp"),
+        (image(35, 84, 3), "nature", "at least 36x36.*35x84"),
+        (image(3, 19, 30), "shallow", "at least 20x20.*19x30"),
+        (spaces.Tuple([spaces.Sequence(VECTOR)]), "auto", "cannot read a Sequence"),
+        (spaces.Dict(), "auto", "nothing to read"),
+    ],
+)
+def test_a_torso_that_cannot_read_the_space_is_refused(space, torso, message):
+    with pytest.raises(UserError, match=message):
+        choose_torso(space, Config(torso=torso))
+
+
+def test_choosing_does_not_import_tensorflow():
+    code = "import sys, impala.networks.choice; sys.exit('tensorflow' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parents[2])
