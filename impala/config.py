@@ -73,7 +73,7 @@ class Config:
     dataset_path: str = setting("", LAB, "Folder of the Brady/Konkle images for Psychlab.")
     renderer: str = setting("software", LAB, "Renderer.", choices=("software", "hardware"))
     gpu_device_index: int = setting(0, LAB, "GPU for the hardware renderer.", low=0)
-    benchmark_mode: bool = setting(False, LAB, "Replay one level seed, to time the engine.")
+    benchmark_mode: bool = setting(False, LAB, "Play random actions, to time the engine.")
     level_cache_dir: str = setting("", LAB, "Folder in which compiled maps are shared.")
 
     torso: str = setting(

@@ -11,6 +11,8 @@ import yaml
 from impala.errors import UserError
 
 MAX_FILE_BYTES = 2**20
+# Keys of a run's config.yaml that record facts and set nothing.
+RECORD_KEYS = ("format_version", "machine")
 
 
 class _Loader(yaml.SafeLoader):

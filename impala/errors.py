@@ -1,4 +1,4 @@
-"""Mistakes that the user can fix, which the command line shows without a traceback."""
+"""Errors whose message says it all, which the command line shows without a traceback."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,6 +6,10 @@ from collections.abc import Iterable
 
 class UserError(ValueError):
     """Bad input. The message names the cause and the fix."""
+
+
+class RunError(RuntimeError):
+    """A run cannot go on. The message holds the first cause."""
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -1,0 +1,23 @@
+"""Environments behind `FlowEnvironment`. Names load on first use, so a worker gets only its own."""
+
+import importlib
+from typing import Any
+
+_MODULES = {
+    "FlowEnvironment": "flow",
+    "StepOutput": "flow",
+    "StepOutputInfo": "flow",
+    "create_environment": "flow",
+    "create_atari_environment": "flow",
+    "PyProcessAtari": "atari",
+    "PyProcessDmLab": "dmlab",
+    "PyProcessDoom": "doom",
+    "PyProcessGym": "gym",
+}
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

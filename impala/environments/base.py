@@ -25,7 +25,6 @@ class Environment(abc.ABC):
 
     observation_space: gymnasium.Space
     action_space: gymnasium.spaces.Discrete  # Counted from 0.
-    has_action_mask: bool = False
 
     @abc.abstractmethod
     def reset(self) -> tuple[Nest, Info]:
@@ -41,6 +40,10 @@ class Environment(abc.ABC):
     @abc.abstractmethod
     def close(self) -> None:
         """Frees the simulator. Calling it again does nothing."""
+
+    def uses_action_masks(self) -> bool:
+        """Whether `info` carries masks. It may reset, so only the probe asks."""
+        return False
 
     def initial(self) -> Nest:
         """Starts an episode and returns its first observation."""

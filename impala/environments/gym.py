@@ -60,8 +60,10 @@ class PyProcessGym(Environment):
     def reset(self) -> tuple[Nest, Info]:
         observation, info = self._env.reset(seed=self._seed)
         self._seed = None
-        self.has_action_mask = "action_mask" in info
         return observation, info
+
+    def uses_action_masks(self) -> bool:
+        return "action_mask" in self.reset()[1]
 
     def advance(self, action: int) -> tuple[Nest, float, bool, bool, Info]:
         return self._step(action)

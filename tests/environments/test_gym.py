@@ -72,7 +72,7 @@ def test_equals_gymnasium_and_seeds_only_the_first_reset():
         episodes += done
     assert episodes >= 4
     assert (reward.dtype, done.dtype, observation.dtype) == (np.float32, np.bool_, np.float32)
-    assert not ours.has_action_mask
+    assert not ours.uses_action_masks()
 
 
 def test_repeats_sum_rewards_and_stop_at_the_time_limit():
@@ -106,7 +106,7 @@ def test_taxi_has_an_action_mask():
     (taxi,) = [level for level in FAMILY.known_levels() if level.startswith("Taxi-")]
     env = PyProcessGym(taxi)
     assert env.reset()[1]["action_mask"].shape == (6,)
-    assert env.has_action_mask
+    assert env.uses_action_masks()
 
 
 @pytest.mark.parametrize("channels", [(), (1,), (3,)])

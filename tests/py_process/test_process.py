@@ -35,7 +35,7 @@ class Counter:
 
     def nap(self, seconds):
         (self._marker.parent / "napping").touch()
-        time.sleep(seconds)
+        time.sleep(float(seconds))
 
     def has_tensorflow(self):
         return "tensorflow" in sys.modules
@@ -76,7 +76,10 @@ def echo_process(specs):
     return PyProcess(Echo)
 
 
-either_mode = pytest.mark.parametrize("wrap", [lambda f: f, tf.function], ids=["eager", "graph"])
+# Children import this module, so it uses `tf` only inside functions.
+either_mode = pytest.mark.parametrize(
+    "wrap", [lambda f: f, lambda f: tf.function(f)], ids=["eager", "graph"]
+)
 
 
 @either_mode

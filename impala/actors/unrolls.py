@@ -1,0 +1,77 @@
+"""Collects each row's steps into unrolls, and finished unrolls into batches."""
+
+import collections
+from collections.abc import Sequence
+
+import numpy as np
+
+Arrays = list[np.ndarray]
+
+
+class UnrollBuffer:
+    """Every row has its own cursor, so rows may advance at different times.
+
+    It works on flat lists of arrays: `fields` make up a step, and `state` is the recurrent state
+    from before that step was read. Both are described by one example, without a leading axis.
+    """
+
+    def __init__(
+        self, fields: Arrays, state: Arrays, num_rows: int, unroll_length: int, batch_size: int
+    ) -> None:
+        # Each is (state [B, ...], fields [T + 1, B, ...]).
+        self.batches: collections.deque[tuple[Arrays, Arrays]] = collections.deque()
+        self._examples = state, fields
+        self._last = unroll_length
+        self._batch_size = batch_size
+        self._cursors = np.zeros(num_rows, np.intp)
+        self._state, self._fields = self._allocate(num_rows)
+        self._batch = self._allocate(batch_size)
+        self._filled = 0
+
+    def restart(self, rows: np.ndarray) -> None:
+        """Drops these rows' partial unrolls."""
+        self._cursors[rows] = 0
+
+    def add(
+        self, rows: np.ndarray, fields: Sequence[np.ndarray], state: Sequence[np.ndarray]
+    ) -> None:
+        """Appends one step to each of `rows`. Every array has a leading axis of that length."""
+        cursors = self._cursors[rows]
+        for stored, values in zip(self._fields, fields, strict=True):
+            stored[cursors, rows] = values
+        full = cursors == self._last
+        if full.any():
+            finished = rows[full]
+            self._add_to_batches(finished)
+            # An unroll's last step is also the next one's first.
+            for stored in self._fields:
+                stored[0, finished] = stored[-1, finished]
+            cursors[full] = 0
+        if state and (begins := cursors == 0).any():
+            for stored, values in zip(self._state, state, strict=True):
+                stored[rows[begins]] = values[begins]
+        self._cursors[rows] = cursors + 1
+
+    def _add_to_batches(self, rows: np.ndarray) -> None:
+        while len(rows):
+            room = self._batch_size - self._filled
+            taken, rows = rows[:room], rows[room:]
+            places = slice(self._filled, self._filled + len(taken))
+            # Rows usually finish side by side, and a slice saves a copy.
+            source = slice(taken[0], taken[-1] + 1) if (np.diff(taken) == 1).all() else taken
+            state, fields = self._batch
+            for target, stored in zip(state, self._state, strict=True):
+                target[places] = stored[source]
+            for target, stored in zip(fields, self._fields, strict=True):
+                target[:, places] = stored[:, source]
+            self._filled = places.stop
+            if self._filled == self._batch_size:
+                self.batches.append(self._batch)
+                self._batch, self._filled = self._allocate(self._batch_size), 0
+
+    def _allocate(self, size: int) -> tuple[Arrays, Arrays]:
+        state, fields = self._examples
+        return (
+            [np.empty((size, *part.shape), part.dtype) for part in state],
+            [np.empty((self._last + 1, size, *part.shape), part.dtype) for part in fields],
+        )

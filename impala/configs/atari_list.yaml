@@ -1,0 +1,2 @@
+# Several games share one policy, so they share one set of actions.
+full_action_space: true

@@ -1,0 +1,14 @@
+# Any Gymnasium id. Rewards are neither clipped nor scaled, and no action is repeated.
+num_action_repeats: 1
+reward_clipping: none
+torso: auto
+core: none
+num_actors: 32
+batch_size: 16
+unroll_length: 16
+optimizer: adam
+learning_rate: 1e-3
+loss_reduction: mean
+entropy_cost: 0.01
+max_gradient_norm: 0.5
+total_environment_frames: 1e7

@@ -1,0 +1,135 @@
+"""The trainer's handle on its environments: worker processes, their reports and their faults."""
+
+import collections
+import json
+import logging
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from impala.config import Config
+from impala.environments.families import Levels
+from impala.environments.host import Assignment, Host
+from impala.environments.plan import RowPlan, Seeds, split_among_workers
+from impala.environments.serial_host import SerialHost
+from impala.environments.spaces import Spaces
+from impala.environments.vector_host import VectorHost
+from impala.errors import RunError
+from impala.py_process import PyProcess, PyProcessGroup, Status
+
+logger = logging.getLogger("impala")
+
+# A row that fails this often without finishing an episode in between will not get better.
+MAX_FAULTS_IN_A_ROW = 4
+_CLOSE_SECONDS = 3.0
+
+
+class Episode(NamedTuple):
+    row: int
+    level: int
+    episode_return: float  # Raw, over the whole game.
+    length: int  # Agent steps.
+    info: dict[str, float]
+
+
+class EnvironmentPool:
+    """Row `r` is place `r % rows_per_worker` of process `r // rows_per_worker` in `group`.
+
+    Actors step it with `group.send("step", ...)` and `group.receive("step", ...)`, and pass what
+    they receive to `review`. Entering starts the workers without waiting for them.
+    """
+
+    def __init__(
+        self,
+        levels: Levels,
+        spaces: Spaces,
+        plans: list[RowPlan],
+        seeds: Seeds,
+        num_workers: int,
+        config: Config,
+        vectorized: bool = False,
+    ) -> None:
+        self.levels = levels
+        self.spaces = spaces
+        self.episodes: collections.deque[Episode] = collections.deque()
+        self.restarts = 0
+        self._config = config
+        self._seeds = seeds
+        self._host: type[Host] = VectorHost if vectorized else SerialHost
+        self._plans = split_among_workers(plans, num_workers)
+        self.rows_per_worker = len(self._plans[0])
+        self._episodes_done = [0] * len(plans)
+        self._causes: dict[int, list[str]] = {}
+        self.group = PyProcessGroup(map(self._new_worker, range(len(self._plans))))
+
+    def __enter__(self) -> "EnvironmentPool":
+        try:
+            self.group.start(wait=False, in_process=self._config.debug)
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.group.close(_CLOSE_SECONDS)
+
+    def begin(self, workers: Sequence[int]) -> None:
+        """Sends new workers their first call, which resets whatever the actions."""
+        self.group.send("step", workers, np.zeros((len(workers), self.rows_per_worker), np.int32))
+
+    def review(self, workers: np.ndarray, status: np.ndarray, events: np.ndarray) -> None:
+        """Collects finished episodes, and replaces dead workers."""
+        for worker, outcome, text in zip(workers.tolist(), status.tolist(), events, strict=True):
+            if outcome == Status.FAILED:
+                self._replace(worker)
+            elif text:
+                self._read_events(json.loads(text))
+
+    def _read_events(self, events: dict[str, list]) -> None:
+        for fields in events.get("episodes", ()):
+            episode = Episode(**fields)
+            self.episodes.append(episode)
+            self._episodes_done[episode.row] += 1
+            self._causes.pop(episode.row, None)
+        for fault in events.get("faults", ()):
+            name = f"Environment {fault['row']} ({self.levels.names[fault['level']]})"
+            self._count_fault(name, [fault["row"]], fault["cause"])
+
+    def _replace(self, worker: int) -> None:
+        plans = self._plans[worker]
+        ids = {plan.level(self._episodes_done[plan.row]) for plan in plans}
+        levels = ", ".join(name for level, name in enumerate(self.levels.names) if level in ids)
+        rows = [plan.row for plan in plans]
+        self._count_fault(f"Worker {worker} ({levels})", rows, str(self.group.error(worker)))
+        self.group.replace(worker, self._new_worker(worker))
+        self.begin([worker])
+
+    def _count_fault(self, name: str, rows: Sequence[int], cause: str) -> None:
+        for row in rows:
+            self._causes.setdefault(row, []).append(cause.rstrip())
+        causes = min((self._causes[row] for row in rows), key=len)
+        if len(causes) >= MAX_FAULTS_IN_A_ROW:
+            raise RunError(
+                f"{name} failed {len(causes)} times without finishing an episode. "
+                f"The first cause:\n{causes[0]}"
+            )
+        self.restarts += 1
+        logger.warning("%s failed and is being replaced:\n%s", name, cause.rstrip())
+
+    def _new_worker(self, worker: int) -> PyProcess:
+        plans = self._plans[worker]
+        assignment = Assignment(
+            recipes=self.levels.recipes,
+            spaces=self.spaces,
+            num_rows=self.rows_per_worker,
+            plans=plans,
+            episodes_done=[self._episodes_done[plan.row] for plan in plans],
+            seeds=self._seeds._replace(worker_restarts=self.restarts),
+            info_keys=self._config.info_keys,
+            raise_faults=self._config.debug,
+        )
+        return PyProcess(self._host, assignment)

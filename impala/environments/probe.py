@@ -1,0 +1,85 @@
+"""Learns levels' spaces in one short-lived process, so that no simulator enters the trainer."""
+
+import contextlib
+import functools
+import json
+import pickle
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import cloudpickle
+import numpy as np
+
+from impala.environments.base import Recipe
+from impala.environments.spaces import Spaces, array_specs
+from impala.environments.vector_host import make_vector_env
+from impala.errors import RunError, UserError
+from impala.py_process import ArraySpec, PyProcess, PyProcessError
+from impala.trajectory import Nest
+
+
+class Probed(NamedTuple):
+    spaces: Spaces
+    has_vector_env: bool
+
+
+class _Probe:
+    def __init__(self, recipes: Sequence[Recipe]) -> None:
+        self._recipes = recipes
+
+    def describe(self) -> str:
+        descriptions = []
+        for recipe in self._recipes:
+            with contextlib.closing(recipe.build(seed=0)) as env:
+                spaces = Spaces(env.observation_space, env.action_space, env.uses_action_masks())
+            if vector := make_vector_env(recipe, size=1):
+                vector.close()
+            descriptions.append((spaces.to_json(), vector is not None))
+        return json.dumps(descriptions)
+
+    @staticmethod
+    def _tensor_specs(*_: Any) -> ArraySpec:
+        return ArraySpec([], str)
+
+
+def probe(recipes: Sequence[Recipe], in_process: bool = False) -> list[Probed]:
+    if in_process:
+        text = _Probe(recipes).describe()
+    else:
+        try:
+            with PyProcess(_Probe, recipes) as process:
+                text = process.call("describe")
+        except PyProcessError as error:
+            if error.cause_type == UserError.__name__:
+                raise UserError(error.cause_message) from None
+            raise RunError(f"The environment cannot start. {error}") from None
+    return [Probed(Spaces.from_json(spaces), vector) for spaces, vector in json.loads(text)]
+
+
+def probe_together(names: Sequence[str], recipes: Sequence[Recipe], in_process: bool) -> Probed:
+    """Probes levels that one network is to play."""
+    first, *others = probe(recipes, in_process)
+    for name, other in zip(names[1:], others, strict=True):
+        if other.spaces != first.spaces:
+            raise UserError(
+                f"One network plays every level of a run, but {names[0]} has {first.spaces}, and "
+                f"{name} has {other.spaces}. Train them in separate runs."
+            )
+    return Probed(first.spaces, first.has_vector_env and not others)
+
+
+def result_specs(recipe: Recipe, method_name: str) -> Nest:
+    """Declares the results of an `Environment`'s `initial` and `step`."""
+    if method_name not in ("initial", "step"):
+        return None
+    # Spaces do not depend on the seed, so one probe serves every copy of a level.
+    unseeded = Recipe(recipe.cls, {**recipe.kwargs, "seed": 0})
+    observation = _observation_specs(cloudpickle.dumps(unseeded))
+    if method_name == "initial":
+        return observation
+    return ArraySpec([], np.float32), ArraySpec([], bool), observation
+
+
+@functools.lru_cache(maxsize=256)
+def _observation_specs(packed_recipe: bytes) -> Nest:
+    return array_specs(probe([pickle.loads(packed_recipe)])[0].spaces.observation)

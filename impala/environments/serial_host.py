@@ -1,0 +1,154 @@
+"""Steps a worker's environments one after another, and rebuilds any that raises."""
+
+import contextlib
+import dataclasses
+import numbers
+import traceback
+
+import numpy as np
+
+from impala.environments.base import Environment, Info
+from impala.environments.host import Assignment, Host, RowStatus, store
+from impala.environments.plan import RowPlan
+from impala.trajectory import Nest
+
+
+@dataclasses.dataclass(slots=True)
+class _Row:
+    plan: RowPlan
+    episodes_done: int
+    builds: int = 0
+    level: int = -1
+    environment: Environment | None = None
+    playing: Environment | None = None  # The environment, while it is within an episode.
+
+
+class SerialHost(Host):
+    def __init__(self, assignment: Assignment) -> None:
+        super().__init__(assignment)
+        self._rows = list(map(_Row, assignment.plans, assignment.episodes_done))
+        # Building now overlaps with the trainer's own start-up.
+        for index, row in enumerate(self._rows):
+            try:
+                self._prepare(row)
+            except Exception:
+                self._fail(index)
+
+    def close(self) -> None:
+        for row in self._rows:
+            self._discard(row)
+
+    def _advance(self, actions: np.ndarray) -> None:
+        step = self._step
+        step.first[:] = step.terminated[:] = step.truncated[:] = False
+        step.valid[:] = True
+        self._status[self._status == RowStatus.STARTS] = RowStatus.CONTINUES
+        rewards = np.zeros(len(step.reward))
+        ended = []
+        # The loop that every training step passes through: anything rare happens outside it.
+        for index, (row, action) in enumerate(zip(self._rows, actions.tolist(), strict=False)):
+            try:
+                if row.playing is None:
+                    step.valid[index] = False
+                    self._begin_episode(index)
+                    continue
+                observation, rewards[index], terminated, truncated, info = row.playing.advance(
+                    action
+                )
+                if info:
+                    self._read_info(index, info)
+                if terminated or truncated:
+                    ended.append((index, terminated))
+                if not terminated:
+                    store(step.observation, index, observation)
+            except Exception:
+                self._fail(index)
+        step.reward[:] = rewards
+        self._returns += rewards
+        self._lengths += step.valid
+        for index, terminated in ended:
+            if self._rows[index].playing:
+                self._end_episode(index, terminated)
+
+    def _end_episode(self, index: int, terminated: bool) -> None:
+        row = self._rows[index]
+        self._report_episode(index, row.level)
+        row.episodes_done += 1
+        row.playing = None
+        if not terminated:
+            self._step.truncated[index] = True  # A closing step; the next call resets.
+            return
+        self._step.terminated[index] = True
+        try:
+            self._begin_episode(index)
+        except Exception:
+            self._fail(index)
+
+    def _begin_episode(self, index: int) -> None:
+        row = self._rows[index]
+        environment = self._prepare(row)
+        if environment is None:
+            self._status[index] = RowStatus.IDLE
+            return
+        self._forget_episode(index)
+        observation, info = environment.reset()
+        _check_shapes(self._step.observation, observation)
+        store(self._step.observation, index, observation)
+        self._step.action_mask[index] = True
+        self._read_info(index, info)
+        self._step.first[index] = True
+        self._step.level[index] = row.level
+        row.playing = environment
+        if self._status[index] == RowStatus.IDLE:
+            self._status[index] = RowStatus.STARTS
+
+    def _prepare(self, row: _Row) -> Environment | None:
+        """Returns the environment for the row's next episode, if it has one."""
+        level = row.plan.level(row.episodes_done)
+        if level != row.level:
+            self._discard(row)
+        if level is not None and row.environment is None:
+            row.level = level
+            row.builds += 1
+            seed = self._assignment.seeds.for_row(row.plan.row, row.builds)
+            row.environment = self._assignment.recipes[level].build(seed)
+        return row.environment
+
+    def _read_info(self, index: int, info: Info) -> None:
+        if info.get("life_lost"):
+            self._step.terminated[index] = True
+        if self._assignment.spaces.has_action_mask and "action_mask" in info:
+            self._step.action_mask[index] = info["action_mask"]
+        for key in self._assignment.info_keys:
+            if isinstance(value := info.get(key), numbers.Real | np.bool_):
+                self._infos[index][key] = float(value)
+
+    def _fail(self, index: int) -> None:
+        """Called while handling the row's exception. The next step builds the row again."""
+        if self._assignment.raise_faults:
+            raise
+        row = self._rows[index]
+        fault = {"row": row.plan.row, "level": row.level, "cause": traceback.format_exc()}
+        self._events.setdefault("faults", []).append(fault)
+        self._status[index] = RowStatus.IDLE
+        self._discard(row)
+
+    @staticmethod
+    def _discard(row: _Row) -> None:
+        environment, row.environment, row.playing = row.environment, None, None
+        if environment:
+            # A broken simulator often cannot close, and the others still have to.
+            with contextlib.suppress(Exception):
+                environment.close()
+
+
+def _check_shapes(arrays: Nest, observation: Nest) -> None:
+    """Refuses an observation that storing would silently broadcast."""
+    if not isinstance(arrays, np.ndarray):
+        for key in arrays if isinstance(arrays, dict) else range(len(arrays)):
+            _check_shapes(arrays[key], observation[key])
+    elif np.shape(observation) != arrays.shape[1:]:
+        raise ValueError(
+            f"reset gave an observation of shape {np.shape(observation)}, "
+            f"but observation_space declares {arrays.shape[1:]}."
+        )

@@ -1,0 +1,54 @@
+"""What a person sees: a progress bar on a terminal, plain lines in a pipe."""
+
+import contextlib
+import logging
+import sys
+from collections.abc import Iterator
+
+from tqdm import tqdm
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        is_warning = record.levelno >= logging.WARNING
+        stream = sys.stderr if is_warning else sys.stdout
+        # A reader that has gone, as after `| head`, is no reason to lose the run.
+        with contextlib.suppress(OSError):
+            tqdm.write(("Warning: " if is_warning else "") + record.getMessage(), file=stream)
+            stream.flush()
+
+
+@contextlib.contextmanager
+def showing_messages() -> Iterator[None]:
+    """Prints the "impala" logger's messages, unless the caller gave it a handler already."""
+    logger = logging.getLogger("impala")
+    if logger.handlers:
+        yield
+        return
+    handler, level, propagate = _Handler(), logger.level, logger.propagate
+    logger.addHandler(handler)
+    logger.setLevel(level or logging.INFO)
+    logger.propagate = False  # TensorFlow gives the root logger a handler of its own.
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        logger.propagate = propagate
+
+
+def progress_bar() -> tqdm:
+    """Returns a bar from 0 to 1 that shows nothing unless the output is a terminal."""
+    return tqdm(
+        total=1.0,
+        file=sys.stdout,
+        disable=None,
+        leave=False,
+        dynamic_ncols=True,
+        bar_format="{percentage:3.0f}% |{bar}| {desc}",
+    )
+
+
+def show_progress(bar: tqdm, share: float, text: str) -> None:
+    bar.n = min(1.0, share)
+    bar.set_description_str(text)

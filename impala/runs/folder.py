@@ -1,0 +1,106 @@
+"""The run folder: its settings file, its lock and its atomic writes."""
+
+import contextlib
+import dataclasses
+import fcntl
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from impala.config import FIELDS, Config
+from impala.config_files import RECORD_KEYS, format_yaml, read_settings
+from impala.errors import UserError
+
+FORMAT_VERSION = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @classmethod
+    def at(cls, logdir: str) -> "RunFolder":
+        """Checks that the folder exists or could, and changes nothing."""
+        if not logdir:
+            raise UserError("logdir is empty. Pass --logdir=FOLDER.")
+        path = Path(os.path.abspath(os.path.expanduser(logdir)))
+        nearest = next(folder for folder in (path, *path.parents) if os.path.lexists(folder))
+        if not nearest.is_dir():
+            raise UserError(f"Cannot use {path}: {nearest} is not a folder. Pass another --logdir.")
+        if not os.access(nearest, os.R_OK | os.W_OK | os.X_OK):
+            raise UserError(f"Cannot write in {nearest}. Pass another --logdir.")
+        return cls(path)
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    def stored_settings(self) -> dict[str, Any] | None:
+        """Returns the settings of the run in this folder, or None if it holds no run."""
+        file = self.path / "config.yaml"
+        if not os.path.exists(file):
+            for name in ("checkpoints", "episodes.jsonl", "metrics.jsonl"):
+                if os.path.exists(self.path / name):
+                    raise UserError(
+                        f"{self.path} has {name} but no config.yaml. Put that file back, or pass "
+                        "another --logdir."
+                    )
+            return None
+        settings = read_settings(file)
+        version = settings.get("format_version")
+        if not isinstance(version, int):
+            raise UserError(f"{file} was not written by a run. Pass another --logdir.")
+        if version > FORMAT_VERSION:
+            raise UserError(
+                f"{self.path} has format {version}, and this release reads up to {FORMAT_VERSION}. "
+                "Upgrade impala."
+            )
+        return {name: value for name, value in settings.items() if name not in RECORD_KEYS}
+
+    def store_settings(self, config: Config, machine: dict[str, Any]) -> None:
+        settings = {name: getattr(config, name) for name in FIELDS}
+        text = format_yaml({"format_version": FORMAT_VERSION, **settings, "machine": machine})
+        with atomic_write(self.path / "config.yaml") as file:
+            file.write(text.encode())
+
+    @contextlib.contextmanager
+    def claim(self) -> Iterator[None]:
+        """Creates the folder and keeps other trainers out. The lock ends with the process."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            descriptor = os.open(self.path, os.O_RDONLY)
+        except OSError as error:
+            raise UserError(
+                f"Cannot create {self.path}: {error.strerror}. Pass another --logdir."
+            ) from None
+        try:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise UserError(
+                    f"Another trainer is using {self.path}. Stop it, or pass another --logdir."
+                ) from None
+            yield
+        finally:
+            os.close(descriptor)
+
+
+@contextlib.contextmanager
+def atomic_write(path: Path) -> Iterator[IO[bytes]]:
+    """Yields a file that takes the place of `path` only once it is whole and on the disk."""
+    # One name for each kind of file, so that what a kill leaves is overwritten later.
+    partial = path.with_name(f".partial{path.suffix}")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)

@@ -1,0 +1,124 @@
+"""Sizes a run to its machine, and sets up TensorFlow for it."""
+
+import contextlib
+import ctypes
+import math
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from impala.config import Config
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+class Device(NamedTuple):
+    name: str
+    use_xla: bool
+    precision: str
+
+
+def available_cores(
+    cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
+) -> int:
+    """Returns the cores that affinity and any container quota really allow."""
+    cores = len(os.sched_getaffinity(0))
+    for quota, period in _cpu_quotas(cgroups, membership):
+        if quota not in ("max", "-1"):
+            cores = min(cores, math.ceil(int(quota) / int(period)))
+    return cores
+
+
+def _cpu_quotas(cgroups: Path, membership: Path) -> Iterator[list[str]]:
+    """Yields (quota, period) for our control groups and those above them, of version 1 or 2."""
+    for line in membership.read_text().splitlines() if membership.exists() else []:
+        _, controllers, name = line.split(":", 2)
+        files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
+        group = Path(name.lstrip("/"))
+        for folder in (group, *group.parents):
+            with contextlib.suppress(OSError):
+                paths = (cgroups / controllers / folder / file for file in files)
+                yield " ".join(path.read_text() for path in paths).split()
+
+
+def count_workers(config: Config, one_per_process: bool, vectorized: bool = False) -> int:
+    if one_per_process:
+        return config.num_actors
+    # Two at least, so that one steps while the other's actions are inferred. A vector environment
+    # is so cheap that more workers would only make inference batches smaller.
+    return config.num_workers or (2 if vectorized else max(2, available_cores()))
+
+
+def count_threads(config: Config) -> int:
+    cores = available_cores()
+    # The deep network's update takes most of the time, and must be able to use every core. With
+    # the others, acting and learning already fill a core each, and threads would only contend.
+    return config.num_threads or (cores if config.torso == "deep" else max(1, cores // 2))
+
+
+def start_tensorflow(config: Config) -> Device:
+    """Imports TensorFlow and picks a device. If it is imported already, its settings stand."""
+    if "tensorflow" not in sys.modules:
+        _keep_freed_memory()
+        settings = {
+            "TF_CPP_MIN_LOG_LEVEL": "3",
+            "TF_ENABLE_ONEDNN_OPTS": "1",  # TensorFlow leaves it off on CPUs with only AVX2.
+            # Ops run on the thread that calls the graph, so a waiting actor holds up nobody.
+            "TF_NUM_INTEROP_THREADS": "-1",
+            "TF_NUM_INTRAOP_THREADS": str(count_threads(config)),
+            "TF_FORCE_GPU_ALLOW_GROWTH": "true",
+        }
+        for name, value in settings.items():
+            os.environ.setdefault(name, value)
+        with _stderr_only_on_failure():
+            import tensorflow as tf
+
+            tf.config.list_logical_devices()
+    import tensorflow as tf
+
+    gpus = tf.config.get_visible_devices("GPU")
+    precision = config.precision
+    if precision == "auto":
+        if gpus:
+            details = tf.config.experimental.get_device_details(gpus[0])
+            has_bfloat16 = details.get("compute_capability", (0, 0)) >= (8, 0)
+        else:
+            has_bfloat16 = uses_onednn() and cpu_has_bfloat16()
+        precision = "bfloat16" if has_bfloat16 and config.torso != "mlp" else "float32"
+    return Device("/GPU:0" if gpus else "/CPU:0", bool(gpus), precision)
+
+
+def cpu_has_bfloat16() -> bool:
+    return not {"avx512_bf16", "amx_bf16"}.isdisjoint(Path("/proc/cpuinfo").read_text().split())
+
+
+def uses_onednn() -> bool:
+    # Unset, it is on wherever the CPU has bfloat16.
+    default = "1" if cpu_has_bfloat16() else "0"
+    return os.environ.get("TF_ENABLE_ONEDNN_OPTS", default).lower() in ("1", "true")
+
+
+def _keep_freed_memory() -> None:
+    """Stops glibc from unmapping each large tensor, which the next update would fault in again."""
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_MMAP_THRESHOLD, 2**30)
+    libc.mallopt(_M_TRIM_THRESHOLD, 2**30)
+
+
+@contextlib.contextmanager
+def _stderr_only_on_failure() -> Iterator[None]:
+    """TensorFlow prints some notices from C++ before it reads its log level."""
+    sys.stderr.flush()
+    with tempfile.TemporaryFile() as held, open(os.dup(2), "wb") as stderr:
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        except Exception:
+            held.seek(0)
+            stderr.write(held.read())
+            raise
+        finally:
+            os.dup2(stderr.fileno(), 2)
