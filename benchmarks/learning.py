@@ -1,0 +1,124 @@
+"""Measures wall time and frames to a target return, start-up included.
+
+We run with no tuning flags and the peers with their published settings, which are cited in
+rivals/drivers. Results are saved after every run, and a later call replaces only the runs that it
+repeats. Needs Linux and an otherwise idle machine.
+"""
+
+import argparse
+import contextlib
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from rivals import results, time_to_target, trainers, venvs
+from rivals.job import Job
+from rivals.plot import draw
+from rivals.process_tree import RunError
+from rivals.results import Record
+from rivals.tables import learning_table
+from rivals.trainers import OURS
+from rivals.workloads import WORKLOADS
+
+
+class Task(NamedTuple):
+    target: float  # Mean raw return over the last 100 episodes.
+    cap_seconds: float
+    peers: tuple[str, ...]  # Those with published settings for it.
+
+
+TASKS = {
+    "cartpole": Task(475, 120, ("sb3-ppo", "sb3-a2c", "sf-async", "sf-serial")),
+    "doom": Task(70, 360, ("sb3-ppo", "sf-async", "sf-serial")),
+    "pong": Task(18, 6 * 3600, ()),
+}
+TRAINERS = [OURS, *TASKS["cartpole"].peers]
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
+    )
+    add = parser.add_argument
+    caps = ", ".join(f"{name} {task.cap_seconds}" for name, task in TASKS.items())
+    usual = [name for name in TRAINERS if name != "sf-serial"]
+    add("--tasks", nargs="+", choices=TASKS, default=["cartpole", "doom"], help="what to learn")
+    add("--trainers", nargs="+", choices=TRAINERS, default=usual, help="who learns it")
+    add("--seeds", nargs="+", type=int, default=[1, 2, 3], help="a run for each")
+    add("--cap_seconds", type=float, help=f"time limit of a run, in place of {caps}")
+    add("--venvs", type=Path, default=venvs.default_folder(), help="where peers are installed")
+    add("--keep", type=Path, metavar="DIR", help="keep the run folders here")
+    add("--results", type=Path, default=Path("build/learning.json"), help="gets a .md beside it")
+    add("--plot", type=Path, help="where to draw, if not beside --results")
+    add("--report", action="store_true", help="only redraw the plot and table of --results")
+    arguments = parser.parse_args()
+    if arguments.cap_seconds is not None and arguments.cap_seconds <= 0:
+        parser.error("--cap_seconds must be above 0")
+    return arguments
+
+
+def run_folder(keep: Path | None, prefix: str) -> contextlib.AbstractContextManager[str]:
+    """Always a new folder: in an old one, a trainer would resume."""
+    if keep is None:
+        return tempfile.TemporaryDirectory()
+    keep.mkdir(parents=True, exist_ok=True)
+    return contextlib.nullcontext(tempfile.mkdtemp(prefix=prefix, dir=keep.absolute()))
+
+
+def run_once(arguments: argparse.Namespace, name: str, trainer: str, seed: int) -> Record:
+    """Returns a run's figures, or its `error`."""
+    workload, target = WORKLOADS[name], TASKS[name].target
+    cap = arguments.cap_seconds or TASKS[name].cap_seconds
+    with run_folder(arguments.keep, f"{name}-{trainer}-{seed}-") as folder:
+        if trainer == OURS:
+            flags = {"level_name": workload.level, "logdir": folder, "seed": seed}
+            command = trainers.our_command(flags | {"target_return": target})
+        else:
+            cores = results.available_cores()
+            # On a small MLP, handing work to other threads costs more than the work.
+            options = {"threads": cores if workload.frame or trainer.startswith("sf") else 1}
+            job = Job(name, folder, seed, cores, True, options)
+            command = trainers.peer_command(trainer, job, arguments.venvs)
+        try:
+            figures = time_to_target.measure(command, Path(folder), target, cap, trainer == OURS)
+            verb = "reached" if figures["reached"] else "missed"
+            outcome = f"{verb} {target} at {figures['seconds']:.0f} s, {figures['frames']:,} frames"
+        except (RunError, OSError) as error:
+            figures, outcome = {"error": str(error)}, str(error)
+    print(f"{name}, {trainer}, seed {seed}: {outcome}", flush=True)
+    identity = {"workload": name, "trainer": trainer, "seed": seed}
+    return identity | {"target": target, "cap_seconds": cap} | figures
+
+
+def benchmark(arguments: argparse.Namespace) -> Record:
+    saved = results.resume(arguments.results)
+    plan = [
+        (name, trainer, seed)
+        for name in arguments.tasks
+        for seed in arguments.seeds
+        for trainer in arguments.trainers
+        if trainer == OURS or trainer in TASKS[name].peers
+    ]
+    for peer in sorted({trainer for _, trainer, _ in plan} - {OURS}):
+        venvs.install(arguments.venvs, trainers.PEERS[peer].package)
+    for name, trainer, seed in plan:
+        results.add(saved, run_once(arguments, name, trainer, seed))
+        results.save(arguments.results, saved)
+    return saved
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    saved = results.load(arguments.results) if arguments.report else benchmark(arguments)
+    if not saved["runs"]:
+        sys.exit("None of these trainers has published settings for these tasks.")
+    table = learning_table(saved)
+    arguments.results.with_suffix(".md").write_text(table)
+    print(f"\n{table}", end="")
+    draw(saved, arguments.plot or arguments.results.with_suffix(".png"))
+    return int(any("error" in run for run in saved["runs"]))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
