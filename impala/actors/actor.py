@@ -137,6 +137,7 @@ class Actor:
         )
         version = self._version.read_value()
         seed = tf.stack([tf.constant(self._seed, tf.int64), self._draws.assign_add(1)])
+        seed = tf.cast(seed, tf.int32)  # XLA's sampler takes no other type.
         action, log_probability, next_state = self._infer(step, state, seed)
         for stored, part in zip(*map(tf.nest.flatten, (self._states, next_state)), strict=True):
             stored.scatter_update(

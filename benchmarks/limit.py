@@ -1,0 +1,98 @@
+"""The speed limit: cores divided by the CPU time of one step's three parts, each measured alone.
+
+Takes the flags of `impala.train` and prints one line of JSON. Nothing here pays for transport,
+queues or logging, and each part has the caches to itself.
+"""
+
+import contextlib
+import dataclasses
+import json
+import sys
+import time
+from collections.abc import Callable
+
+import numpy as np
+import psutil
+
+from impala.flags import parse_flags
+from impala.runs import hardware, setup
+
+SECONDS_EACH = 2.0
+
+
+def cpu_microseconds(work: Callable[[], object], samples: int) -> float:
+    """Returns the CPU time for each sample, with that of child processes such as Doom's engine."""
+    children = psutil.Process().children(recursive=True)
+
+    def used() -> float:
+        return time.process_time() + sum(sum(child.cpu_times()[:2]) for child in children)
+
+    for _ in range(3):
+        work()
+    before, deadline, calls = used(), time.monotonic() + SECONDS_EACH, 0
+    while time.monotonic() < deadline:
+        work()
+        calls += 1
+    return 1e6 * (used() - before) / (calls * samples)
+
+
+def time_environment(run: setup.Setup) -> float:
+    actions = np.random.default_rng(0).integers(run.spaces.action.n, size=200).tolist()
+    with contextlib.closing(run.levels.recipes[0].build(seed=0)) as env:
+        env.reset()
+
+        def play() -> None:
+            for action in actions:
+                _, _, terminated, truncated, _ = env.advance(action)
+                if terminated or truncated:
+                    env.reset()
+
+        return cpu_microseconds(play, len(actions))
+
+
+def time_networks(run: setup.Setup) -> tuple[float, float]:
+    """Returns (inference, update), at the batch sizes that the run would use."""
+    config = dataclasses.replace(run.config, num_threads=1)
+    device = hardware.start_tensorflow(config)
+    import tensorflow as tf
+
+    from impala.learner.synthetic import random_batch
+    from impala.learner.update import Learner
+    from impala.runs.trainer import build_agent
+
+    agent = build_agent(run.spaces, config, device, for_acting=False)
+    actor = build_agent(run.spaces, config, device, for_acting=True)
+
+    def batch_of(size: int) -> object:
+        batch = random_batch(agent, run.spaces.observation, config.unroll_length, size)
+        return tf.nest.map_structure(tf.convert_to_tensor, batch)
+
+    rows, repeats = config.num_actors // 2, 20
+    sample = batch_of(rows)
+    step = tf.nest.map_structure(lambda part: part[0], sample.steps)
+
+    @tf.function
+    def act(step: object, state: object) -> tf.Tensor:
+        # Inside a graph loop, as when training, so that the call itself is not counted.
+        action = tf.zeros([rows], tf.int32)
+        for draw in tf.range(repeats):
+            action += actor.act(step, state, tf.stack([draw, draw]))[0]
+        return action
+
+    update, batch = tf.function(Learner(agent, config).update), batch_of(config.batch_size)
+    return (
+        cpu_microseconds(lambda: act(step, sample.initial_state), rows * repeats),
+        cpu_microseconds(lambda: update(batch), config.unroll_length * config.batch_size),
+    )
+
+
+def main() -> None:
+    run = setup.prepare(parse_flags(sys.argv[1:]))
+    parts = (time_environment(run), *time_networks(run))
+    cores = hardware.available_cores()
+    result = dict(zip(("environment_us", "inference_us", "update_us"), parts, strict=True))
+    print(json.dumps({**result, "cores": cores, "steps_per_second": 1e6 * cores / sum(parts)}))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,159 @@
+"""The wiring from real workers to the learner's targets."""
+
+import logging
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from impala import RunError
+from impala.actors.feed import Feed
+from impala.learner.update import evaluate
+from tests.pipeline import batches, learn, pipeline
+from tests.processes import wait_until
+from tests.toy_levels import level
+
+
+def set_weights(trainer, change):
+    weights = trainer.agent.named_weights()
+    for name, weight in weights.items():
+        weight.assign(change(name, weight.numpy()))
+    trainer.actor.load_weights(weights, 0)
+
+
+@pytest.mark.parametrize("use_xla", [False, True])
+def test_the_learner_replays_exactly_what_the_actor_did(tmp_path, use_xla):
+    settings = {"level_name": level("Echo"), "core": "lstm", "core_size": 16, "learning_rate": 0}
+    # Workers answer out of order, the last has an idle row, and batches cut across them.
+    sizes = {"num_actors": 7, "num_workers": 4, "batch_size": 3, "unroll_length": 5}
+    with pipeline(tmp_path, use_xla, **settings, **sizes) as (trainer, _, config):
+        # A new policy is nearly uniform, and would hide a wrong input.
+        noise = np.random.default_rng(0)
+        set_weights(trainer, lambda _, weight: noise.normal(0, 0.7, weight.shape))
+        seen = []
+        for batch in batches(trainer, 25):
+            assert trainer.update(batch)["behaviour_kl"] < 1e-6
+            seen.append(batch)
+
+    def log_rhos(batch):
+        return np.abs(
+            evaluate(trainer.agent, batch, config).log_rhos.numpy()[batch.steps.valid[1:]]
+        )
+
+    assert max(log_rhos(batch).max() for batch in seen) < 1e-3
+    last = seen[-1]
+    forgetful = last._replace(
+        initial_state=tf.nest.map_structure(np.zeros_like, last.initial_state)
+    )
+    assert log_rhos(forgetful).max() > 0.05
+
+    for steps, decisions in ((batch.steps, batch.decisions) for batch in seen):
+        within = ~steps.first[1:]
+        received = steps.observation["rest"][0]
+        np.testing.assert_array_equal(received[1:][within], decisions.action[:-1][within])
+        np.testing.assert_array_equal(steps.last_action[1:][within], received[1:][within])
+        np.testing.assert_array_equal(steps.valid[1:], ~steps.truncated[:-1])
+    assert sum(batch.steps.truncated.sum() for batch in seen) > 5
+    assert sum(batch.steps.terminated.sum() for batch in seen) > 5
+
+
+def test_a_scripted_level_gives_hand_computed_targets(tmp_path):
+    settings = {"level_name": level("Scripted"), "discounting": 0.5, "mlp_sizes": ()}
+    sizes = {"num_actors": 1, "batch_size": 1, "unroll_length": 7, "info_keys": "position"}
+    with pipeline(tmp_path, **settings, **sizes) as (trainer, pool, config):
+        # The value of an observation is the observation.
+        set_weights(trainer, lambda name, w: np.full_like(w, "baseline" in name and w.ndim == 2))
+        (batch,) = batches(trainer, 1)
+        targets = evaluate(trainer.agent, batch, config)
+        trainer.update(batch)
+
+    assert batch.steps.observation.ravel().tolist() == [1, 2, 4, 10, 20, 40, 1, 2]
+    expected = [
+        3 + 0.5 * 5,
+        5,  # A life is lost.
+        7,  # The episode ends.
+        100 + 0.5 * 220,
+        200 + 0.5 * 40,  # The time limit: 40 is the last observation, not the next episode's 1.
+        40,  # The closing step's target is its own value, so it teaches nothing.
+        3 + 0.5 * 2,  # The unroll ends.
+    ]
+    np.testing.assert_allclose(targets.vs.numpy().ravel(), expected, rtol=1e-6)
+    advantages = [5.5 - 1, 5 - 2, 7 - 4, 210 - 10, 220 - 20, 0, 4 - 1]
+    np.testing.assert_allclose(targets.pg_advantages.numpy().ravel(), advantages, rtol=1e-6)
+    assert trainer.steps == 6
+    assert [episode[2:] for episode in pool.episodes] == [
+        (15.0, 3, {"position": 999}),
+        (300.0, 2, {"position": 40}),
+    ]
+
+
+def test_masks_apply_in_acting_and_in_the_loss(tmp_path):
+    with pipeline(tmp_path, level_name=level("Masked")) as (trainer, pool, _):
+        metrics = learn(trainer, 3)[-1]
+    assert pool.restarts == 0
+    assert (metrics["entropy"], metrics["behaviour_kl"]) == pytest.approx((0, 0), abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"), [("raise", "the simulator broke"), ("die", "signal 9")]
+)
+def test_a_fault_costs_only_partial_unrolls(tmp_path, caplog, fault, cause):
+    (tmp_path / "token").touch()
+    env_kwargs = {"fault": fault, "token": str(tmp_path / "token")}
+    sizes = {"num_actors": 2, "num_workers": 1, "batch_size": 1, "unroll_length": 4}
+    with (
+        caplog.at_level(logging.WARNING, "impala"),
+        pipeline(tmp_path, level_name=level("Faulty"), env_kwargs=env_kwargs, **sizes) as run,
+    ):
+        trainer, pool, _ = run
+        for batch in batches(trainer, 8):
+            times = batch.steps.observation.ravel()
+            np.testing.assert_array_equal(times[1:], (times[:-1] + 1) % 6)
+    assert pool.restarts == 1
+    assert cause in caplog.text and "Faulty-v0" in caplog.text
+    assert {episode.row for episode in pool.episodes} == {0, 1}
+    assert {episode.episode_return for episode in pool.episodes} == {6}
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [("raise", "the simulator broke"), ("die", "signal 9"), ("nan", "NaN or infinite reward")],
+)
+def test_a_lasting_fault_ends_the_run_with_its_cause(tmp_path, fault, cause):
+    settings = {"level_name": level("Faulty"), "env_kwargs": {"fault": fault}}
+    with (
+        pipeline(tmp_path, **settings) as (trainer, _, _),
+        Feed(trainer.actor, "/CPU:0") as feed,
+        pytest.raises(RunError, match=cause),
+    ):
+        wait_until(lambda: (batch := feed.get()) and trainer.update(batch))
+    assert all(np.isfinite(weight).all() for weight in trainer.state().weights.values())
+
+
+def test_a_long_reset_holds_up_no_other_level(tmp_path, lab, monkeypatch):
+    monkeypatch.setenv("LAB_STAND_IN_SLOW_RESET", "rooms_watermaze:600")
+    levels = "rooms_keys_doors_puzzle,rooms_watermaze,language_select_located_object"
+    settings = {"num_actors": 3, "unroll_length": 5, "torso": "shallow", "core_size": 8}
+    seen = set()
+    with pipeline(tmp_path, level_name=levels, **settings) as (trainer, pool, _):
+        for batch in batches(trainer, 40):
+            seen |= set(batch.steps.level.ravel().tolist())
+    assert seen == {0, 2}
+    assert pool.restarts == 0
+
+
+def test_with_fewer_actors_than_levels_they_rotate(tmp_path, lab):
+    settings = {"num_actors": 2, "unroll_length": 10, "torso": "shallow", "core": "none"}
+    with pipeline(tmp_path, level_name="dmlab30", **settings) as (trainer, pool, _):
+        wait_until(lambda: trainer.actor.act() and len(pool.episodes) >= 60)
+    assert {episode.level for episode in pool.episodes} == set(range(30))
+
+
+def test_a_full_queue_makes_the_actor_wait(tmp_path):
+    settings = {"num_actors": 1, "batch_size": 1, "unroll_length": 6}
+    with (
+        pipeline(tmp_path, level_name=level("Recall"), **settings) as (trainer, pool, _),
+        Feed(trainer.actor, "/CPU:0") as feed,
+    ):
+        wait_until(lambda: feed.seconds().learner > 0.5)
+        assert len(pool.episodes) == 2  # One unroll in the queue, and one waiting for room.

@@ -1,0 +1,32 @@
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from impala.actors.unrolls import UnrollBuffer
+
+rounds = st.lists(
+    st.tuples(st.lists(st.integers(0, 4), unique=True), st.integers(0, 30)), max_size=40
+)
+
+
+@settings(derandomize=True, max_examples=100, deadline=None, database=None)
+@given(rounds, st.integers(1, 4), st.integers(1, 3))
+def test_batches_equal_those_of_one_list_for_each_row(rounds, length, batch_size):
+    buffer = UnrollBuffer([np.array(0)], [np.array(0)], 5, length, batch_size)
+    partial, expected = [[] for _ in range(5)], []
+    for time, (rows, restarted) in enumerate(rounds):
+        if restarted < 5:
+            buffer.restart(np.array([restarted]))
+            partial[restarted] = []
+        values = 10 * time + np.array(rows, int)
+        buffer.add(np.array(rows, int), [values], [-values])
+        for row, value in zip(rows, values, strict=True):
+            partial[row].append(value)
+            if len(partial[row]) > length:
+                expected.append(partial[row])
+                partial[row] = [value]
+
+    unrolls = [column for _, (field,) in buffer.batches for column in field.T.tolist()]
+    states = [state for (states,), _ in buffer.batches for state in states]
+    assert unrolls == expected[: len(expected) // batch_size * batch_size]
+    assert states == [-unroll[0] for unroll in unrolls]

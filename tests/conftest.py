@@ -1,0 +1,16 @@
+from pathlib import Path
+
+import pytest
+
+from impala import Config
+from impala.runs.hardware import start_tensorflow
+
+# As a run does, so that the tests cover the threading and kernels that users get.
+start_tensorflow(Config(torso="mlp", num_threads=1))
+
+
+@pytest.fixture
+def lab(monkeypatch):
+    """Puts the stand-in for DeepMind Lab where this process and its workers find it."""
+    monkeypatch.syspath_prepend(Path(__file__).parent / "stand_ins")
+    monkeypatch.setenv("LAB_STAND_IN_EPISODE_STEPS", "10")

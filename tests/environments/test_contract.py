@@ -1,0 +1,138 @@
+"""What holds for every family, both unbatched and in a worker's batch."""
+
+import json
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from impala import Config
+from impala.environments import create_atari_environment, create_environment
+from impala.environments.families import find_levels, preset
+from impala.environments.host import Assignment, RowStatus
+from impala.environments.plan import Seeds, evaluation_plans, training_plans
+from impala.environments.probe import probe
+from impala.environments.serial_host import SerialHost
+from impala.environments.vector_host import VectorHost
+from impala.py_process import PyProcessHook
+
+LEVELS = [
+    "CartPole-v1",
+    "Blackjack-v1",
+    "Taxi-v4",
+    "doom_basic",
+    "ALE/Breakout-v5",
+    "rooms_watermaze",
+]
+
+
+def host_for(level, cls=SerialHost, seed=1):
+    config = Config(level_name=level).over(preset(level))
+    recipes = find_levels(config, is_test=False).recipes
+    spaces = probe(recipes, in_process=True)[0].spaces
+    seeds = Seeds(seed, 0, False)
+    return cls(Assignment(recipes, spaces, 1, training_plans(1, 1), [0], seeds, (), True))
+
+
+def copy(nest):
+    return tf.nest.map_structure(np.array, nest)
+
+
+@pytest.mark.parametrize("level", LEVELS)
+def test_a_flow_environment_reports_whole_episodes(lab, level):
+    create = create_atari_environment if level.startswith("ALE") else create_environment
+    env = create(level, seed=1)
+
+    @tf.function
+    def play_episode(state):
+        output, state = env.step(1, state)
+        total, steps = output.reward, 1
+        while not output.done:
+            output, state = env.step(1, state)
+            total, steps = total + output.reward, steps + 1
+        return output, state, total, steps
+
+    with PyProcessHook():
+        first, state = env.initial()
+        assert (first.reward, first.done, first.info) == (0, True, (0, 0))
+        for _ in range(2):
+            output, state, total, steps = play_episode(state)
+            assert output.info == (total, steps)
+            tf.nest.assert_same_structure(output.observation, first.observation)
+
+
+@pytest.mark.parametrize("level", LEVELS)
+def test_a_host_shows_exactly_what_a_lone_environment_does(lab, level):
+    """Every action that is trained on reaches the simulator, and no other does."""
+    host = host_for(level)
+    assignment = host._assignment
+    lone = assignment.recipes[0].build(assignment.seeds.for_row(0, builds=1))
+    actions = np.random.default_rng(0)
+    try:
+        status, step, _ = copy(host.step(np.zeros(1, np.int32)))
+        assert (status, step.first, step.valid) == (RowStatus.STARTS, True, False)
+        shown, rewards, episodes = lone.reset()[0], [], 0
+        while episodes < 3:
+            np.testing.assert_equal(tf.nest.map_structure(lambda a: a[0], step.observation), shown)
+            action = int(actions.integers(assignment.spaces.action.n))
+            was_closing = step.truncated[0]
+            status, step, events = copy(host.step(np.array([action], np.int32)))
+            assert status == RowStatus.CONTINUES and step.valid != was_closing
+            if was_closing:
+                assert step.first
+                shown = lone.reset()[0]
+                continue
+            shown, reward, terminated, truncated, info = lone.advance(action)
+            rewards.append(reward)
+            assert step.reward == np.float32(reward)
+            assert step.terminated == (terminated or bool(info.get("life_lost")))
+            assert (step.truncated, step.first) == (truncated and not terminated, terminated)
+            assert bool(events.item()) == (terminated or truncated)
+            if terminated or truncated:
+                (episode,) = json.loads(events.item())["episodes"]
+                assert (episode["episode_return"], episode["length"]) == (
+                    sum(rewards),
+                    len(rewards),
+                )
+                rewards, episodes = [], episodes + 1
+            if terminated:
+                shown = lone.reset()[0]
+    finally:
+        host.close()
+        lone.close()
+
+
+def test_a_native_vector_environment_keeps_the_same_rules():
+    host = host_for("CartPole-v1", VectorHost)
+    step = copy(host.step(np.zeros(1, np.int32))).step
+    length, endings = 0, []
+    while len(endings) < 4:
+        _, _, angle, spin = step.observation[0]
+        balances = len(endings) % 2
+        action = int(angle + 0.3 * spin + 0.01 * step.observation[0, :2] @ [1, 5] > 0) * balances
+        was_closing = step.terminated[0] or step.truncated[0]
+        _, step, events = copy(host.step(np.array([action], np.int32)))
+        assert step.first == was_closing != step.valid
+        length += int(step.valid[0])
+        if events.item():
+            (episode,) = json.loads(events.item())["episodes"]
+            assert episode["episode_return"] == episode["length"] == length
+            endings.append((bool(step.terminated[0]), bool(step.truncated[0]), length == 500))
+            length = 0
+    assert endings == [(True, False, False), (False, True, True)] * 2
+
+
+def test_seeds_differ_by_row_resume_and_purpose():
+    def seeds(**changes):
+        base = Seeds(1, 0, False)._replace(**changes)
+        return {base.for_row(row, builds) for row in range(50) for builds in (1, 2)}
+
+    variants = [seeds(), seeds(seed=2), seeds(resumes=1), seeds(worker_restarts=1)]
+    training, testing = set().union(*variants), seeds(is_test=True)
+    assert len(training) == 400 and max(training | testing) < 2**31
+    assert ({seed % 2 for seed in training}, {seed % 2 for seed in testing}) == ({0}, {1})
+
+
+def test_levels_are_dealt_in_turn_and_test_episodes_are_fixed_beforehand():
+    assert [plan.levels for plan in training_plans(48, 30)] == [(row % 30,) for row in range(48)]
+    assert [plan.levels for plan in evaluation_plans(4, 2, 3)] == [(0, 0), (0, 1), (1,), (1,)]

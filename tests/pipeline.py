@@ -1,0 +1,46 @@
+"""Ways to run the real pipeline from a test."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+
+from impala import Config
+from impala.environments.plan import Seeds
+from impala.runs import hardware, setup, training
+from impala.runs.trainer import Trainer
+
+
+@contextlib.contextmanager
+def pipeline(logdir, use_xla=False, **settings):
+    """Yields (trainer, pool, config), for a test that acts and learns in turn."""
+    prepared = setup.prepare(Config(logdir=logdir, **settings))
+    device = hardware.start_tensorflow(prepared.config)._replace(use_xla=use_xla)
+    seeds = Seeds(prepared.config.seed, resumes=0, is_test=False)
+    with training.training_pool(prepared, seeds) as pool:
+        yield Trainer(pool, prepared.config, device, seeds.for_sampling()), pool, prepared.config
+
+
+def batches(trainer, count):
+    while count:
+        for batch in trainer.actor.act()[:count]:
+            count -= 1
+            yield batch
+
+
+def learn(trainer, updates):
+    return [trainer.update(batch) for batch in batches(trainer, updates)]
+
+
+def read_lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+
+
+def start_command(*flags, **options):
+    """Starts `python -m impala.train` as from a shell that has no TensorFlow settings."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
+    environment["PYTHONPATH"] = os.pathsep.join(sys.path)
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options}
+    command = [sys.executable, "-m", "impala.train", *flags]
+    return subprocess.Popen(command, env=environment, **options)

@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+
+from impala import UserError
+from impala.runs import checkpoints
+from impala.runs.checkpoints import Checkpoint, PolicyState, Progress
+
+
+def at(frames):
+    state = PolicyState({"a/w": np.full(1000, frames, np.float32)}, {"frames": np.int64(frames)})
+    return Checkpoint({"one": state, "two": state}, {}, Progress(frames, log_sizes={"log": 3}))
+
+
+def test_the_newest_three_are_kept_and_the_newest_is_read(tmp_path):
+    for frames in (5, 10, 200, 3000):
+        checkpoints.save(tmp_path, at(frames))
+    assert len(list(tmp_path.iterdir())) == 3
+    np.testing.assert_equal(checkpoints.load_latest(tmp_path), at(3000))
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda data: b"", lambda data: data[:3000], lambda data: data[:2000] + b"??" + data[2002:]],
+    ids=["empty", "cut", "changed"],
+)
+def test_a_damaged_checkpoint_falls_back_loudly(tmp_path, caplog, damage):
+    checkpoints.save(tmp_path, at(1))
+    checkpoints.save(tmp_path, at(2))
+    older, newer = sorted(tmp_path.iterdir())
+    newer.write_bytes(damage(newer.read_bytes()))
+    assert checkpoints.load_latest(tmp_path).progress.frames == 1
+    assert newer.name in caplog.text
+
+    older.write_bytes(damage(older.read_bytes()))
+    with pytest.raises(UserError, match="Every checkpoint"):
+        checkpoints.load_latest(tmp_path)
+
+
+def test_a_failed_save_destroys_nothing(tmp_path):
+    checkpoints.save(tmp_path, at(1))
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    (tmp_path / ".partial.npz").symlink_to("/dev/full")
+    with pytest.raises(OSError, match="No space"):
+        checkpoints.save(tmp_path, at(2))
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before

@@ -1,0 +1,101 @@
+import dataclasses
+from pathlib import Path
+
+import pytest
+
+import impala
+from impala import Config, UserError
+from impala.config_files import format_yaml, parse_yaml, read_settings
+from impala.environments.families import preset
+from impala.flags import parse_flags
+
+
+def test_the_original_flags_keep_their_defaults():
+    original = {
+        "mode": "train",
+        "test_num_episodes": 10,
+        "task": -1,
+        "job_name": "learner",
+        "total_environment_frames": 10**9,
+        "num_action_repeats": 4,
+        "num_actors": 4,
+        "batch_size": 2,
+        "unroll_length": 100,
+        "seed": 1,
+        "entropy_cost": 0.00025,
+        "baseline_cost": 0.5,
+        "discounting": 0.99,
+        "reward_clipping": "abs_one",
+        "level_name": "explore_goal_locations_small",
+        "dataset_path": "",
+        "width": 96,
+        "height": 72,
+        "learning_rate": 0.00048,
+        "decay": 0.99,
+        "momentum": 0,
+        "epsilon": 0.1,
+    }
+    config = Config().over(preset("dmlab30"))
+    assert {name: getattr(config, name) for name in original} == original
+    assert Path(config.logdir).name == "agent"
+
+
+def test_a_flag_beats_the_file_which_beats_the_preset(tmp_path):
+    (tmp_path / "mine.yaml").write_text("batch_size: 7\nunroll_length: 9")
+    flags = [f"--config={tmp_path / 'mine.yaml'}", "--batch-size", "2", "--nonative_vector_env"]
+    config = parse_flags(flags).over(preset("CartPole-v1"))
+    # 2 is also the default, and still counts as chosen.
+    assert (config.batch_size, config.unroll_length) == (2, 9)
+    assert (config.num_action_repeats, config.native_vector_env) == (1, False)
+
+
+def test_replace_leaves_room_for_the_preset():
+    assert dataclasses.replace(Config(batch_size=2), seed=5).given() == {"batch_size": 2, "seed": 5}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"learning_rate: 0.0001\ntotal_environment_frames: 1000000000\ntorso: mlp\n",
+        b"\xef\xbb\xbflearning_rate: 1e-4\r\n\r\ntotal_environment_frames: 1e9\r\ntorso: mlp\r\n",
+        b"# Mine\n---\nLearning-Rate: '1E-4'\ntotal-environment-frames: 1_000_000_000\ntorso: MLP",
+        "learning_rate: 1.0e-4\ntotal_environment_frames: 1e+9\ntorso: mlp".encode("utf-16"),
+    ],
+)
+def test_a_file_reads_the_same_however_it_was_saved(tmp_path, content):
+    (tmp_path / "mine.yaml").write_bytes(content)
+    given = parse_flags([f"--config={tmp_path / 'mine.yaml'}"]).given()
+    assert given == {"learning_rate": 1e-4, "total_environment_frames": 10**9, "torso": "mlp"}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("seed: 1\nseed: 2", "seed is set twice"),
+        ("batch-size: 1\nbatch_size: 2", "batch_size twice"),
+        ("seed=1", "name: value"),
+        ("seed: [", "not valid YAML"),
+        ("seed: !!python/object/apply:os.getpid []", "not valid YAML"),
+        ("batch_size: 2.5", "whole number"),
+        ("batch_size: true", "whole number"),
+        ("learning_rate: 0,001", "finite number"),
+        ("debug: perhaps", "true or false"),
+        ("env_kwargs: 3", "mapping"),
+        pytest.param("#" * 2**21, "too large", id="huge"),
+    ],
+)
+def test_a_bad_file_names_the_cause(tmp_path, content, message):
+    (tmp_path / "mine.yaml").write_text(content)
+    with pytest.raises(UserError, match=message):
+        parse_flags([f"--config={tmp_path / 'mine.yaml'}"])
+
+
+def test_text_that_looks_like_a_number_survives_storing():
+    settings = {"env_kwargs": {"name": "1e5", "rate": 1e-7, "on": "yes"}}
+    assert parse_yaml(format_yaml(settings), "test") == settings
+
+
+@pytest.mark.parametrize("path", sorted(Path(impala.__file__).parent.glob("configs/*")), ids=str)
+def test_presets_hold_valid_settings(path):
+    settings = read_settings(path)
+    assert Config(**settings).given().keys() == settings.keys()

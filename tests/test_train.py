@@ -1,0 +1,140 @@
+"""The command line, as users meet it."""
+
+import os
+import pty
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import termios
+
+import psutil
+import pytest
+
+from impala.config import FIELDS
+from impala.environments.pool import EnvironmentPool
+from impala.runs import checkpoints
+from impala.runs.folder import RunFolder
+from impala.train import main
+from tests.pipeline import read_lines, start_command
+from tests.processes import wait_until, wait_until_gone
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    logdir = tmp_path_factory.mktemp("trained")
+    assert main(["--level_name=CartPole-v1", f"--logdir={logdir}", "--max_seconds=0.5"]) == 0
+    return logdir
+
+
+def snapshot(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--level_name=doom_basci", "Did you mean doom_basic?"),
+        ("--level_name=cartpole", "Did you mean CartPole-v"),
+        ("--level_name=ALE/Pongg-v5", "Did you mean ALE/Pong-v5?"),
+        ("--level_name=../../etc/passwd", "Unknown level"),
+        ("--level_name=no_module:Env-v0", "Cannot import no_module"),
+        ("--level_name=Pendulum-v1", "only Discrete actions"),
+        ("--level_name=doom_basic,CartPole-v1", "share one family"),
+        ("--level_name=Acrobot-v1,CartPole-v1", "Acrobot-v1 has observations float32[6]"),
+        ("--level_name=CartPole-v1 --torso=nature", "--torso=mlp"),
+        ("--level_name=CartPole-v1 --unroll_length=1e12", "Lower --num_actors"),
+        ("--level_name=rooms_watermaze", "doom_basic"),
+        ("--learning_rat=1", "Did you mean --learning_rate?"),
+        ("CartPole-v1", "--name=value"),
+        ("--batch_size", "expected one argument"),
+        ("--batch_size=0", "batch_size must be at least 1"),
+        ("--discounting=nan", "finite number"),
+        ("--config=typo.yaml", "typo.yaml: Unknown setting batchsize. Did you mean batch_size?"),
+        ("--config=absent.yaml", "Cannot read absent.yaml"),
+        ("--job_name=actor --task=0", "not available"),
+        ("--level_name=CartPole-v1 --logdir=typo.yaml/run", "is not a folder"),
+        ("--level_name=CartPole-v1 --logdir=/proc/run", "another --logdir"),
+        ("--level_name=CartPole-v1 --logdir=foreign", "not written by a run"),
+        ("--logdir=future", "Upgrade impala"),
+        ("--mode=test", "no checkpoint"),
+        ("--logdir=run --level_name=Acrobot-v1", "level_name=CartPole-v1, not Acrobot-v1"),
+        ("--logdir=run --core=lstm", "new --logdir"),
+        ("--logdir=run --seed=2", "new --logdir"),
+        ("--logdir=run --mode=test --level_name=Acrobot-v1", "was trained on"),
+    ],
+)
+def test_bad_input_gets_one_message_and_changes_nothing(
+    trained, tmp_path, monkeypatch, capfd, flags, message
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(EnvironmentPool, "__enter__", lambda _: pytest.fail("workers started"))
+    monkeypatch.delitem(sys.modules, "deepmind_lab", raising=False)
+    shutil.copytree(trained, "run")
+    (tmp_path / "typo.yaml").write_text("batchsize: 3")
+    for folder, text in (("foreign", "mine: 1"), ("future", "format_version: 99")):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "config.yaml").write_text(text)
+    before = snapshot(tmp_path)
+
+    assert main(["--logdir=new", *flags.split()]) == 2
+
+    (line,) = capfd.readouterr().err.splitlines()
+    assert message in line
+    assert snapshot(tmp_path) == before
+
+
+def test_a_second_trainer_is_refused(trained, capsys):
+    with RunFolder.at(str(trained)).claim():
+        assert main([f"--logdir={trained}"]) == 2
+    assert "Another trainer" in capsys.readouterr().err
+
+
+def test_the_table_of_a_test_has_standard_errors(trained, capsys):
+    assert main([f"--logdir={trained}", "--mode=test"]) == 0
+    assert re.search(
+        r"standard error\nCartPole-v1 +10 +\d+\.\d\d +\d+\.\d\d\n", capsys.readouterr().out
+    )
+
+
+def test_help_lists_every_flag_and_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "impala.train", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert all(f"--{name} " in result.stdout for name in FIELDS)
+    assert "\nOptimiser:\n" in result.stdout
+    assert not re.search(r"tensorflow|numpy|gymnasium", result.stderr)
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_stopped_run_saves_and_leaves_no_process(tmp_path, stop):
+    logdir, scratch = tmp_path / "run", tmp_path / "cwd"
+    scratch.mkdir()
+    flags = ["--level_name=doom_basic", "--num_actors=2", "--batch_size=2", f"--logdir={logdir}"]
+    with start_command(*flags, "--summary_seconds=0.2", cwd=scratch) as run:
+        try:
+            wait_until(lambda: len(read_lines(logdir / "metrics.jsonl")) > 1 or run.poll())
+            family = psutil.Process(run.pid).children(recursive=True)
+        finally:
+            run.send_signal(stop)
+        output, errors = run.communicate()
+    assert len(family) == 4  # Two workers, each with its engine.
+    wait_until_gone(family)
+    assert not list(scratch.iterdir())
+    if stop != signal.SIGKILL:
+        assert (run.returncode, errors) == (128 + stop, "")
+        assert "steps/s" in output and "\r" not in output
+        frames = checkpoints.load_latest(logdir / "checkpoints").progress.frames
+        assert frames == read_lines(logdir / "metrics.jsonl")[-1]["frames"] > 0
+
+
+def test_a_terminal_gets_a_progress_bar(tmp_path):
+    screen, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 100))
+    flags = ["--level_name=CartPole-v1", f"--logdir={tmp_path}", "--max_seconds=2"]
+    with start_command(*flags, stdout=terminal) as run:
+        assert run.wait() == 0
+    os.close(terminal)
+    with open(screen, "rb", buffering=0) as reader:
+        text = reader.read(4096).decode(errors="replace")
+    assert re.search(r"\r +\d+% \|.*\| return \d+\.\d, [\d,]+ steps/s, 00:0\d left", text)
