@@ -5,7 +5,6 @@ queues or logging, and each part has the caches to itself.
 """
 
 import contextlib
-import dataclasses
 import json
 import sys
 import time
@@ -52,7 +51,7 @@ def time_environment(run: setup.Setup) -> float:
 
 def time_networks(run: setup.Setup) -> tuple[float, float]:
     """Returns (inference, update), at the batch sizes that the run would use."""
-    config = dataclasses.replace(run.config, num_threads=1)
+    config = run.config.replace(num_threads=1)
     device = hardware.start_tensorflow(config)
     import tensorflow as tf
 

@@ -36,7 +36,7 @@ class Config:
         10**9, RUN, "Training length. A frame is an agent step times the action repeat.", low=1
     )
     max_seconds: float | None = setting(
-        None, RUN, "Save and stop once the run has trained for this long.", above=0
+        None, RUN, "Save and stop after this much training, counted from each start.", above=0
     )
     target_return: float | None = setting(
         None, RUN, "Save and stop at this mean return over the last 100 episodes."
@@ -159,18 +159,22 @@ class Config:
     # The names that the caller chose, which is all that a preset may not override.
     _given: frozenset[str] = dataclasses.field(default=frozenset(), compare=False, repr=False)
 
-    def __init__(self, *, _given: frozenset[str] | None = None, **settings: Any) -> None:
+    def __init__(self, **settings: Any) -> None:
+        if "_given" in settings:
+            raise TypeError(
+                "dataclasses.replace cannot tell chosen settings from defaults, which presets "
+                "override. Use config.replace(name=value)."
+            )
         for name in settings.keys() - FIELDS.keys():
             raise UserError(f"Unknown setting {name}.{suggestion(name, FIELDS)}")
-        given = set(settings)
         for name, field in FIELDS.items():
-            default = field.metadata["default"]
-            value = parse_setting(field, settings.get(name, default))
+            value = parse_setting(field, settings.get(name, field.metadata["default"]))
             object.__setattr__(self, name, value)
-            # dataclasses.replace passes every field, chosen or not.
-            if _given is not None and name not in _given and value == default:
-                given.discard(name)
-        object.__setattr__(self, "_given", frozenset(given))
+        object.__setattr__(self, "_given", frozenset(settings))
+
+    def replace(self, **changes: Any) -> "Config":
+        """Returns a copy in which these settings are given too."""
+        return Config(**{**self.given(), **changes})
 
     def given(self) -> dict[str, Any]:
         """Returns the settings that were passed, as opposed to left at their defaults."""

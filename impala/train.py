@@ -1,5 +1,7 @@
 """The command line: `python -m impala.train --level_name=doom_basic --logdir=runs/doom`."""
 
+import errno
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -16,10 +18,20 @@ def train(config: Config) -> None:
 
     with console.showing_messages():
         run = evaluation.run_test if config.mode == "test" else training.run_training
-        run(setup.prepare(config))
+        try:
+            run(setup.prepare(config))
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EROFS):
+                raise
+            raise RunError(
+                f"Cannot write in {config.logdir}: {error.strerror}. Earlier checkpoints are "
+                "intact; make room and run the command again."
+            ) from error
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    # As under `python -m`, so that impala-train finds my_module:MyEnv-v0 here too.
+    sys.path.append(os.getcwd())
     try:
         train(parse_flags(sys.argv[1:] if arguments is None else arguments))
     except (UserError, RunError) as error:

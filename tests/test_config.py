@@ -50,7 +50,9 @@ def test_a_flag_beats_the_file_which_beats_the_preset(tmp_path):
 
 
 def test_replace_leaves_room_for_the_preset():
-    assert dataclasses.replace(Config(batch_size=2), seed=5).given() == {"batch_size": 2, "seed": 5}
+    assert Config(batch_size=2).replace(core="lstm").given() == {"batch_size": 2, "core": "lstm"}
+    with pytest.raises(TypeError, match=r"config\.replace"):
+        dataclasses.replace(Config(), core="lstm")
 
 
 @pytest.mark.parametrize(

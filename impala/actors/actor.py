@@ -1,6 +1,5 @@
 """The acting loop: one graph that receives observations, infers, and sends actions back."""
 
-import math
 import time
 from collections.abc import Mapping
 
@@ -11,6 +10,7 @@ from impala.actors.unrolls import UnrollBuffer
 from impala.config import Config
 from impala.environments.host import RowStatus, step_specs
 from impala.environments.pool import EnvironmentPool
+from impala.graphs import compile_step
 from impala.networks.agent import Agent
 from impala.py_process import Status
 from impala.trajectory import Array, Decision, Nest, Step, Trajectory
@@ -46,8 +46,8 @@ class Actor:
         self._error: BaseException | None = None
         self._deadline = 0.0
         workers, rows = len(pool.group), pool.rows_per_worker
-        # Taking at most half of the workers leaves the other half stepping meanwhile.
-        self._receive_size = math.ceil(workers / 2)
+        # Taking half of the workers leaves the other half stepping meanwhile.
+        self._receive_size = (workers + 1) // 2
         self._row_ids = np.arange(workers * rows).reshape(workers, rows)
         self._version = tf.Variable(0, dtype=tf.int64)
         self._draws = tf.Variable(0, dtype=tf.int64)
@@ -73,9 +73,7 @@ class Actor:
         self._num_state_parts = len(tf.nest.flatten(self._states))
 
         pool.begin(list(range(workers)))
-        self._run = self._loop
-        if not config.debug:
-            self._run = tf.function(self._loop, autograph=False).get_concrete_function()
+        self._run = compile_step(self._loop, config)
 
     def load_weights(self, weights: Mapping[str, Array], version: Array) -> None:
         """Takes a learner's weights. It may run, in a graph or not, while `act` does."""
@@ -109,8 +107,12 @@ class Actor:
             state, decision = self._decide(step, workers)
         actions = tf.reshape(decision.action, [-1, self._pool.rows_per_worker])
         # A worker that failed gets no action: `_record` replaces it, and starts the new one.
-        healthy = tf.where(status == Status.OK.value, workers, -1)
-        group.send("step", healthy[: tf.shape(actions)[0]], actions)
+        goes_on = status == Status.OK.value
+        if not self._unrolls:  # Nor does one whose rows have played all their test episodes.
+            goes_on &= tf.reduce_any(output.status != RowStatus.IDLE.value, 1) | (
+                output.events != ""
+            )
+        group.send("step", tf.where(goes_on, workers, -1)[: tf.shape(actions)[0]], actions)
         recorded = tf.nest.flatten((state, step, decision)) if self._unrolls else []
         arguments = [waited, workers, status, output.events, output.status, *recorded]
         return tf.ensure_shape(tf.numpy_function(self._record, arguments, tf.bool), [])

@@ -1,5 +1,5 @@
 core: none
-unroll_length: 16
-learning_rate: 5e-4
+unroll_length: 8
+learning_rate: 1e-3
 reward_scale: 0.01
-total_environment_frames: 8e5
+total_environment_frames: 6e5

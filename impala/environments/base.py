@@ -84,3 +84,5 @@ class Family(NamedTuple):
     check: Callable[[Sequence[str], Config], None]  # Raises UserError if these cannot run.
     recipe: Callable[[str, Config, bool], Recipe]  # From level, config and is_test.
     one_per_process: bool = False
+    # The simulator is a process that takes turns with its worker, which is quickest on one core.
+    shares_a_core: bool = False

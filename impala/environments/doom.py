@@ -200,4 +200,11 @@ def _recipe(level: str, config: Config, is_test: bool) -> Recipe:
     )
 
 
-FAMILY = Family("doom", lambda level: level.startswith(_PREFIX), lambda: LEVELS, _check, _recipe)
+FAMILY = Family(
+    "doom",
+    lambda level: level.startswith(_PREFIX),
+    lambda: LEVELS,
+    _check,
+    _recipe,
+    shares_a_core=True,
+)

@@ -41,7 +41,8 @@ def expand(level_name: str) -> tuple[list[str], Family]:
 def preset(level_name: str) -> dict[str, Any]:
     """Returns the family's settings, overlaid with those for this level, or for lists."""
     names, family = expand(level_name)
-    return read_presets([family.name, names[0] if len(names) == 1 else f"{family.name}_list"])
+    own = names[0].replace("/", "-") if len(names) == 1 else f"{family.name}_list"
+    return read_presets([family.name, own])
 
 
 def find_levels(config: Config, is_test: bool) -> Levels:

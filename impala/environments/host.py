@@ -3,6 +3,7 @@
 import abc
 import enum
 import json
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -38,6 +39,7 @@ class Assignment(NamedTuple):
     seeds: Seeds
     info_keys: Sequence[str]
     raise_faults: bool
+    core: int | None = None  # The one core that the worker and its simulators may use.
 
 
 def step_specs(spaces: Spaces, num_rows: int) -> Step:
@@ -69,6 +71,8 @@ class Host(abc.ABC):
 
     def __init__(self, assignment: Assignment) -> None:
         self._assignment = assignment
+        if assignment.core is not None:
+            os.sched_setaffinity(0, {assignment.core})
         rows = assignment.num_rows
         self._status = np.zeros(rows, np.int8)
         self._step = Step(*map(_allocate, step_specs(assignment.spaces, rows)))

@@ -3,6 +3,7 @@
 import collections
 import json
 import logging
+import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -120,6 +121,13 @@ class EnvironmentPool:
         self.restarts += 1
         logger.warning("%s failed and is being replaced:\n%s", name, cause.rstrip())
 
+    def _core_for(self, worker: int) -> int | None:
+        cores = sorted(os.sched_getaffinity(0))
+        # Only if every core gets as many, or runs that share a machine would crowd the first ones.
+        is_even = len(self._plans) % len(cores) == 0
+        pins = self.levels.family.shares_a_core and is_even and not self._config.debug
+        return cores[worker % len(cores)] if pins else None
+
     def _new_worker(self, worker: int) -> PyProcess:
         plans = self._plans[worker]
         assignment = Assignment(
@@ -131,5 +139,6 @@ class EnvironmentPool:
             seeds=self._seeds._replace(worker_restarts=self.restarts),
             info_keys=self._config.info_keys,
             raise_faults=self._config.debug,
+            core=self._core_for(worker),
         )
         return PyProcess(self._host, assignment)

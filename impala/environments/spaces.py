@@ -16,7 +16,7 @@ class Spaces(NamedTuple):
     has_action_mask: bool
 
     def to_json(self) -> dict[str, Any]:
-        """Keeps what a network depends on, which leaves out the bounds of a Box."""
+        """Keeps what a network depends on. Of a Box's bounds, that is only the top of bytes."""
         return {
             "observation": _describe(self.observation),
             "action": _describe(self.action),
@@ -46,7 +46,8 @@ def array_specs(space: Any, leading_shape: tuple[int, ...] = ()) -> Nest:
 def _describe(space: Any) -> dict[str, Any]:
     match space:
         case Box():
-            return {"kind": "box", "shape": list(space.shape), "dtype": str(space.dtype)}
+            box = {"kind": "box", "shape": list(space.shape), "dtype": str(space.dtype)}
+            return box | ({"high": int(space.high.max())} if space.dtype == np.uint8 else {})
         case Discrete():
             size, start = int(space.n), int(space.start)
             return {"kind": "discrete", "n": size, "start": start, "dtype": str(space.dtype)}
@@ -63,7 +64,8 @@ def _build(data: dict[str, Any]) -> Any:
     match data["kind"]:
         case "box":
             dtype: Any = np.dtype(data["dtype"])
-            return Box(*_widest_bounds(dtype), tuple(data["shape"]), dtype)
+            low, high = _widest_bounds(dtype)
+            return Box(low, data.get("high", high), tuple(data["shape"]), dtype)
         case "discrete":
             return Discrete(data["n"], start=data["start"], dtype=data["dtype"])
         case "text":
@@ -87,5 +89,6 @@ def _summary(space: Any) -> str:
     if isinstance(space, Tuple):
         return "(" + ", ".join(map(_summary, space.spaces)) + ")"
     if isinstance(space, Box):
-        return f"{space.dtype}{list(space.shape)}"
+        top = f" up to {space.high.max()}" if space.dtype == np.uint8 else ""
+        return f"{space.dtype}{list(space.shape)}{top}"
     return "text" if isinstance(space, Text) else str(space)

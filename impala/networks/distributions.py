@@ -26,9 +26,6 @@ class Categorical:
         # A row of NaNs draws A, which an environment must never see.
         return tf.minimum(tf.squeeze(drawn, 1), self.num_actions - 1)
 
-    def mode(self) -> tf.Tensor:
-        return tf.argmax(self.logits, axis=-1, output_type=tf.int32)
-
     def log_probability(self, actions: tf.Tensor) -> tf.Tensor:
         return tf.reduce_sum(self._log_probabilities * tf.one_hot(actions, self.num_actions), -1)
 

@@ -4,14 +4,13 @@ import math
 from typing import NamedTuple
 
 import gymnasium
-import numpy as np
 import sonnet as snt
 import tensorflow as tf
 from gymnasium import spaces
 
 from impala.networks.choice import convolves
 from impala.networks.instruction import InstructionEncoder, word_ids
-from impala.networks.spaces import parts_of
+from impala.networks.spaces import input_scale, parts_of
 from impala.networks.torsos import ImageTorso
 from impala.networks.weights import WeightStore
 from impala.trajectory import Nest
@@ -84,5 +83,4 @@ def _flatten(values: tf.Tensor, space: gymnasium.Space, dtype: tf.DType) -> tf.T
         return tf.one_hot(indices, int(space.n), dtype=dtype)
     assert isinstance(space, spaces.Box)
     values = tf.cast(tf.reshape(values, [-1, _flat_size(space)]), dtype)
-    # Bytes with a smaller declared range are flags or counts, which would vanish if scaled.
-    return values * (1 / 255) if space.dtype == np.uint8 and space.high.max() == 255 else values
+    return values * scale if (scale := input_scale(space)) != 1 else values

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import gymnasium
+import numpy as np
 from gymnasium import spaces
 
 from impala.errors import UserError
@@ -43,6 +44,13 @@ def parts_of(space: gymnasium.Space, path: tuple[str | int, ...] = ()) -> list[P
         f"The networks cannot read a {type(space).__name__} observation. Wrap the environment so "
         "that it shows Box, Discrete or Text spaces, alone or in a Tuple or Dict."
     )
+
+
+def input_scale(space: gymnasium.Space) -> float:
+    """Bytes are divided by their declared top: 255 for pixels, and 1 for flags."""
+    if isinstance(space, spaces.Box) and space.dtype == np.uint8:
+        return 1 / max(1, int(space.high.max()))
+    return 1.0
 
 
 def image_shape(space: gymnasium.Space) -> ImageShape | None:

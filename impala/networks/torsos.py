@@ -1,12 +1,11 @@
 """Convolutional torsos: a batch of images to a batch of feature vectors."""
 
 import gymnasium
-import numpy as np
 import sonnet as snt
 import tensorflow as tf
 
 from impala.networks.layers import RELU_GAIN, Convolution, WideLinear
-from impala.networks.spaces import ImageShape, image_shape
+from impala.networks.spaces import ImageShape, image_shape, input_scale
 from impala.networks.weights import WeightStore
 
 # (channels, kernel size, stride) of each convolution, then the width of the linear layer.
@@ -30,7 +29,7 @@ class ImageTorso(snt.Module):
         self._shape = shape
         self._shown_shape = tuple(space.shape or ())
         self._dtype = dtype
-        scale = 1 / 255 if space.dtype == np.uint8 else 1.0
+        scale = input_scale(space)
         self._stack: _ResidualStack | _StridedStack
         if kind == "deep":
             self._stack = _ResidualStack(store, name, shape, scale, dtype)

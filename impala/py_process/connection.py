@@ -1,6 +1,7 @@
 """The parent's end of one child: its start, its calls and its death."""
 
 import contextlib
+import functools
 import json
 import os
 import resource
@@ -18,6 +19,7 @@ import numpy as np
 from impala.py_process import shipping
 from impala.py_process.calls import DONE, FAILED, READY, REQUEST, Call
 from impala.py_process.mailbox import Mailbox
+from impala.py_process.waiting import Waiter
 
 CLOSE_SECONDS = 10.0
 
@@ -57,6 +59,8 @@ class Connection:
         self._requests = os.fdopen(requests, "wb", buffering=0)
         # Open until the last reference goes, as another thread may be waiting on it.
         self._replies = replies
+        self._read = functools.partial(os.read, replies)
+        self._waiter = Waiter(replies)
         weakref.finalize(self, os.close, replies).atexit = False
         descriptors = (child_requests, child_replies, self._mailbox.file.fileno())
         try:
@@ -67,7 +71,7 @@ class Connection:
                 stdin=subprocess.DEVNULL,
                 pass_fds=descriptors,
                 # Ctrl-C reaches only the parent, and one kill reaches all the child's descendants.
-                start_new_session=True,
+                process_group=0,
             )
         finally:
             os.close(child_requests)
@@ -105,7 +109,7 @@ class Connection:
 
     def take_reply(self) -> bool:
         """Blocks for one reply, and returns whether it was a result rather than the start-up's."""
-        reply = os.read(self._replies, 1)
+        reply = self._waiter.read(self._read, 1)
         if self.closed:
             raise ClosedError(f"{self._name} was closed.")
         if reply == DONE:
@@ -143,7 +147,7 @@ class Connection:
 
     def _explain(self, reply: bytes) -> PyProcessError:
         place = f"{self._name}.{self._method if self._ready else '__init__'}"
-        report = b"".join(iter(lambda: os.read(self._replies, 65536), b""))
+        report = b"".join(iter(lambda: self._read(65536), b""))
         status = self._reap(timeout=1.0)
         if reply == FAILED:
             with contextlib.suppress(json.JSONDecodeError):  # It was killed while writing.

@@ -1,6 +1,7 @@
 """Many processes behind one op."""
 
 import collections
+import contextlib
 import enum
 import functools
 import select
@@ -178,6 +179,9 @@ class PyProcessGroup:
                 if index >= 0:
                     self._require_idle(index)
                     connection = self._processes[index]._connect()
+                    # A blocking call that failed elsewhere may have left a reply unread here.
+                    with contextlib.suppress(PyProcessError):
+                        connection.drain()
                     connection.submit(call, [array[place, ...] for array in arguments])
                     self._in_flight[index] = call, connection
                     self._awaited[connection.fileno()] = index

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from impala.py_process.process import close_all, registered, start_all
+from impala.py_process import registry
+from impala.py_process.process import close_all, start_all
 
 
 class PyProcessHook:
@@ -16,10 +17,10 @@ class PyProcessHook:
         self.end()
 
     def begin(self) -> None:
-        start_all(registered.values())
+        start_all(registry.to_start())
 
     def end(self, session: Any = None) -> None:
-        close_all(list(registered.values()))
+        close_all(registry.to_close())
 
     # The rest of SessionRunHook's interface. Inheriting it would import TensorFlow.
 

@@ -1,7 +1,6 @@
 """One object in its own process."""
 
 import functools
-import itertools
 import threading
 import time
 import weakref
@@ -10,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from impala.py_process import registry
 from impala.py_process.calls import Call
 from impala.py_process.connection import CLOSE_SECONDS, ClosedError, Connection
 from impala.py_process.local import LocalConnection
@@ -21,10 +21,6 @@ from impala.py_process.signature import (
     name_arguments,
     unbound_as_called,
 )
-
-# What `PyProcessHook` starts and closes: every process from its creation until it is closed.
-registered: "weakref.WeakValueDictionary[int, PyProcess]" = weakref.WeakValueDictionary()
-_numbers = itertools.count()
 
 
 class Proxy:
@@ -57,9 +53,8 @@ class PyProcess:
         self._in_flight: Call | None = None
         self._closed = False
         self._call_lock = threading.Lock()
-        self._life_lock = threading.Lock()
-        self._number = next(_numbers)
-        registered[self._number] = self
+        self._life_lock = threading.RLock()
+        registry.add(self)
 
     @property
     def proxy(self) -> Any:
@@ -107,19 +102,22 @@ class PyProcess:
                 self._connection = connect(self._cls, self._kwargs)
                 self._close_if_dropped = weakref.finalize(self, self._connection.close)
                 self._closed = False
-                registered[self._number] = self
+                registry.mark_started(self)
             return self._connection
 
     def _connect(self) -> Connection | LocalConnection:
-        if self._closed:
-            raise ClosedError(f"{self._cls.__name__} was closed.")
-        return self._connection or self._launch()
+        if connection := self._connection:
+            return connection
+        with self._life_lock:
+            if self._closed:
+                raise ClosedError(f"{self._cls.__name__} was closed.")
+            return self._launch()
 
     def _detach(self) -> Connection | LocalConnection | None:
         with self._life_lock:
             connection, self._connection = self._connection, None
             self._closed = True
-            registered.pop(self._number, None)
+            registry.mark_closed(self)
             if connection:
                 self._close_if_dropped.detach()
             return connection

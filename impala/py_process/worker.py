@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 from impala.py_process import shipping
 from impala.py_process.calls import DONE, FAILED, READY, REQUEST, Call
 from impala.py_process.mailbox import Mailbox
+from impala.py_process.waiting import Waiter
 
 INTERRUPT_AFTER_SECONDS = 0.5
 KILL_AFTER_SECONDS = 10.0
@@ -26,6 +27,7 @@ class _HangUp(BaseException):
 class _Worker:
     def __init__(self, requests: int, replies: int, mailbox: int) -> None:
         self._requests = os.fdopen(requests, "rb")
+        self._waiter = Waiter(requests)
         self._replies = replies
         self._mailbox = Mailbox(mailbox)
         self._target: Any = None
@@ -70,7 +72,7 @@ class _Worker:
                 self._reply(DONE)
 
     def _next_request(self) -> int:
-        return REQUEST.unpack(self._read(REQUEST.size))[0]
+        return REQUEST.unpack(self._waiter.read(self._read, REQUEST.size))[0]
 
     def _read(self, size: int) -> bytes:
         data = self._requests.read(size)

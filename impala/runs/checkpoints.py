@@ -57,13 +57,13 @@ def save(folder: Path, checkpoint: Checkpoint) -> None:
     with atomic_write(path) as file:
         np.savez(file, **arrays)
     # Any newer file was found damaged on resuming. It must not push out a good one.
-    for old in [other for other in _newest_first(folder) if other <= path][KEPT:]:
+    for old in [other for other in newest_first(folder) if other <= path][KEPT:]:
         old.unlink()
 
 
 def load_latest(folder: Path) -> Checkpoint | None:
     """Returns the newest checkpoint that is whole, or None if none was ever written."""
-    paths = _newest_first(folder)
+    paths = newest_first(folder)
     for path in paths:
         try:
             return _load(path)
@@ -74,7 +74,7 @@ def load_latest(folder: Path) -> Checkpoint | None:
     return None
 
 
-def _newest_first(folder: Path) -> list[Path]:
+def newest_first(folder: Path) -> list[Path]:
     paths = folder.glob("frames-*.npz")
     return sorted((path for path in paths if re.fullmatch(r"frames-\d+", path.stem)), reverse=True)
 

@@ -24,6 +24,7 @@ def run_test(setup: Setup) -> None:
     results: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "frames": setup.checkpoint.progress.frames,
+        "overrides": {name: new for name, (_, new) in setup.changes.items()},
         "levels": {name: _statistics(values) for name, values in returns.items()},
     }
     logger.info("%s", _table(results["levels"]))
@@ -31,7 +32,7 @@ def run_test(setup: Setup) -> None:
         results["dmlab30"] = suites.dmlab30_scores(returns, setup.config)
         logger.info("%s", suites.describe_scores(results["dmlab30"]))
     with atomic_write(setup.folder.path / "test.json") as file:
-        file.write(json.dumps(results, indent=2).encode() + b"\n")
+        file.write(json.dumps(results, indent=2, default=str).encode() + b"\n")
 
 
 def _play(setup: Setup) -> list[Episode]:

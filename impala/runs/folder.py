@@ -15,6 +15,11 @@ from impala.errors import UserError
 FORMAT_VERSION = 1
 
 
+def absolute(path: str) -> Path:
+    # A shell leaves the tilde of --logdir=~/runs alone.
+    return Path(os.path.abspath(os.path.expanduser(path)))
+
+
 @dataclasses.dataclass(frozen=True)
 class RunFolder:
     path: Path
@@ -24,7 +29,7 @@ class RunFolder:
         """Checks that the folder exists or could, and changes nothing."""
         if not logdir:
             raise UserError("logdir is empty. Pass --logdir=FOLDER.")
-        path = Path(os.path.abspath(os.path.expanduser(logdir)))
+        path = absolute(logdir)
         nearest = next(folder for folder in (path, *path.parents) if os.path.lexists(folder))
         if not nearest.is_dir():
             raise UserError(f"Cannot use {path}: {nearest} is not a folder. Pass another --logdir.")
@@ -35,6 +40,10 @@ class RunFolder:
     @property
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
+
+    def has_summaries(self) -> bool:
+        log = self.path / "metrics.jsonl"
+        return log.exists() and log.stat().st_size > 0
 
     def stored_settings(self) -> dict[str, Any] | None:
         """Returns the settings of the run in this folder, or None if it holds no run."""

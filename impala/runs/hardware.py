@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import math
 import os
 import sys
@@ -47,9 +48,12 @@ def _cpu_quotas(cgroups: Path, membership: Path) -> Iterator[list[str]]:
 def count_workers(config: Config, one_per_process: bool, vectorized: bool = False) -> int:
     if one_per_process:
         return config.num_actors
-    # Two at least, so that one steps while the other's actions are inferred. A vector environment
-    # is so cheap that more workers would only make inference batches smaller.
-    return config.num_workers or (2 if vectorized else max(2, available_cores()))
+    if config.num_workers:
+        return config.num_workers
+    if vectorized:
+        return 1  # Its steps are so cheap that all that counts is one large inference batch.
+    # Two at least, so that one steps while the other's actions are inferred.
+    return max(2, available_cores())
 
 
 def count_threads(config: Config) -> int:
@@ -66,14 +70,15 @@ def start_tensorflow(config: Config) -> Device:
         settings = {
             "TF_CPP_MIN_LOG_LEVEL": "3",
             "TF_ENABLE_ONEDNN_OPTS": "1",  # TensorFlow leaves it off on CPUs with only AVX2.
-            # Ops run on the thread that calls the graph, so a waiting actor holds up nobody.
-            "TF_NUM_INTEROP_THREADS": "-1",
+            # One for the actor, which may be waiting, and one for the learner. With more, ops hop
+            # between threads and lose their caches.
+            "TF_NUM_INTEROP_THREADS": "2",
             "TF_NUM_INTRAOP_THREADS": str(count_threads(config)),
             "TF_FORCE_GPU_ALLOW_GROWTH": "true",
         }
         for name, value in settings.items():
             os.environ.setdefault(name, value)
-        with _stderr_only_on_failure():
+        with _stderr_only_on_failure(), _without_collecting_garbage():
             import tensorflow as tf
 
             tf.config.list_logical_devices()
@@ -88,7 +93,7 @@ def start_tensorflow(config: Config) -> Device:
         else:
             has_bfloat16 = uses_onednn() and cpu_has_bfloat16()
         precision = "bfloat16" if has_bfloat16 and config.torso != "mlp" else "float32"
-    return Device("/GPU:0" if gpus else "/CPU:0", bool(gpus), precision)
+    return Device("/GPU:0" if gpus else "/CPU:0", bool(gpus) and not config.debug, precision)
 
 
 def cpu_has_bfloat16() -> bool:
@@ -122,3 +127,14 @@ def _stderr_only_on_failure() -> Iterator[None]:
             raise
         finally:
             os.dup2(stderr.fileno(), 2)
+
+
+@contextlib.contextmanager
+def _without_collecting_garbage() -> Iterator[None]:
+    """An import makes objects that last, so searching them for garbage only slows it."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

@@ -1,8 +1,10 @@
 """The files that a run appends to: JSON lines and TensorBoard events."""
 
 import json
+import logging
 import math
 import os
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,14 +12,24 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+logger = logging.getLogger("impala")
+
+_COLUMN_DTYPES = (tf.string, tf.float32, tf.int64)  # Of a scalar's tag, value and frames.
+
 
 class JsonLines:
-    """Opens a log at `size` bytes. Lines past that describe training that no checkpoint kept."""
+    """Opens a log at `size` bytes. The rest describes training that no checkpoint kept."""
 
     def __init__(self, path: Path, size: int) -> None:
         self.name = path.name
-        self._file = path.open("ab")
-        self._file.truncate(min(size, self._file.tell()))
+        self._file = path.open("a+b")
+        if self._file.tell() > size:
+            aside = path.with_suffix(".abandoned")
+            logger.warning("Lines of %s that no checkpoint covers move to %s.", path.name, aside)
+            self._file.seek(size)
+            with aside.open("ab") as abandoned:
+                shutil.copyfileobj(self._file, abandoned)
+            self._file.truncate(size)
 
     def write(self, line: Mapping[str, Any]) -> None:
         self._file.write(json.dumps(line).encode() + b"\n")
@@ -42,6 +54,10 @@ class Events:
     def __init__(self, folder: Path) -> None:
         self._writer = tf.summary.create_file_writer(str(folder), max_queue=10_000)
         self._scalars: list[tuple[str, float, int]] = []
+        # A quick level ends thousands of episodes a second, too many for one eager call each.
+        self._write = tf.function(self._write_scalars, autograph=False).get_concrete_function(
+            *(tf.TensorSpec([None], dtype) for dtype in _COLUMN_DTYPES)
+        )
 
     def scalar(self, tag: str, value: float, frames: int) -> None:
         self._scalars.append((tag, value, frames))
@@ -55,7 +71,7 @@ class Events:
 
     def flush(self) -> None:
         if self._scalars:
-            self._write_scalars(*map(list, zip(*self._scalars, strict=True)))
+            self._write(*map(tf.constant, zip(*self._scalars, strict=True), _COLUMN_DTYPES))
             self._scalars.clear()
         self._writer.flush()
 
@@ -63,11 +79,6 @@ class Events:
         self.flush()
         self._writer.close()
 
-    # A quick level ends thousands of episodes a second, too many for one eager call each.
-    @tf.function(
-        input_signature=[tf.TensorSpec([None], kind) for kind in (tf.string, tf.float32, tf.int64)],
-        autograph=False,
-    )
     def _write_scalars(self, tags: tf.Tensor, values: tf.Tensor, frames: tf.Tensor) -> None:
         def write(index: tf.Tensor) -> list[tf.Tensor]:
             tf.summary.write(tags[index], values[index], frames[index], _metadata("scalars"))

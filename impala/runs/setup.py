@@ -1,13 +1,14 @@
 """Everything that is settled, or refused, before a worker starts or the disk changes."""
 
-import dataclasses
 import os
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
 
 from impala.config import FIELDS, Config
 from impala.config_files import format_yaml, parse_yaml
+from impala.environments.dmlab import scores_are_comparable
 from impala.environments.families import Levels, expand, find_levels, preset
 from impala.environments.host import bytes_per_step
 from impala.environments.probe import probe_together
@@ -16,7 +17,7 @@ from impala.errors import UserError
 from impala.networks.choice import choose_torso
 from impala.runs import checkpoints
 from impala.runs.checkpoints import Checkpoint
-from impala.runs.folder import RunFolder
+from impala.runs.folder import RunFolder, absolute
 
 # These describe one start of the program, so the next does not inherit them.
 _NOT_INHERITED = ("logdir", "mode", "debug", "profile")
@@ -33,6 +34,7 @@ _FIXED_IN_TRAINING = (
     "sticky_actions",
     "noop_max",
     "full_action_space",
+    "terminal_on_life_loss",
 )
 
 
@@ -43,6 +45,7 @@ class Setup(NamedTuple):
     spaces: Spaces
     vectorized: bool
     checkpoint: Checkpoint | None
+    checkpoint_files: list[Path]  # Those that existed when it was read.
     changes: dict[str, tuple[Any, Any]]  # Settings that differ from the stored ones: (old, new).
 
 
@@ -54,20 +57,22 @@ def prepare(given: Config) -> Setup:
             "out --task to train on one machine."
         )
     _refuse_unstorable(given)
+    given = _with_absolute_paths(given)
     is_test = given.mode == "test"
     folder = RunFolder.at(given.logdir)
     stored = folder.stored_settings()
+    checkpoint_files = checkpoints.newest_first(folder.checkpoints)
     checkpoint = checkpoints.load_latest(folder.checkpoints)
     if is_test and checkpoint is None:
         raise UserError(f"{folder.path} has no checkpoint to test. Check --logdir, or train first.")
 
-    # A start that saved nothing has nothing to protect, and is not resumed.
-    before = Config(**stored) if stored and checkpoint else None
+    # A start that never trained has nothing to protect, so its command may be corrected freely.
+    before = Config(**stored) if stored and (checkpoint or folder.has_summaries()) else None
     if before:
         inherited = {k: v for k, v in before.given().items() if k not in _NOT_INHERITED}
         config = given.over(inherited)
         if config.torso == "auto":
-            config = dataclasses.replace(config, torso=before.torso)
+            config = config.replace(torso=before.torso)
         _refuse_changes(before, config, folder)
     else:
         config = given.over(preset(given.level_name))
@@ -80,14 +85,21 @@ def prepare(given: Config) -> Setup:
             f"{spaces}. Use the level as it was, or train in a new --logdir."
         )
     torso = choose_torso(spaces.observation, config)
-    config = dataclasses.replace(config, torso=torso, logdir=str(folder.path))
+    config = config.replace(torso=torso, logdir=str(folder.path))
     if not is_test:
         _refuse_oversized_unrolls(config, spaces)
     # A vector environment gives neither `info` nor masks row by row.
     needs_info = config.info_keys or spaces.has_action_mask
     vectorized = has_vector_env and config.native_vector_env and not (is_test or needs_info)
     changes = _differences(before, config) if before else {}
-    return Setup(config, folder, levels, spaces, vectorized, checkpoint, changes)
+    return Setup(config, folder, levels, spaces, vectorized, checkpoint, checkpoint_files, changes)
+
+
+def _with_absolute_paths(config: Config) -> Config:
+    """So that the run resumes and tests from any directory."""
+    paths = {name: getattr(config, name) for name in ("dataset_path", "level_cache_dir")}
+    folders = {name: path for name, path in paths.items() if path not in ("", "dummy")}
+    return config.replace(**{name: absolute(path) for name, path in folders.items()})
 
 
 def _differences(before: Config, after: Config) -> dict[str, tuple[Any, Any]]:
@@ -118,6 +130,11 @@ def _refuse_changes(before: Config, after: Config, folder: RunFolder) -> None:
     changes = _differences(before, after)
     if expand(before.level_name)[0] == expand(after.level_name)[0]:
         changes.pop("level_name", None)
+    if scores_are_comparable(before) != scores_are_comparable(after):
+        raise UserError(
+            f"The run in {folder.path} has dataset_path={before.dataset_path!r} and benchmark_mode="
+            f"{before.benchmark_mode}, which is another task. Use a new --logdir."
+        )
     is_test = after.mode == "test"
     for name in _FIXED_WITH_WEIGHTS if is_test else _FIXED_IN_TRAINING + _FIXED_WITH_WEIGHTS:
         if name in changes:

@@ -11,6 +11,7 @@ from impala.config import Config
 from impala.environments.pool import EnvironmentPool
 from impala.environments.spaces import Spaces
 from impala.errors import RunError
+from impala.graphs import compile_step
 from impala.learner.update import Learner
 from impala.networks.agent import Agent
 from impala.runs.checkpoints import PolicyState
@@ -43,15 +44,14 @@ class Trainer:
         self.actor.load_weights(self.agent.named_weights(), self.learner.updates)
         self.frames, self.steps = int(self.learner.frames), int(self.learner.steps)
 
+        self.has_diverged = False
         self._lag = config.forced_policy_lag
         self._held_back: collections.deque = collections.deque()
         self._learn = self.learner.update
-        self._step = self._learn_and_hand_over
-        if not config.debug:
-            if device.use_xla:
-                self._learn = tf.function(self._learn, jit_compile=True)
-            specs = tf.nest.flatten(self.actor.batch_spec)
-            self._step = tf.function(self._step, autograph=False).get_concrete_function(*specs)
+        if device.use_xla:
+            self._learn = tf.function(self._learn, jit_compile=True)
+        specs = tf.nest.flatten(self.actor.batch_spec)
+        self._step = compile_step(self._learn_and_hand_over, config, *specs)
 
     def update(self, batch: Trajectory) -> dict[str, np.ndarray]:
         """Trains on one batch, and returns its metrics."""
@@ -59,7 +59,14 @@ class Trainer:
             name: value.numpy() for name, value in self._step(*tf.nest.flatten(batch)).items()
         }
         if not metrics.pop("finite"):
-            raise RunError(_explain_non_finite(batch))
+            if source := _non_finite_input(batch):
+                raise RunError(f"An environment gave a NaN or infinite {source}. It was not used.")
+            self.has_diverged = True
+            raise RunError(
+                "Training has diverged: the loss or its gradient is not finite. These weights are "
+                "not saved. Run again with a lower --learning_rate or --reward_scale, or with "
+                "--max_gradient_norm, to go on from the last checkpoint."
+            )
         self.frames, self.steps = int(metrics.pop("frames")), int(metrics.pop("steps"))
         if self._lag:
             self._hand_over_late()
@@ -91,12 +98,9 @@ class Trainer:
             logger.warning("The optimiser has changed, so its statistics start afresh.")
 
 
-def _explain_non_finite(batch: Trajectory) -> str:
+def _non_finite_input(batch: Trajectory) -> str | None:
     for name in ("observation", "reward"):
-        for part in tf.nest.flatten(getattr(batch.steps, name)):
-            if part.dtype.is_floating and not np.isfinite(part.numpy()).all():
-                return f"An environment gave a NaN or infinite {name}. It was not trained on."
-    return (
-        "The loss or its gradient is not finite, so the update was not applied. Lower "
-        "--learning_rate or --reward_scale, or set --max_gradient_norm."
-    )
+        for part in map(np.asarray, tf.nest.flatten(getattr(batch.steps, name))):
+            if not np.isfinite(part).all():
+                return name
+    return None

@@ -3,10 +3,12 @@
 import contextlib
 import logging
 import time
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from impala.environments.plan import Seeds, training_plans
 from impala.environments.pool import EnvironmentPool
+from impala.errors import UserError
 from impala.runs import checkpoints, hardware
 from impala.runs.checkpoints import DEFAULT_POLICY, Checkpoint, Progress
 from impala.runs.setup import Setup
@@ -38,7 +40,7 @@ def run_training(setup: Setup) -> None:
 
     seeds = Seeds(config.seed, progress.resumes, is_test=False)
     # Workers build their environments while TensorFlow loads.
-    with setup.folder.claim(), training_pool(setup, seeds) as pool:
+    with _claim(setup), training_pool(setup, seeds) as pool:
         device = hardware.start_tensorflow(config)
         from impala.runs.reports import Reporter
         from impala.runs.trainer import Trainer
@@ -48,6 +50,16 @@ def run_training(setup: Setup) -> None:
         _record_start(setup, pool, device)
         with contextlib.closing(Reporter(setup, pool, trainer, progress)) as reporter:
             _train(setup, trainer, reporter, device)
+
+
+@contextlib.contextmanager
+def _claim(setup: Setup) -> Iterator[None]:
+    with setup.folder.claim():
+        if checkpoints.newest_first(setup.folder.checkpoints) != setup.checkpoint_files:
+            raise UserError(
+                f"Another trainer saved in {setup.folder.path} just now. Run the command again."
+            )
+        yield
 
 
 def training_pool(setup: Setup, seeds: Seeds) -> EnvironmentPool:
@@ -119,8 +131,8 @@ def _train(setup: Setup, trainer: "Trainer", reporter: "Reporter", device: hardw
                         last_saved = time.monotonic()
             reporter.finish(feed.seconds())
         finally:
-            # Whatever went wrong, the weights are sound. Untrained ones are worth nothing, and
-            # would stop the user from correcting the command in the same folder.
-            if trainer.frames or stop.signal_name:
+            # Untrained weights are worth nothing, and would stop the user from correcting the
+            # command in the same folder. Diverged ones would fail again on every resume.
+            if (trainer.frames or stop.signal_name) and not trainer.has_diverged:
                 save()
         logger.info("%s at %s frames. Saved in %s.", reason, f"{trainer.frames:,}", config.logdir)

@@ -16,7 +16,6 @@ def test_a_mask_applies_to_samples_probabilities_and_entropy():
     expected = np.where(actions == 2, 0.75, 0.25)
     np.testing.assert_allclose(np.exp(policy.log_probability(actions)), expected, rtol=1e-5)
     np.testing.assert_allclose(policy.entropy(), 0.562335, rtol=1e-5)
-    assert policy.mode()[0] == 2
 
 
 def test_the_seed_fixes_the_draw():

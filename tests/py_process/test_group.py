@@ -84,8 +84,11 @@ def test_a_failure_is_a_status_and_the_process_can_be_replaced(value, cause):
 
 
 def test_a_blocking_call_raises_a_members_error():
-    with adders(2) as group, pytest.raises(PyProcessError, match="minus one"):
-        group.proxy.add([[0, 0], [-1, 0]])
+    with adders(2) as group:
+        with pytest.raises(PyProcessError, match="minus one"):
+            group.proxy.add([[-1, 0], [0, 0]])
+        group.send("add", [1], [[1, 2]])
+        assert group.receive("add").result[0][0].numpy().tolist() == [11, 12]
 
 
 def test_receive_after_close_is_out_of_range(tmp_path):

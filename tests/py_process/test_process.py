@@ -113,10 +113,13 @@ def test_in_a_v1_session(tmp_path):
         inc, compute, zeros = process.proxy.inc(), process.proxy.compute(2), process.proxy.zeros(2)
         assert isinstance(inc, tf.Operation)
         assert zeros.shape == [1, 2]
-        with tf.compat.v1.train.SingularMonitoredSession(hooks=[PyProcessHook()]) as session:
-            assert session.run(zeros).tolist() == [[0, 0]]
-            session.run(inc)
-            assert session.run(compute) == 4
+        results = []
+        for _ in range(2):
+            with tf.compat.v1.train.SingularMonitoredSession(hooks=[PyProcessHook()]) as session:
+                results.append(session.run(zeros).tolist())
+                session.run(inc)
+                results.append(session.run(compute))
+    assert results == [[[0, 0]], 4] * 2
     assert (tmp_path / "marker").read_text() == "closed"
 
 
@@ -187,11 +190,18 @@ def test_constructor_error_is_raised_at_start_and_closes_the_others(tmp_path):
         def __init__(self):
             raise ValueError("foo")
 
-    processes = [PyProcess(Counter, 1, tmp_path / "marker"), PyProcess(Broken)]
+    PyProcess(Counter, 1, tmp_path / "marker")
+    PyProcess(Broken)
     with pytest.raises(PyProcessError, match="ValueError: foo"), PyProcessHook():
         pass
     assert (tmp_path / "marker").exists()
-    assert [process.pid for process in processes] == [None, None]
+
+
+def test_close_runs_for_a_process_that_nobody_holds_or_calls(tmp_path):
+    PyProcess(Counter, 1, tmp_path / "marker")
+    with PyProcessHook():
+        assert not (tmp_path / "marker").exists()
+    assert (tmp_path / "marker").exists()
 
 
 @either_mode

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 
 import numpy as np
 import pytest
@@ -9,9 +10,9 @@ import tensorflow as tf
 import yaml
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
-from impala import Config
+from impala import Config, RunError, UserError
 from impala.environments.dmlab import DMLAB30, held_out_level, suite_scores
-from impala.runs import checkpoints
+from impala.runs import checkpoints, setup, training
 from impala.train import train
 from tests.pipeline import read_lines
 from tests.toy_levels import Witness, level
@@ -86,6 +87,35 @@ def test_running_again_resumes(tmp_path, capsys):
         for key in ("frames", "seconds"):
             values = [line[key] for line in read_lines(tmp_path / name)]
             assert values == sorted(values)
+
+
+def test_logs_without_a_checkpoint_are_protected(tmp_path):
+    train(Config(level_name=level("Recall"), logdir=tmp_path, total_environment_frames=32, **SMALL))
+    shutil.rmtree(tmp_path / "checkpoints")
+    summaries = (tmp_path / "metrics.jsonl").read_text()
+    with pytest.raises(UserError, match="new --logdir"):
+        train(Config(level_name="CartPole-v1", logdir=tmp_path))
+    train(Config(logdir=tmp_path))
+    assert (tmp_path / "metrics.abandoned").read_text() == summaries
+    assert latest(tmp_path).progress.frames == 32
+
+
+def test_a_checkpoint_saved_during_start_up_is_not_overrun(tmp_path):
+    prepared = setup.prepare(Config(level_name=level("Recall"), logdir=tmp_path))
+    checkpoints.save(
+        tmp_path / "checkpoints", checkpoints.Checkpoint({}, {}, checkpoints.Progress())
+    )
+    with pytest.raises(UserError, match="Another trainer saved"):
+        training.run_training(prepared)
+
+
+def test_diverged_weights_are_not_saved(tmp_path):
+    settings = {"level_name": level("Chain"), "total_environment_frames": 160, **SMALL}
+    with pytest.raises(RunError, match="diverged"):
+        train(Config(logdir=tmp_path, learning_rate=1e25, **settings))
+    assert latest(tmp_path) is None
+    train(Config(logdir=tmp_path, learning_rate=1e-3))
+    assert latest(tmp_path).progress.frames == 160
 
 
 def test_debug_runs_in_this_process(tmp_path):

@@ -19,6 +19,7 @@ from impala.environments.dmlab.levels import (
     short_name,
     training_level,
 )
+from impala.environments.level_checks import refuse_env_kwargs
 from impala.errors import UserError
 
 # The original trainer's value. It changes what each seed yields, so test episodes are unseen.
@@ -32,14 +33,13 @@ def _known_levels() -> tuple[str, ...]:
 def _check(levels: Sequence[str], config: Config) -> None:
     for level in levels:
         _check_level(level, config)
+        refuse_env_kwargs(level, config)
     for name, size in (("width", config.width), ("height", config.height)):
         if size % 4:
             raise UserError(
                 f"DeepMind Lab needs a {name} that is a multiple of 4, not {size}. "
                 f"Try --{name}={size + -size % 4}."
             )
-    if config.env_kwargs:
-        raise UserError("env_kwargs is for Gymnasium ids; leave it out for DeepMind Lab levels.")
     if config.level_cache_dir:
         check_cache_folder(_absolute(config.level_cache_dir))
 

@@ -1,0 +1,30 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+.PHONY: demo test lint
+
+# Trains doom_basic from scratch, for three minutes at most, and scores it over 100 episodes.
+demo: $(VENV)/.installed
+	set -e; mkdir -p runs; logdir=$$(mktemp -d runs/demo-XXXX); \
+	$(BIN)/impala-train --level_name=doom_basic --logdir=$$logdir --max_seconds=175; \
+	$(BIN)/impala-train --mode=test --logdir=$$logdir --test_num_episodes=100
+
+test: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@

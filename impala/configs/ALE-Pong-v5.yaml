@@ -1,0 +1,4 @@
+torso: shallow
+learning_rate: 1e-3
+adam_epsilon: 1e-5
+total_environment_frames: 2e7

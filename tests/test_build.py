@@ -1,0 +1,56 @@
+"""Keeps BUILD in step with the tree. Its subset of Starlark is also Python."""
+
+import ast
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+
+
+def glob(patterns, exclude=()):
+    matches = [{str(path.relative_to(ROOT)) for path in ROOT.glob(p)} for p in patterns]
+    assert all(matches), f"one of {patterns} matches nothing"
+    return sorted(set().union(*matches) - set(glob(exclude) if exclude else ()))
+
+
+def read_targets():
+    targets = {"py_library": {}, "py_binary": {}, "py_test": {}}
+    rules = {
+        kind: lambda name, found=found, **fields: found.update({name: fields})
+        for kind, found in targets.items()
+    }
+    ignored = dict.fromkeys(["load", "package"], lambda *_, **__: None)
+    exec((ROOT / "BUILD").read_text(), {**rules, **ignored, "glob": glob})
+    return targets
+
+
+def imported_files(source):
+    for node in ast.walk(ast.parse((ROOT / source).read_text())):
+        names = [alias.name for alias in getattr(node, "names", ()) if isinstance(alias, ast.alias)]
+        if isinstance(node, ast.ImportFrom):
+            names = [node.module, *(f"{node.module}.{name}" for name in names)]
+        for name in names:
+            yield from (name.replace(".", "/") + end for end in (".py", "/__init__.py"))
+
+
+def test_every_file_belongs_to_a_target():
+    targets = read_targets()
+    libraries = [target for target in targets["py_library"].values() if not target.get("testonly")]
+    sources = sorted(source for library in libraries for source in library["srcs"])
+    assert sources == glob(["impala/**/*.py"])
+    data = sorted(file for library in libraries for file in library.get("data", ()))
+    assert data == glob(["impala/**/*.yaml", "impala/**/*.csv"])
+    tests = {source for target in targets["py_test"].values() for source in target["srcs"]}
+    assert tests >= set(glob(["tests/**/test_*.py"]))
+    assert targets["py_binary"]["train"]["srcs"] == ["impala/train.py"]
+
+
+def test_each_library_depends_on_exactly_the_rooms_it_imports():
+    libraries = read_targets()["py_library"]
+    del libraries["test_support"]
+    owners = {source: name for name, library in libraries.items() for source in library["srcs"]}
+    order = list(libraries)
+    for name, library in libraries.items():
+        used = {owners.get(file) for source in library["srcs"] for file in imported_files(source)}
+        used -= {None, name}
+        assert {f":{room}" for room in used} == set(library.get("deps", ())), name
+        assert all(order.index(room) < order.index(name) for room in used), name
