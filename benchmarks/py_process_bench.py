@@ -1,8 +1,8 @@
 """Times PyProcess calls beside the original trainer's method and Gymnasium's AsyncVectorEnv.
 
 The baseline is a pipe and pickle behind `tf.numpy_function`. The floor is the same op with no
-process behind it. Every graph contender runs inside a graph loop. Contenders take turns, and the
-median of the rounds is reported. Needs an otherwise idle machine.
+process behind it. Every graph contender runs in a loop inside `tf.function`. Contenders take
+turns, and the median of the rounds is reported. Needs an otherwise idle machine.
 """
 
 import argparse
@@ -82,8 +82,18 @@ def pipes(count: int, shape: Shape) -> Iterator[list[Callable[[], np.ndarray]]]:
             child.join()
 
 
-def in_graph_loop(make_ops: Callable[[], Any]) -> Contender:
-    """A v1 loop, as the original ran: unlike `tf.function`, it lets separate ops overlap."""
+def in_function_loop(make_ops: Callable[[], Any]) -> Contender:
+    import tensorflow as tf
+
+    def loop(calls: tf.Tensor) -> None:
+        tf.while_loop(lambda done: done < calls, lambda done: (make_ops(), [done + 1])[1], [0])
+
+    graph = tf.function(loop, autograph=False).get_concrete_function(tf.TensorSpec([], tf.int32))
+    return lambda count: graph(tf.constant(count))
+
+
+def in_session_loop(make_ops: Callable[[], Any]) -> Contender:
+    """As the original ran. Unlike `tf.function`, a v1 graph lets separate ops overlap."""
     import tensorflow as tf
 
     with tf.Graph().as_default() as graph:
@@ -95,6 +105,7 @@ def in_graph_loop(make_ops: Callable[[], Any]) -> Contender:
 
         tf.compat.v1.disable_control_flow_v2()
         loop = tf.while_loop(lambda done: done < calls, body, [0], parallel_iterations=1)
+        tf.compat.v1.enable_control_flow_v2()
     session = tf.compat.v1.Session(graph=graph)
     return lambda count: session.run(loop, {calls: count})
 
@@ -103,8 +114,8 @@ def compare(count: int, shape: Shape, calls: int, rounds: int) -> dict[str, floa
     """Returns each contender's seconds for one call of all `count` processes."""
     import tensorflow as tf
 
-    def numpy_ops(callbacks: list[Callable[[], np.ndarray]]) -> Contender:
-        return in_graph_loop(lambda: [tf.numpy_function(call, [], tf.uint8) for call in callbacks])
+    def numpy_ops(callbacks: list[Callable[[], np.ndarray]]) -> Callable[[], Any]:
+        return lambda: [tf.numpy_function(call, [], tf.uint8) for call in callbacks]
 
     with contextlib.ExitStack() as stack:
         processes = [PyProcess(Camera, shape) for _ in range(count)]
@@ -120,14 +131,17 @@ def compare(count: int, shape: Shape, calls: int, rounds: int) -> dict[str, floa
             for _ in range(calls):
                 vector.step(actions)
 
-        contenders = {
+        ops = {
             BASELINE: numpy_ops(stack.enter_context(pipes(count, shape))),
-            "PyProcess, an op each": in_graph_loop(lambda: [p.proxy.frame() for p in processes]),
+            "PyProcess, an op each": lambda: [process.proxy.frame() for process in processes],
             "no process (floor)": numpy_ops([Camera(shape).frame] * count),
-            "AsyncVectorEnv, no TensorFlow": step_vector,
         }
         if count > 1:
-            contenders["PyProcessGroup, one op"] = in_graph_loop(lambda: group.proxy.frame())
+            ops["PyProcessGroup, one op"] = lambda: group.proxy.frame()
+        contenders = {name: in_function_loop(make_ops) for name, make_ops in ops.items()}
+        contenders["AsyncVectorEnv, no TensorFlow"] = step_vector
+        if count > 1:
+            contenders["baseline in a v1 session"] = in_session_loop(ops[BASELINE])
         seconds: dict[str, list[float]] = {name: [] for name in contenders}
         for contender in contenders.values():
             contender(WARM_UP_CALLS)

@@ -51,6 +51,6 @@ def test_each_library_depends_on_exactly_the_rooms_it_imports():
     order = list(libraries)
     for name, library in libraries.items():
         used = {owners.get(file) for source in library["srcs"] for file in imported_files(source)}
-        used -= {None, name}
+        used = (used | {"settings"}) - {None, name}  # Any import runs impala/__init__.py.
         assert {f":{room}" for room in used} == set(library.get("deps", ())), name
         assert all(order.index(room) < order.index(name) for room in used), name

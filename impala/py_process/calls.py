@@ -4,8 +4,7 @@ import dataclasses
 import struct
 from typing import Any
 
-import numpy as np
-
+from impala.py_process.mailbox import Mailbox
 from impala.py_process.specs import Branch, Leaf, flatten_checked
 
 # A request is one of these on a pipe: the number of a declared call, whose arguments wait in the
@@ -21,17 +20,22 @@ READY, DONE, FAILED = b"R", b"D", b"F"
 @dataclasses.dataclass(frozen=True)
 class Call:
     method: str
-    arguments: tuple[tuple, dict] | None  # The nest of (args, kwargs); None if flat and positional.
+    arguments: int | tuple[tuple, dict]  # A count if flat and positional, else (args, kwargs).
     result: Leaf | Branch | None  # None if the method has no result.
 
-    def run(self, target: Any, arrays: list[np.ndarray]) -> list[np.ndarray]:
-        # Copies, because the method may keep its arguments while the mailbox moves on.
-        values = [array.copy() if array.ndim else array[()] for array in arrays]
-        if self.arguments is None:
-            result = getattr(target, self.method)(*values)
+    def run(self, target: Any, mailbox: Mailbox) -> None:
+        """Replaces the arguments in the mailbox with the result."""
+        method = getattr(target, self.method)
+        if self.arguments == 0:
+            result = method()
         else:
-            import tree  # Few workers need it.
+            # Copies, because the method may keep its arguments while the mailbox moves on.
+            values = [array.copy() if array.ndim else array[()] for array in mailbox.read()]
+            if isinstance(self.arguments, int):
+                result = method(*values)
+            else:
+                import tree  # Few workers need it.
 
-            args, kwargs = tree.unflatten_as(self.arguments, values)
-            result = getattr(target, self.method)(*args, **kwargs)
-        return [] if self.result is None else flatten_checked(self.result, result)
+                args, kwargs = tree.unflatten_as(self.arguments, values)
+                result = method(*args, **kwargs)
+        mailbox.write([] if self.result is None else flatten_checked(self.result, result))

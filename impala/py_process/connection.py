@@ -1,7 +1,6 @@
 """The parent's end of one child: its start, its calls and its death."""
 
 import contextlib
-import functools
 import json
 import os
 import resource
@@ -19,7 +18,7 @@ import numpy as np
 from impala.py_process import shipping
 from impala.py_process.calls import DONE, FAILED, READY, REQUEST, Call
 from impala.py_process.mailbox import Mailbox
-from impala.py_process.waiting import Waiter
+from impala.py_process.waiting import PipeReader
 
 CLOSE_SECONDS = 10.0
 
@@ -49,8 +48,7 @@ class Connection:
         self._method = "__init__"
         self._ready = False
         self._busy = False
-        self._call_numbers: dict[int, int] = {}
-        self._calls: list[Call] = []  # Keeps the ids above from being reused.
+        self._requests_by_call: dict[int, tuple[bytes, Call]] = {}
         self._request_lock = threading.Lock()
         self._reap_lock = threading.Lock()
         self._mailbox = Mailbox()
@@ -58,9 +56,7 @@ class Connection:
         replies, child_replies = os.pipe()
         self._requests = os.fdopen(requests, "wb", buffering=0)
         # Open until the last reference goes, as another thread may be waiting on it.
-        self._replies = replies
-        self._read = functools.partial(os.read, replies)
-        self._waiter = Waiter(replies)
+        self._replies = PipeReader(replies)
         weakref.finalize(self, os.close, replies).atexit = False
         descriptors = (child_requests, child_replies, self._mailbox.file.fileno())
         try:
@@ -78,11 +74,11 @@ class Connection:
             os.close(child_replies)
         self.pid = self._child.pid
         _connections.add(self)
-        self._send(REQUEST.pack(-len(constructor)) + constructor)
+        self._send_pickle(constructor)
 
     def fileno(self) -> int:
         """Readable when `take_reply` would not block."""
-        return self._replies
+        return self._replies.descriptor
 
     def wait_until_ready(self) -> None:
         while not self._ready:
@@ -90,26 +86,27 @@ class Connection:
 
     def submit(self, call: Call, arrays: Sequence[Any]) -> None:
         """Starts a call. If the child is gone, `take_reply` says so."""
-        request = b""
-        number = self._call_numbers.get(id(call))
-        if number is None:
-            declaration = shipping.pack(call)
-            request = REQUEST.pack(-len(declaration)) + declaration
-            number = self._call_numbers[id(call)] = len(self._calls)
-            self._calls.append(call)
+        if self._busy:  # Its caller was interrupted, or another process of its group failed.
+            with contextlib.suppress(PyProcessError):
+                self.drain()
+        if id(call) not in self._requests_by_call:
+            self._send_pickle(shipping.pack(call))
+            # Holding the call keeps its id from being reused.
+            self._requests_by_call[id(call)] = REQUEST.pack(len(self._requests_by_call)), call
         self._method = call.method
-        self._mailbox.write(arrays)
-        self._send(request + REQUEST.pack(number))
+        if call.arguments:
+            self._mailbox.write(arrays)
+        self._send(self._requests_by_call[id(call)][0])
         self._busy = True
 
     def drain(self) -> None:
-        """Waits for the call in flight, if any. One whose caller was interrupted may be left."""
+        """Waits for the call in flight, if any."""
         while self._busy:
             self.take_reply()
 
     def take_reply(self) -> bool:
         """Blocks for one reply, and returns whether it was a result rather than the start-up's."""
-        reply = self._waiter.read(self._read, 1)
+        reply = self._replies.read(1)
         if self.closed:
             raise ClosedError(f"{self._name} was closed.")
         if reply == DONE:
@@ -135,6 +132,9 @@ class Connection:
         self.hang_up()
         self._reap(timeout)
 
+    def _send_pickle(self, payload: bytes) -> None:
+        self._send(REQUEST.pack(-len(payload)) + payload)
+
     def _send(self, message: bytes) -> None:
         with self._request_lock:
             if self.closed:
@@ -147,7 +147,7 @@ class Connection:
 
     def _explain(self, reply: bytes) -> PyProcessError:
         place = f"{self._name}.{self._method if self._ready else '__init__'}"
-        report = b"".join(iter(lambda: self._read(65536), b""))
+        report = b"".join(iter(lambda: self._replies.read(65536), b""))
         status = self._reap(timeout=1.0)
         if reply == FAILED:
             with contextlib.suppress(json.JSONDecodeError):  # It was killed while writing.

@@ -1,9 +1,9 @@
 """Many processes behind one op."""
 
 import collections
-import contextlib
 import enum
 import functools
+import math
 import select
 import threading
 import time
@@ -162,13 +162,13 @@ class PyProcessGroup:
                 self._require_idle(index)
             connections = [process._connect() for process in self._processes]
             for index, connection in enumerate(connections):
-                connection.drain()
-                connection.submit(signature.call, [array[index, ...] for array in arrays])
-            outputs = [_blank(spec, len(self)) for spec in signature.flat_specs]
+                arguments = [array[index, ...] for array in arrays] if arrays else ()
+                connection.submit(signature.call, arguments)
+            outputs = [_empty(spec, len(self)) for spec in signature.flat_specs]
             for index, connection in enumerate(connections):
                 connection.drain()
-                for output, view in zip(outputs, connection.result(), strict=True):
-                    output[index, ...] = view
+                for place, view in enumerate(connection.result()):
+                    outputs[place][index, ...] = view
             return outputs
 
     def _send(self, call: Call, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -179,9 +179,6 @@ class PyProcessGroup:
                 if index >= 0:
                     self._require_idle(index)
                     connection = self._processes[index]._connect()
-                    # A blocking call that failed elsewhere may have left a reply unread here.
-                    with contextlib.suppress(PyProcessError):
-                        connection.drain()
                     connection.submit(call, [array[place, ...] for array in arguments])
                     self._in_flight[index] = call, connection
                     self._awaited[connection.fileno()] = index
@@ -240,6 +237,15 @@ class PyProcessGroup:
 
 def _stacked(signature: Signature, size: int) -> list[ArraySpec]:
     return [ArraySpec((size, *(spec.shape or ())), spec.dtype) for spec in signature.flat_specs]
+
+
+def _empty(spec: ArraySpec, size: int) -> np.ndarray:
+    """Aligned, so that TensorFlow adopts the memory instead of copying it."""
+    if spec.dtype.kind == "O":
+        return _blank(spec, size)
+    shape: Any = (size, *(spec.shape or ()))
+    memory = np.empty(math.prod(shape) * spec.dtype.itemsize + 64, np.uint8)
+    return np.ndarray(shape, spec.dtype, memory, -memory.ctypes.data % 64)
 
 
 def _blank(spec: ArraySpec, size: int) -> np.ndarray:

@@ -17,7 +17,8 @@ class PyProcessHook:
         self.end()
 
     def begin(self) -> None:
-        start_all(registry.to_start())
+        self._held = registry.to_start()  # A started process that nobody holds is closed.
+        start_all(self._held)
 
     def end(self, session: Any = None) -> None:
         close_all(registry.to_close())

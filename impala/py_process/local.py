@@ -34,7 +34,7 @@ class LocalConnection:
         if self.closed:
             raise ClosedError(f"{type(self._target).__name__} was closed.")
         self._mailbox.write(arrays)
-        self._mailbox.write(call.run(self._target, self._mailbox.read()))
+        call.run(self._target, self._mailbox)
 
     def drain(self) -> None:
         """`submit` has already run the call."""

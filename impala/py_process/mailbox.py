@@ -32,25 +32,46 @@ class Mailbox:
         self._memory = mmap.mmap(descriptor, 0)
         self._headers: dict[tuple, bytes] = {}
         self._views: dict[bytes, list[np.ndarray]] = {}
+        # With hundreds of processes every call starts with cold caches, and each line of Python
+        # costs microseconds. So a message like the last one skips even the look-ups above.
+        self._written_layout: list | None = None
+        self._written: tuple[bytes, list[np.ndarray]]
+        self._last_read: tuple[bytes, list[np.ndarray], bool] = (b"no header", [], False)
 
     def __del__(self) -> None:
         self.file.close()
 
     def write(self, arrays: Sequence[Any]) -> None:
         """Stores NumPy arrays or scalars. Strings come as arrays of objects."""
-        arrays = [_pack_strings(array) if array.dtype.kind == "O" else array for array in arrays]
-        layout = tuple([(array.dtype, array.shape) for array in arrays])
-        header = self._headers.get(layout) or self._new_header(layout)
-        views = self._views.get(header) or self._new_views(header)
+        layout = []
+        for array in arrays:
+            layout += array.dtype, array.shape
+        if layout != self._written_layout:
+            arrays = [
+                _pack_strings(array) if array.dtype.kind == "O" else array for array in arrays
+            ]
+            stored = tuple([(array.dtype, array.shape) for array in arrays])
+            header = self._headers.get(stored) or self._new_header(stored)
+            self._written = header, self._views.get(header) or self._new_views(header)
+            self._written_layout = None if _has_strings(arrays) else layout
+        header, views = self._written
         self._memory[: len(header)] = header
-        for view, array in zip(views, arrays, strict=True):
-            view[...] = array
+        for index, view in enumerate(views):
+            view[...] = arrays[index]
 
     def read(self) -> list[np.ndarray]:
         """Returns views that hold until the next write. Strings come as arrays of `bytes`."""
-        header = self._memory[: _HEADER_SIZE.unpack_from(self._memory)[0]]
-        views = self._views.get(header) or self._new_views(header)
-        return [_unpack_strings(view) if view.dtype.kind == "S" else view for view in views]
+        header, views, has_strings = self._last_read
+        if self._memory[: len(header)] != header:
+            size = _HEADER_SIZE.unpack_from(self._memory)[0]
+            self._reserve(size)  # The other side may have grown the memory.
+            header = self._memory[:size]
+            views = self._views.get(header) or self._new_views(header)
+            has_strings = _has_strings(views)
+            self._last_read = header, views, has_strings
+        if has_strings:
+            return [_unpack_strings(view) if view.dtype.kind == "S" else view for view in views]
+        return views
 
     def _new_header(self, layout: tuple) -> bytes:
         if len(self._headers) >= _CACHED_LAYOUTS:
@@ -60,12 +81,7 @@ class Mailbox:
         return header
 
     def _new_views(self, header: bytes) -> list[np.ndarray]:
-        header_size = _HEADER_SIZE.unpack_from(header)[0]
-        if len(header) < header_size:
-            # The other side grew the memory, and its header runs past our mapping.
-            self._reserve(header_size)
-            header = self._memory[:header_size]
-        places, end = [], header_size
+        places, end = [], len(header)
         for dtype, shape in json.loads(header[_HEADER_SIZE.size :]):
             start = end + -end % _ALIGNMENT
             places.append((shape, dtype, start))
@@ -84,6 +100,10 @@ class Mailbox:
                 self.file.truncate(2 * size)
             self._views.clear()
             self._memory = mmap.mmap(self.file.fileno(), 0)
+
+
+def _has_strings(packed: Sequence[Any]) -> bool:
+    return any(array.dtype.kind == "S" for array in packed)
 
 
 def _pack_strings(strings: np.ndarray) -> np.ndarray:

@@ -155,9 +155,7 @@ class PyProcess:
             return self._receive(call)
 
     def _send(self, call: Call, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-        connection = self._connect()
-        connection.drain()
-        connection.submit(call, arrays)
+        self._connect().submit(call, arrays)
         self._in_flight = call
         return []
 

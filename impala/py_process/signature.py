@@ -83,7 +83,7 @@ def flatten_arguments(args: tuple, kwargs: dict[str, Any]) -> tuple[Any, list[An
     nest = tree.map_structure(lambda _: 0, nest)
     leaves = tree.flatten_up_to(nest, (args, kwargs))
     is_flat = not kwargs and all(item == 0 for item in nest[0])
-    return None if is_flat else nest, leaves
+    return len(args) if is_flat else nest, leaves
 
 
 class Signatures:

@@ -1,6 +1,7 @@
 """Declared results, and the check of a real result against its declaration."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -41,9 +42,15 @@ class SpecError(ValueError):
     """A result differs from its declaration."""
 
 
-class Leaf(NamedTuple):
+@dataclasses.dataclass
+class Leaf:
     field: str
     spec: ArraySpec
+
+    @functools.cached_property
+    def plain_dtype(self) -> np.dtype | None:
+        """NumPy's own instance of the dtype, which unpickling loses. Strings always need a look."""
+        return None if self.spec.dtype.kind == "O" else np.dtype(self.spec.dtype.str)
 
 
 class Branch(NamedTuple):
@@ -69,7 +76,7 @@ def flatten_checked(node: Leaf | Branch, value: Any) -> list[np.ndarray]:
     """Returns the arrays of `value` in `tf.nest` order, or raises `SpecError`."""
     if isinstance(node, Leaf):
         spec = node.spec
-        if type(value) is not np.ndarray or value.dtype != spec.dtype or spec.dtype is STRING:
+        if type(value) is not np.ndarray or value.dtype is not node.plain_dtype:
             value = _as_array(node, value)
         if value.shape != spec.shape and not spec.allows(value.shape):
             raise SpecError(f"{node.field} has shape {value.shape}, but its spec has {spec.shape}.")

@@ -3,26 +3,31 @@
 import os
 import select
 import time
-from collections.abc import Callable
 
-_SPIN_SECONDS = 400e-6
+_SPIN_SECONDS = 200e-6
+_READS_BETWEEN_TRIES = 100
 
 
-class Waiter:
+class PipeReader:
     """Waking a sleeping core can cost more than a whole quick call, so this polls for a moment.
 
-    It does so only while the previous wait was as short, so slow or rare calls burn no time.
+    When that does not pay it stops trying for a while, so slow calls burn next to no time.
     """
 
     def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor
         self._poll = select.poll()
         self._poll.register(descriptor, select.POLLIN)
-        self._was_quick = False
+        self._plain_reads_left = 0
 
-    def read(self, blocking_read: Callable[[int], bytes], size: int) -> bytes:
+    def read(self, size: int) -> bytes:
+        if self._plain_reads_left:
+            self._plain_reads_left -= 1
+            return os.read(self.descriptor, size)
         deadline = time.perf_counter() + _SPIN_SECONDS
-        while self._was_quick and not self._poll.poll(0) and time.perf_counter() < deadline:
+        while not self._poll.poll(0):
+            if time.perf_counter() > deadline:
+                self._plain_reads_left = _READS_BETWEEN_TRIES
+                break
             os.sched_yield()
-        data = blocking_read(size)
-        self._was_quick = time.perf_counter() < deadline
-        return data
+        return os.read(self.descriptor, size)

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 from impala.py_process import shipping
 from impala.py_process.calls import DONE, FAILED, READY, REQUEST, Call
 from impala.py_process.mailbox import Mailbox
-from impala.py_process.waiting import Waiter
+from impala.py_process.waiting import PipeReader
 
 INTERRUPT_AFTER_SECONDS = 0.5
 KILL_AFTER_SECONDS = 10.0
@@ -26,8 +26,7 @@ class _HangUp(BaseException):
 
 class _Worker:
     def __init__(self, requests: int, replies: int, mailbox: int) -> None:
-        self._requests = os.fdopen(requests, "rb")
-        self._waiter = Waiter(requests)
+        self._requests = PipeReader(requests)
         self._replies = replies
         self._mailbox = Mailbox(mailbox)
         self._target: Any = None
@@ -59,32 +58,29 @@ class _Worker:
                 replies.write(FAILED + json.dumps(report).encode())
 
     def _serve(self) -> NoReturn:
-        cls, kwargs = shipping.unpack(self._read(-self._next_request()))
+        cls, kwargs = self._read_pickle(self._requests.read(REQUEST.size))
         self._target = cls(**kwargs)
-        self._reply(READY)
-        calls: list[Call] = []
+        calls: dict[bytes, Call] = {}
+        reply = READY
         while True:
-            request = self._next_request()
-            if request < 0:
-                calls.append(shipping.unpack(self._read(-request)))
-            else:
-                self._mailbox.write(calls[request].run(self._target, self._mailbox.read()))
-                self._reply(DONE)
+            try:
+                os.write(self._replies, reply)
+            except BrokenPipeError:
+                raise _HangUp from None
+            while (request := self._requests.read(REQUEST.size)) not in calls:
+                calls[REQUEST.pack(len(calls))] = self._read_pickle(request)
+            calls[request].run(self._target, self._mailbox)
+            reply = DONE
 
-    def _next_request(self) -> int:
-        return REQUEST.unpack(self._waiter.read(self._read, REQUEST.size))[0]
-
-    def _read(self, size: int) -> bytes:
-        data = self._requests.read(size)
-        if len(data) < size:
+    def _read_pickle(self, request: bytes) -> Any:
+        if not request:
             raise _HangUp
-        return data
-
-    def _reply(self, reply: bytes) -> None:
-        try:
-            os.write(self._replies, reply)
-        except BrokenPipeError:
-            raise _HangUp from None
+        payload, size = bytearray(), -REQUEST.unpack(request)[0]
+        while len(payload) < size:
+            if not (chunk := self._requests.read(size - len(payload))):
+                raise _HangUp
+            payload += chunk
+        return shipping.unpack(bytes(payload))
 
     def _close_target(self) -> None:
         if hasattr(self._target, "close"):
@@ -98,7 +94,7 @@ class _Worker:
     def _watch_parent(self) -> None:
         """Ends a call that outlasts the parent's interest in it, first gently and then by force."""
         hang_up = select.poll()
-        hang_up.register(self._requests, select.POLLHUP)
+        hang_up.register(self._requests.descriptor, select.POLLHUP)
         hang_up.poll()
         time.sleep(INTERRUPT_AFTER_SECONDS)
         if not self._closing:

@@ -226,7 +226,7 @@ def test_other_spellings_name_the_engines_script(name, script):
         ("contributed/dmlab30/rooms_collect_good_objects_test", {}, "held out"),
         ("lt_chasm", {"width": 97}, "multiple of 4, not 97. Try --width=100"),
         ("lt_chasm", {"height": 70}, "--height=72"),
-        ("lt_chasm", {"env_kwargs": {"a": 1}}, "env_kwargs is for Gymnasium"),
+        ("lt_chasm", {"env_kwargs": {"a": 1}}, "takes no keyword arguments"),
         ("lt_chasm", {"dataset_path": __file__}, "dataset_path .* is not a folder"),
         ("lt_chasm", {"level_cache_dir": __file__}, "level_cache_dir .* is not a folder"),
         ("lt_chasm", {"level_cache_dir": f"{__file__}/maps"}, r"\.py is not a folder"),
