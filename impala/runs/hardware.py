@@ -14,6 +14,7 @@ from typing import NamedTuple
 from impala.config import Config
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_EFFICIENT_INFERENCE_BATCH = 12
 
 
 class Device(NamedTuple):
@@ -53,7 +54,11 @@ def count_workers(config: Config, one_per_process: bool, vectorized: bool = Fals
     if vectorized:
         return 1  # Its steps are so cheap that all that counts is one large inference batch.
     # Two at least, so that one steps while the other's actions are inferred.
-    return max(2, available_cores())
+    workers = max(2, available_cores())
+    if config.torso == "mlp":
+        return workers
+    # Spare ones keep every core busy during a slow inference, and pay if its batches stay large.
+    return min(2 * workers, max(workers, config.num_actors // _EFFICIENT_INFERENCE_BATCH))
 
 
 def count_threads(config: Config) -> int:
