@@ -11,8 +11,8 @@ from tqdm import tqdm
 
 from impala.actors.feed import ActorSeconds
 from impala.environments.pool import EnvironmentPool, Episode
-from impala.runs import console, suites
-from impala.runs.bottleneck import diagnose
+from impala.runs import console, hardware, suites
+from impala.runs.bottleneck import diagnose, read_clocks
 from impala.runs.checkpoints import Progress
 from impala.runs.logs import Events, JsonLines, json_number
 from impala.runs.setup import Setup
@@ -27,10 +27,9 @@ _BAR_SECONDS = 0.5
 class _Interval:
     """What has happened since the last summary."""
 
-    def __init__(self, steps: int, actor_seconds: ActorSeconds) -> None:
-        self.started = time.monotonic()
-        self.steps_before = steps
-        self.actor_seconds_before = actor_seconds
+    def __init__(self, trainer: Trainer, actor_seconds: ActorSeconds) -> None:
+        self.start = read_clocks(actor_seconds, trainer.update_seconds)
+        self.steps_before = trainer.steps
         self.updates = 0
         self.sums: dict[str, Any] = collections.defaultdict(float)
         self.infos: dict[str, list[float]] = collections.defaultdict(list)
@@ -41,6 +40,7 @@ class Reporter:
         self, setup: Setup, pool: EnvironmentPool, trainer: Trainer, before: Progress
     ) -> None:
         self._config = setup.config
+        self._cores = hardware.available_cores()
         self._pool = pool
         self._trainer = trainer
         self._before = before
@@ -55,7 +55,7 @@ class Reporter:
         if suites.is_dmlab30(setup.config):
             self._suite_returns = {}
         self._suite_scores: dict[str, float] = {}
-        self._interval = _Interval(trainer.steps, ActorSeconds(0.0, 0.0, 0.0))
+        self._interval = _Interval(trainer, ActorSeconds(0.0, 0.0, 0.0))
         self._updates = 0
         self._summaries = 0
         self._learning_rate = 0.0
@@ -74,7 +74,9 @@ class Reporter:
         self._log_episodes()
         now = time.monotonic()
         # A summary follows an update, so that its speed is exact. The first marks the start.
-        is_due = not self._summaries or now - self._interval.started >= self._config.summary_seconds
+        is_due = (
+            not self._summaries or now - self._interval.start.wall >= self._config.summary_seconds
+        )
         if is_due and self._updates:
             self._summarize(actor_seconds)
         self._updates = 0
@@ -139,16 +141,17 @@ class Reporter:
 
     def _summarize(self, actor_seconds: ActorSeconds) -> None:
         trainer, interval = self._trainer, self._interval
-        self._interval = _Interval(trainer.steps, actor_seconds)
+        self._interval = _Interval(trainer, actor_seconds)
         self._summaries += 1
         progress = self.progress()
-        diagnosis = diagnose(interval.actor_seconds_before, actor_seconds)
+        diagnosis = diagnose(interval.start, self._interval.start, self._cores)
         self._events.histogram("action", interval.sums.pop("action_counts"), trainer.frames)
-        elapsed = self._interval.started - interval.started
+        elapsed = self._interval.start.wall - interval.start.wall
         scalars = {
             "steps_per_second": (trainer.steps - interval.steps_before) / elapsed,
             "learning_rate": self._learning_rate,
             "restarts": progress.restarts,
+            "busy_cores": diagnosis.busy_cores,
             **{name: float(total / interval.updates) for name, total in interval.sums.items()},
             **{f"time_share/{stage}": share for stage, share in diagnosis.shares.items()},
             **{f"info/{key}": statistics.fmean(values) for key, values in interval.infos.items()},

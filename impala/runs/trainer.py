@@ -2,6 +2,7 @@
 
 import collections
 import logging
+import time
 
 import numpy as np
 import tensorflow as tf
@@ -45,6 +46,7 @@ class Trainer:
         self.frames, self.steps = int(self.learner.frames), int(self.learner.steps)
 
         self.has_diverged = False
+        self.update_seconds = 0.0
         self._lag = config.forced_policy_lag
         self._held_back: collections.deque = collections.deque()
         self._learn = self.learner.update
@@ -55,9 +57,11 @@ class Trainer:
 
     def update(self, batch: Trajectory) -> dict[str, np.ndarray]:
         """Trains on one batch, and returns its metrics."""
+        started = time.monotonic()
         metrics = {
             name: value.numpy() for name, value in self._step(*tf.nest.flatten(batch)).items()
         }
+        self.update_seconds += time.monotonic() - started
         if not metrics.pop("finite"):
             if source := _non_finite_input(batch):
                 raise RunError(f"An environment gave a NaN or infinite {source}. It was not used.")
