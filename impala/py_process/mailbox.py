@@ -43,7 +43,7 @@ class Mailbox:
 
     def write(self, arrays: Sequence[Any]) -> None:
         """Stores NumPy arrays or scalars. Strings come as arrays of objects."""
-        layout = []
+        layout: list[Any] = []
         for array in arrays:
             layout += array.dtype, array.shape
         if layout != self._written_layout:
