@@ -11,6 +11,7 @@ py_library(
         ["impala/*.py"],
         exclude = [
             "impala/flags.py",
+            "impala/plot.py",
             "impala/train.py",
         ],
     ),
@@ -76,6 +77,7 @@ py_library(
     name = "command_line",
     srcs = [
         "impala/flags.py",
+        "impala/plot.py",
         "impala/train.py",
     ],
     deps = [

@@ -7,11 +7,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from impala.errors import UserError, suggestion
-from impala.setting import parse_setting, setting
+from impala.setting import IMPORTED, parse_setting, setting
 
 RUN = "Run"
+TESTS = "Testing"
 LEVELS = "Environments"
 ATARI = "Atari"
+DOOM = "Doom"
 LAB = "DeepMind Lab"
 NETWORK = "Network"
 LOSS = "Loss"
@@ -30,7 +32,7 @@ class Config:
     logdir: str = setting(
         os.path.join(tempfile.gettempdir(), "agent"), RUN, "Run folder; training resumes from it."
     )
-    mode: str = setting("train", RUN, "What to do.", choices=("train", "test"))
+    mode: str = setting("train", RUN, "What to do.", choices=("train", "test", "export"))
     seed: int = setting(1, RUN, "Seeds weights, sampling and environments.", low=0, high=2**31 - 1)
     total_environment_frames: int = setting(
         10**9, RUN, "Training length. A frame is an agent step times the action repeat.", low=1
@@ -41,19 +43,34 @@ class Config:
     target_return: float | None = setting(
         None, RUN, "Save and stop at this mean return over the last 100 episodes."
     )
-    test_num_episodes: int = setting(10, RUN, "Episodes a level in test mode.", low=1)
     checkpoint_seconds: float = setting(600.0, RUN, "Time between checkpoints.", above=0)
+    keep_checkpoint_every: int | None = setting(
+        None, RUN, "Also keep a checkpoint for good after every this many frames.", low=1
+    )
+    init_from: str = setting("", RUN, "Another run's folder, whose weights a new run starts from.")
+    deterministic: bool = setting(False, RUN, "Make training repeatable bit for bit.")
     debug: bool = setting(False, RUN, "Run eagerly in one process, so that breakpoints work.")
     job_name: str = setting(
         "learner", RUN, "Role in a distributed run (not available).", choices=("learner", "actor")
     )
     task: int = setting(-1, RUN, "-1 is one machine, the only value available.", low=-1)
 
+    checkpoint: str = setting(
+        "latest", TESTS, "What to test, export or start from: latest, best, or a frame count."
+    )
+    test_num_episodes: int = setting(10, TESTS, "Episodes a level in a test or evaluation.", low=1)
+    greedy: bool = setting(False, TESTS, "Test and evaluate with the likeliest action.")
+    video: bool = setting(False, TESTS, "Record the episodes of a test.")
+    eval_every: int | None = setting(
+        None, TESTS, "Pause training to evaluate after every this many frames.", low=1
+    )
+    eval_levels: str = setting("", TESTS, "Levels to evaluate on, if not those of training.")
+
     level_name: str = setting(
         "explore_goal_locations_small",
         LEVELS,
         "A Gymnasium id (CartPole-v1, ALE/Pong-v5, my_module:MyEnv-v0), a Doom scenario "
-        "(doom_basic), a DeepMind Lab level, a comma-separated list, or dmlab30.",
+        "(doom_basic), a DeepMind Lab level, a comma-separated list, or a suite (dmlab30, atari57, doom).",
     )
     num_actors: int = setting(4, LEVELS, "Number of environments.", low=1, high=65536)
     num_action_repeats: int = setting(4, LEVELS, "Frames for which an action is held.", low=1)
@@ -62,6 +79,15 @@ class Config:
     env_kwargs: Mapping[str, Any] = setting(
         {}, LEVELS, "Keyword arguments for a Gymnasium id, as in '{is_slippery: false}'."
     )
+    env_wrappers: tuple[str, ...] = setting(
+        (), LEVELS, "Functions from a Gymnasium environment to another, as in my_module:fn."
+    )
+    action_mask_key: str = setting(
+        "", LEVELS, "The key under which a Dict observation lists the allowed actions, if it does."
+    )
+    step_timeout: float | None = setting(
+        600.0, LEVELS, "Seconds after which one step, reset or start counts as hung.", above=0
+    )
 
     sticky_actions: float = setting(
         0.0, ATARI, "Chance that a frame repeats the previous action.", low=0, high=1
@@ -69,6 +95,8 @@ class Config:
     noop_max: int = setting(30, ATARI, "A game starts with 1 to this many no-ops.", low=0)
     full_action_space: bool = setting(False, ATARI, "Use all 18 actions, as a list of games needs.")
     terminal_on_life_loss: bool = setting(True, ATARI, "A lost life zeroes the discount.")
+
+    all_buttons: bool = setting(False, DOOM, "Use one set of actions for every scenario.")
 
     dataset_path: str = setting("", LAB, "Folder of the Brady/Konkle images for Psychlab.")
     renderer: str = setting("software", LAB, "Renderer.", choices=("software", "hardware"))
@@ -80,11 +108,14 @@ class Config:
         "deep",
         NETWORK,
         "Network that reads the observation; auto is nature for images and mlp otherwise.",
-        choices=("auto", "mlp", "shallow", "nature", "deep"),
+        choices=("auto", "mlp", "shallow", "nature", "deep", IMPORTED),
     )
     core: str = setting("lstm", NETWORK, "Memory.", choices=("none", "lstm"))
     mlp_sizes: tuple[int, ...] = setting((64, 64), NETWORK, "Layer widths of the mlp.", low=1)
     core_size: int = setting(256, NETWORK, "Width of the LSTM.", low=1)
+    normalize_observations: bool = setting(
+        False, NETWORK, "Standardise each value of a Box by its running mean and variance."
+    )
 
     algorithm: str = setting("impala", LOSS, "Learning algorithm.", choices=("impala",))
     batch_size: int = setting(2, LOSS, "Unrolls in an update.", low=1)
@@ -112,6 +143,12 @@ class Config:
         1.0, LOSS, "V-trace's limit on ratios in the policy gradient; none lifts it.", above=0
     )
     vtrace_lambda: float = setting(1.0, LOSS, "Decay of the trace.", low=0, high=1)
+    popart: bool = setting(
+        False, LOSS, "Normalise values level by level, in place of clipping rewards."
+    )
+    popart_rate: float = setting(
+        3e-4, LOSS, "How far one unroll moves PopArt's statistics.", above=0, high=1
+    )
     forced_policy_lag: int = setting(
         0, LOSS, "Hold the actors' weights back by this many updates, for ablations.", low=0
     )

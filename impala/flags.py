@@ -9,8 +9,8 @@ from impala.config import FIELDS, Config
 from impala.config_files import RECORD_KEYS, read_settings
 from impala.errors import UserError, suggestion
 
-_DESCRIPTION = """Trains or tests an IMPALA agent. A flag beats --config, which beats the run's own
-config.yaml, which beats the level's preset, which beats the defaults shown here."""
+_DESCRIPTION = """Trains, tests or exports an IMPALA agent. A flag beats --config, which beats the
+run's own config.yaml, which beats the level's preset, which beats the defaults shown here."""
 
 
 class _Parser(argparse.ArgumentParser):

@@ -12,6 +12,8 @@ from typing import Any
 
 from impala.errors import UserError, suggestion
 
+IMPORTED = "module:name"  # As a choice, it admits anything of this form.
+
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _BOUNDS = {
     "low": (operator.ge, "at least"),
@@ -57,7 +59,8 @@ def _parse_scalar(field: dataclasses.Field, kind: type, value: Any) -> Any:
         parsed = _convert(kind, value)
     except (ArithmeticError, KeyError, TypeError, ValueError):
         raise UserError(f"{field.name} must be {_KIND_NAMES[kind]}, not {value!r}.") from None
-    if choices := field.metadata["choices"]:
+    choices = field.metadata["choices"]
+    if choices and not (IMPORTED in choices and ":" in parsed):
         parsed = parsed.lower()
         if parsed not in choices:
             raise UserError(

@@ -1,32 +1,39 @@
 """The command line: `python -m impala.train --level_name=doom_basic --logdir=runs/doom`."""
 
-import errno
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from impala.config import Config
 from impala.errors import RunError, UserError
 from impala.flags import parse_flags
+from impala.result import Result, SummaryCallback
 
 
-def train(config: Config) -> None:
-    """Trains, resumes or tests as `config.mode` says. Bad input raises `UserError`."""
+def train(
+    config: Config,
+    on_summary: SummaryCallback | None = None,
+    env_factory: Callable[..., Any] | None = None,
+) -> Result:
+    """Trains, resumes, tests or exports, as `config.mode` says. Bad input raises `UserError`.
+
+    Args:
+        on_summary: Gets each summary of training as a dict. Returning True saves and stops.
+        env_factory: Returns a Gymnasium environment, in place of `config.level_name`. It is called
+            in the workers, with `config.env_kwargs`.
+    """
     # Imported here so that --help and mistyped flags answer at once.
-    from impala.runs import console, evaluation, setup, training
+    from impala.runs import console, evaluation, export, folder, setup, training
 
-    with console.showing_messages():
-        run = evaluation.run_test if config.mode == "test" else training.run_training
-        try:
-            run(setup.prepare(config))
-        except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EROFS):
-                raise
-            raise RunError(
-                f"Cannot write in {config.logdir}: {error.strerror}. Earlier checkpoints are "
-                "intact; make room and run the command again."
-            ) from error
+    with console.showing_messages(), folder.explaining_a_full_disk(config.logdir):
+        if config.mode == "export":
+            return export.run_export(config)
+        prepared = setup.prepare(config, env_factory)
+        if config.mode == "test":
+            return evaluation.run_test(prepared)
+        return training.run_training(prepared, on_summary)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

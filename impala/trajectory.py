@@ -26,7 +26,7 @@ class Step(NamedTuple):
     """What environments show. Leading axes are [B] when acting and [T + 1, B] when learning."""
 
     observation: Nest
-    last_action: Array  # int32, the action that led here, counted from 0
+    last_action: Nest  # The action that led here, as the environment took it
     reward: Array  # float32, raw
     first: Array  # bool: a new episode, so recurrent state starts afresh
     terminated: Array  # bool: the discount into this step is zero
@@ -39,7 +39,7 @@ class Step(NamedTuple):
 class Decision(NamedTuple):
     """What the behaviour policy chose on seeing the `Step` with the same index."""
 
-    action: Array  # int32, counted from 0
+    action: Nest  # As drawn: choices are int32 counted from 0, and a Box's is not yet clipped
     log_probability: Array  # float32
     policy: Array  # int32, an index into the run's named policies
     version: Array  # int64, the number of updates behind the weights that acted

@@ -66,6 +66,8 @@ def our_variants(workload: Workload) -> dict[str, dict[str, Any]]:
         "num_action_repeats": workload.action_repeat,
         "core": "none",
         "optimizer": "adam",
+        "normalize_observations": "false",
+        "total_environment_frames": 10**10,
     }
     if workload.frame is None:
         flags |= {"torso": "mlp", "mlp_sizes": ",".join(map(str, MLP_SIZES))}

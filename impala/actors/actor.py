@@ -1,22 +1,26 @@
 """The acting loop: one graph that receives observations, infers, and sends actions back."""
 
+import math
 import time
 from collections.abc import Mapping
 
 import numpy as np
 import tensorflow as tf
 
+from impala.actors import records
 from impala.actors.unrolls import UnrollBuffer
 from impala.config import Config
-from impala.environments.host import RowStatus, step_specs
-from impala.environments.pool import EnvironmentPool
+from impala.environments.host import RowStatus, Shown, shown_packing
+from impala.environments.pool import EnvironmentPool, Episode
 from impala.graphs import compile_step
 from impala.networks.agent import Agent
-from impala.py_process import Status
+from impala.packing import Packed, Packing
+from impala.py_process import ArraySpec, Status
 from impala.trajectory import Array, Decision, Nest, Step, Trajectory
 
 # The longest that the loop stays in its graph, so that its caller can stop it.
 _PATIENCE_SECONDS = 0.25
+_CONTINUES = RowStatus.CONTINUES.value
 
 
 class Actor:
@@ -26,7 +30,10 @@ class Actor:
         agent: Built `for_acting`; `load_weights` keeps it up to date.
         seed: Keys the sampling of actions.
         use_xla: Compiles inference. XLA needs one shape, so padding is then inferred too.
-        record: If false, no unrolls are kept.
+        is_test: Keeps no unrolls, and obeys `config.greedy`.
+
+    In a test or a deterministic run, workers take turns. Each row's steps then meet the same draws,
+    in the same batches, whatever the timing.
     """
 
     def __init__(
@@ -36,13 +43,15 @@ class Actor:
         config: Config,
         seed: int,
         use_xla: bool = False,
-        record: bool = True,
+        is_test: bool = False,
     ) -> None:
         self.environment_seconds = 0.0  # Spent waiting for a worker.
         self._pool = pool
         self._agent = agent
         self._seed = seed
         self._use_xla = use_xla
+        self._greedy = is_test and config.greedy
+        self._in_order = is_test or config.deterministic
         self._error: BaseException | None = None
         self._deadline = 0.0
         workers, rows = len(pool.group), pool.rows_per_worker
@@ -50,27 +59,19 @@ class Actor:
         self._receive_size = (workers + 1) // 2
         self._row_ids = np.arange(workers * rows).reshape(workers, rows)
         self._version = tf.Variable(0, dtype=tf.int64)
-        self._draws = tf.Variable(0, dtype=tf.int64)
+        self._rounds = tf.Variable(0, dtype=tf.int64)
         # The last place belongs to no worker; padding reads and writes it.
         self._states = tf.nest.map_structure(
             lambda part: tf.Variable(tf.reshape(part, [workers + 1, rows, *part.shape[1:]])),
             agent.initial_state((workers + 1) * rows),
         )
+        self._num_state_parts = len(tf.nest.flatten(self._states))
         self._infer = tf.function(agent.act, jit_compile=True) if use_xla else agent.act
 
-        example = self._example_step()
-        self.batch_spec = self._batch_spec(example, config)
-        self._unrolls = None
-        if record:
-            state, *step = tf.nest.map_structure(lambda part: part.numpy()[0, ...], example)
-            self._unrolls = UnrollBuffer(
-                tf.nest.flatten(step),
-                tf.nest.flatten(state),
-                workers * rows,
-                config.unroll_length,
-                config.batch_size,
-            )
-        self._num_state_parts = len(tf.nest.flatten(self._states))
+        self._shown = shown_packing(pool.spaces)
+        self._decided = _decision_packing(agent)
+        self._status_column = self._shown.slots[0].start
+        self._unrolls = None if is_test else self._make_unroll_buffer(config)
 
         pool.begin(list(range(workers)))
         self._run = compile_step(self._loop, config)
@@ -88,45 +89,60 @@ class Actor:
             raise self._error
         batches = []
         while self._unrolls and self._unrolls.batches:
-            state, fields = self._unrolls.batches.popleft()
-            batches.append(tf.nest.pack_sequence_as(self.batch_spec, state + fields))
+            batches.append(self._as_trajectory(*self._unrolls.batches.popleft()))
         return batches
+
+    def take_episodes(self) -> list[Episode]:
+        """Returns the episodes that have ended since the last call."""
+        episodes = list(self._pool.episodes)
+        self._pool.episodes.clear()
+        return episodes
 
     def _loop(self) -> None:
         tf.while_loop(lambda go_on: go_on, lambda _: [self._step()], [True], parallel_iterations=1)
 
     def _step(self) -> tf.Tensor:
-        group = self._pool.group
+        group, rows = self._pool.group, self._pool.rows_per_worker
         asked = tf.timestamp()
-        workers, status, output = group.receive("step", self._receive_size, _PATIENCE_SECONDS)
+        workers, status, output = group.receive(
+            "step", self._receive_size, _PATIENCE_SECONDS, self._in_order
+        )
         waited = tf.timestamp() - asked
-        step = self._as_rows(output.step, workers)
-        step = step._replace(observation=self._agent.prepare(step.observation))
+        packed = self._as_rows(output.shown, workers)
+        shown = self._prepare(packed)
         # Otherwise the weights would be read before the wait, and be stale by its end.
         with tf.control_dependencies([workers] if tf.inside_function() else []):
-            state, decision = self._decide(step, workers)
-        actions = tf.reshape(decision.action, [-1, self._pool.rows_per_worker])
+            state, decision = self._decide(shown.step, workers)
+        actions = [
+            tf.reshape(part, [-1, rows, *part.shape[1:]])
+            for part in tf.nest.flatten(self._agent.actions.for_environment(decision.action))
+        ]
         # A worker that failed gets no action: `_record` replaces it, and starts the new one.
         goes_on = status == Status.OK.value
         if not self._unrolls:  # Nor does one whose rows have played all their test episodes.
-            goes_on &= tf.reduce_any(output.status != RowStatus.IDLE.value, 1) | (
-                output.events != ""
-            )
-        group.send("step", tf.where(goes_on, workers, -1)[: tf.shape(actions)[0]], actions)
-        recorded = tf.nest.flatten((state, step, decision)) if self._unrolls else []
-        arguments = [waited, workers, status, output.events, output.status, *recorded]
+            plays = output.shown.record[..., self._status_column] != RowStatus.IDLE.value
+            goes_on &= tf.reduce_any(plays, 1) | (output.events != "")
+        group.send("step", tf.where(goes_on, workers, -1)[: tf.shape(actions[0])[0]], *actions)
+        arguments = [waited, workers, status, output.events]
+        if self._unrolls:
+            record = tf.concat([packed.record, *records.pack(self._decided, decision)], 1)
+            arguments += [*tf.nest.flatten(state), record, *self._shown.pick_apart(shown)]
         return tf.ensure_shape(tf.numpy_function(self._record, arguments, tf.bool), [])
 
-    def _as_rows(self, step: Step, workers: tf.Tensor) -> Step:
+    def _as_rows(self, packed: Packed, workers: tf.Tensor) -> Packed:
         """Merges [workers, rows] into one axis, and cuts off the padding where that pays."""
         rows = self._pool.rows_per_worker
-        step = tf.nest.map_structure(
-            lambda part: tf.reshape(part, [self._receive_size * rows, *part.shape[2:]]), step
+        packed = tf.nest.map_structure(
+            lambda part: tf.reshape(part, [self._receive_size * rows, *part.shape[2:]]), packed
         )
         if self._use_xla or self._receive_size == 1:
-            return step
+            return packed
         size = rows * tf.maximum(1, tf.math.count_nonzero(workers >= 0, dtype=tf.int32))
-        return tf.nest.map_structure(lambda part: part[:size], step)
+        return tf.nest.map_structure(lambda part: part[:size], packed)
+
+    def _prepare(self, packed: Packed) -> Shown:
+        status, step = records.unpack(self._shown, packed)
+        return Shown(status, step._replace(observation=self._agent.prepare(step.observation)))
 
     def _decide(self, step: Step, workers: tf.Tensor) -> tuple[Nest, Decision]:
         """Returns the recurrent state from before the step, and the decision on it."""
@@ -138,9 +154,13 @@ class Actor:
             self._states,
         )
         version = self._version.read_value()
-        seed = tf.stack([tf.constant(self._seed, tf.int64), self._draws.assign_add(1)])
+        # A wait that ended with nothing is not a round.
+        rounds = self._rounds.assign_add(tf.cast(workers[0] >= 0, tf.int64))
+        seed = tf.stack([tf.constant(self._seed, tf.int64), rounds])
         seed = tf.cast(seed, tf.int32)  # XLA's sampler takes no other type.
-        action, log_probability, next_state = self._infer(step, state, seed)
+        action, log_probability, next_state = self._infer(
+            step, state, None if self._greedy else seed
+        )
         for stored, part in zip(*map(tf.nest.flatten, (self._states, next_state)), strict=True):
             stored.scatter_update(
                 tf.IndexedSlices(tf.reshape(part, [-1, *stored.shape[1:]]), places)
@@ -154,7 +174,6 @@ class Actor:
         workers: np.ndarray,
         status: np.ndarray,
         events: np.ndarray,
-        row_status: np.ndarray,
         *arrays: np.ndarray,
     ) -> bool:
         """Files one round of steps, and returns whether the loop should go on."""
@@ -165,36 +184,45 @@ class Actor:
             self._error = error  # A graph would reduce it to text.
             return False
         if self._unrolls:
-            count = len(arrays[-1]) // self._pool.rows_per_worker
-            rows, row_status = self._row_ids[workers[:count]].ravel(), row_status[:count].ravel()
-            if (row_status != RowStatus.CONTINUES.value).any():
+            parts = self._num_state_parts
+            row_status = arrays[parts][:, self._status_column]
+            count = len(row_status) // self._pool.rows_per_worker
+            rows = self._row_ids.take(workers[:count], 0).ravel()
+            if np.count_nonzero(row_status != _CONTINUES):
                 self._unrolls.restart(rows[row_status == RowStatus.STARTS])
                 shown = row_status != RowStatus.IDLE
                 rows, arrays = rows[shown], tuple(array[shown] for array in arrays)
-            parts = self._num_state_parts
             self._unrolls.add(rows, arrays[parts:], arrays[:parts])
             if self._unrolls.batches:
                 return False
         return time.monotonic() < self._deadline
 
-    def _example_step(self) -> Trajectory:
-        """Returns a blank of what one row records at one step, with a leading axis of 1."""
-        step = tf.nest.map_structure(
-            lambda spec: tf.zeros(spec.shape, tf.as_dtype(spec.dtype)),
-            step_specs(self._pool.spaces, num_rows=1),
+    def _make_unroll_buffer(self, config: Config) -> UnrollBuffer:
+        blank = tf.nest.map_structure(tf.constant, self._shown.allocate(1))
+        apart = self._shown.pick_apart(self._prepare(blank))
+        record = np.zeros(self._shown.size + self._decided.size, np.uint8)
+        fields = [record, *(part.numpy()[0] for part in apart)]
+        state = [part.numpy()[0] for part in tf.nest.flatten(self._agent.initial_state(1))]
+        sizes = config.unroll_length, config.batch_size
+        unrolls = UnrollBuffer(fields, state, self._row_ids.size, *sizes)
+        self.batch_spec = tf.nest.map_structure(
+            lambda part: tf.TensorSpec(part.shape, tf.as_dtype(part.dtype)),
+            self._as_trajectory(*unrolls.allocate(config.batch_size)),
         )
-        step = step._replace(observation=self._agent.prepare(step.observation))
-        dtypes = Decision(tf.int32, tf.float32, tf.int32, tf.int64)
-        decision = Decision(*(tf.zeros([1], dtype) for dtype in dtypes))
-        return Trajectory(self._agent.initial_state(1), step, decision)
+        return unrolls
 
-    @staticmethod
-    def _batch_spec(example: Trajectory, config: Config) -> Trajectory:
-        def with_axes(nest: Nest, *axes: int) -> Nest:
-            return tf.nest.map_structure(
-                lambda part: tf.TensorSpec([*axes, *part.shape[1:]], part.dtype), nest
-            )
+    def _as_trajectory(self, state: list[np.ndarray], fields: list[np.ndarray]) -> Trajectory:
+        record, *apart = fields
+        return Trajectory(
+            tf.nest.pack_sequence_as(self._states, state),
+            self._shown.views(Packed(record, tuple(apart))).step,
+            self._decided.views(Packed(record[..., self._shown.size :], ())),
+        )
 
-        state, *step = example
-        steps = with_axes(step, config.unroll_length + 1, config.batch_size)
-        return Trajectory(with_axes(state, config.batch_size), *steps)
+
+def _decision_packing(agent: Agent) -> Packing:
+    draw = tf.nest.map_structure(
+        lambda spec: ArraySpec(spec.shape, spec.dtype.as_numpy_dtype), agent.actions.draw_specs()
+    )
+    scalars = (ArraySpec([], dtype) for dtype in (np.float32, np.int32, np.int64))
+    return Packing(Decision(draw, *scalars), largest=math.inf)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from impala.actors.actor import Actor
+from impala.environments.pool import Episode
 from impala.trajectory import Trajectory
 
 _POLL_SECONDS = 0.1
@@ -23,17 +24,34 @@ class ActorSeconds(NamedTuple):
     learner: float
 
 
+class Delivery(NamedTuple):
+    batch: Trajectory
+    episodes: list[Episode]  # Those that ended while it was played.
+
+
 class Feed:
     """Batches for the learner, already on its device. A full queue makes the actor wait.
 
-    With `concurrent` false there is no thread: `get` does the acting, for debugging.
+    Args:
+        concurrent: If false there is no thread: `get` does the acting, for debugging.
+        hand_over: Makes the two take turns. It is called when the actor has finished a batch and
+            the learner has finished the one before, while neither runs.
     """
 
-    def __init__(self, actor: Actor, device: str, concurrent: bool = True) -> None:
+    def __init__(
+        self,
+        actor: Actor,
+        device: str,
+        concurrent: bool = True,
+        hand_over: Callable[[], object] | None = None,
+    ) -> None:
         self._actor = actor
         self._device = device
+        self._hand_over = hand_over
         # One waiting batch keeps the learner busy; more would only add policy lag.
-        self._queue: queue.Queue[Trajectory] = queue.Queue(maxsize=1 if concurrent else 0)
+        self._queue: queue.Queue[Delivery] = queue.Queue(maxsize=1 if concurrent else 0)
+        self._turn = threading.Semaphore(1)
+        self._is_learning = False
         self._stop = threading.Event()
         self._error: BaseException | None = None
         self._thread = threading.Thread(target=self._work, name="actor", daemon=True)
@@ -53,16 +71,23 @@ class Feed:
                 self._queue.get_nowait()  # Wakes an actor that waits for room.
             self._thread.join()
 
-    def get(self) -> Trajectory | None:
-        """Returns the next batch, or None after a moment without one. Raises the actor's error."""
+    def get(self) -> Delivery | None:
+        """Returns the next batch, or None after a moment without one. Raises the actor's error.
+
+        Calling it says that the learner is done with the last one.
+        """
+        if self._is_learning:
+            self._is_learning = False
+            self._turn.release()
         if not self._concurrent and self._queue.empty():
             self._act(self._queue.put)
         if self._error:
             raise self._error
-        try:
-            return self._queue.get(timeout=_POLL_SECONDS)
-        except queue.Empty:
-            return None
+        with contextlib.suppress(queue.Empty):
+            delivery = self._queue.get(timeout=_POLL_SECONDS)
+            self._is_learning = True
+            return delivery
+        return None
 
     def seconds(self) -> ActorSeconds:
         return self._seconds
@@ -74,7 +99,7 @@ class Feed:
         except BaseException as error:
             self._error = error
 
-    def _act(self, put: Callable[[Trajectory], None]) -> None:
+    def _act(self, put: Callable[[Delivery], None]) -> None:
         started, waited_before = time.monotonic(), self._actor.environment_seconds
         self._count_wait_for_learner()
         batches = self._actor.act()
@@ -87,12 +112,17 @@ class Feed:
             # Copying here overlaps with the update that is running.
             with tf.device(self._device):
                 batch = tf.nest.map_structure(tf.identity, batches.pop(0))
-            put(batch)
+            put(Delivery(batch, self._actor.take_episodes()))
 
-    def _put(self, batch: Trajectory) -> None:
+    def _put(self, delivery: Delivery) -> None:
+        while self._hand_over and not self._stop.is_set():
+            if self._turn.acquire(timeout=_POLL_SECONDS):
+                self._hand_over()
+                break
+            self._count_wait_for_learner()
         while not self._stop.is_set():
             with contextlib.suppress(queue.Full):
-                return self._queue.put(batch, timeout=_POLL_SECONDS)
+                return self._queue.put(delivery, timeout=_POLL_SECONDS)
             self._count_wait_for_learner()
 
     def _count_wait_for_learner(self) -> None:

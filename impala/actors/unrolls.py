@@ -23,24 +23,29 @@ class UnrollBuffer:
         self._examples = state, fields
         self._last = unroll_length
         self._batch_size = batch_size
-        self._cursors = np.zeros(num_rows, np.intp)
-        self._state, self._fields = self._allocate(num_rows)
-        self._batch = self._allocate(batch_size)
+        # Rows in step would finish many batches at once, and then all wait for the learner. So each
+        # batch's worth of rows skips a few first steps, while its cursor is below zero.
+        groups = -(-num_rows // batch_size)
+        self._first_cursors = -(np.arange(num_rows) // batch_size * unroll_length // groups)
+        self._cursors = self._first_cursors.copy()
+        self._state, self._fields = self.allocate(num_rows)
+        self._batch = self.allocate(batch_size)
         self._filled = 0
 
     def restart(self, rows: np.ndarray) -> None:
         """Drops these rows' partial unrolls."""
-        self._cursors[rows] = 0
+        self._cursors[rows] = self._first_cursors[rows]
 
     def add(
         self, rows: np.ndarray, fields: Sequence[np.ndarray], state: Sequence[np.ndarray]
     ) -> None:
         """Appends one step to each of `rows`. Every array has a leading axis of that length."""
         cursors = self._cursors[rows]
+        places = np.maximum(cursors, 0)
         for stored, values in zip(self._fields, fields, strict=True):
-            stored[cursors, rows] = values
+            stored[places, rows] = values
         full = cursors == self._last
-        if full.any():
+        if np.count_nonzero(full):
             finished = rows[full]
             self._add_to_batches(finished)
             # An unroll's last step is also the next one's first.
@@ -67,9 +72,9 @@ class UnrollBuffer:
             self._filled = places.stop
             if self._filled == self._batch_size:
                 self.batches.append(self._batch)
-                self._batch, self._filled = self._allocate(self._batch_size), 0
+                self._batch, self._filled = self.allocate(self._batch_size), 0
 
-    def _allocate(self, size: int) -> tuple[Arrays, Arrays]:
+    def allocate(self, size: int) -> tuple[Arrays, Arrays]:
         state, fields = self._examples
         return (
             [np.empty((size, *part.shape), part.dtype) for part in state],

@@ -1,6 +1,7 @@
 # Any Gymnasium id. Rewards are neither clipped nor scaled, and no action is repeated.
 num_action_repeats: 1
 reward_clipping: none
+action_mask_key: action_mask
 torso: auto
 core: none
 num_actors: 32

@@ -113,6 +113,9 @@ class PyProcessAtari(Environment):
         info = {"life_lost": True} if self._report_lost_lives and self._lives < lives_before else {}
         return self._stack.push(screen), reward, terminated, over and not terminated, info
 
+    def picture(self) -> np.ndarray:
+        return self._ale.getScreenRGB()
+
     def close(self) -> None:
         self._ale = None  # The emulator is freed with its last reference.
 

@@ -24,14 +24,14 @@ class Environment(abc.ABC):
     """
 
     observation_space: gymnasium.Space
-    action_space: gymnasium.spaces.Discrete  # Counted from 0.
+    action_space: Any
 
     @abc.abstractmethod
     def reset(self) -> tuple[Nest, Info]:
         """Starts an episode, with the next seed in the sequence that the constructor's began."""
 
     @abc.abstractmethod
-    def advance(self, action: int) -> tuple[Nest, float, bool, bool, Info]:
+    def advance(self, action: Any) -> tuple[Nest, float, bool, bool, Info]:
         """Returns (observation, raw reward, terminated, truncated, info), and never resets.
 
         After a truncation the observation is the true last one. After a termination it is unused.
@@ -45,13 +45,22 @@ class Environment(abc.ABC):
         """Whether `info` carries masks. It may reset, so only the probe asks."""
         return False
 
+    def picture(self) -> np.ndarray | None:
+        """Returns what a person would see, as [height, width, 3] RGB bytes, if anything."""
+        return None
+
     def initial(self) -> Nest:
         """Starts an episode and returns its first observation."""
         return self.reset()[0]
 
-    def step(self, action: int) -> tuple[np.float32, np.bool_, Nest]:
-        """Returns (reward, done, observation); when done, the next episode's first observation."""
-        observation, reward, terminated, truncated, _ = self.advance(int(action))
+    def step(self, action: Any) -> tuple[np.float32, np.bool_, Nest]:
+        """Returns (reward, done, observation); when done, the next episode's first observation.
+
+        A Discrete action is counted from 0, whatever its space's `start`.
+        """
+        if isinstance(self.action_space, gymnasium.spaces.Discrete):
+            action = int(action) + int(self.action_space.start)
+        observation, reward, terminated, truncated, _ = self.advance(action)
         done = terminated or truncated
         return np.float32(reward), np.bool_(done), self.initial() if done else observation
 

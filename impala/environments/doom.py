@@ -1,5 +1,6 @@
 """ViZDoom's single-player scenarios, seen as small colour frames."""
 
+import concurrent.futures
 import contextlib
 import math
 import os
@@ -13,6 +14,7 @@ import gymnasium
 import numpy as np
 
 from impala.config import Config
+from impala.environments import scratch
 from impala.environments.base import Environment, Family, Info, Recipe
 from impala.environments.level_checks import refuse_env_kwargs, require_known
 
@@ -38,6 +40,27 @@ LEVELS = (
     "doom_rocket_basic",
     "doom_simpler_basic",
     "doom_take_cover",
+)
+
+# One of each task that can be learned from the screen.
+SUITE = (
+    "doom_basic",
+    "doom_deadly_corridor",
+    "doom_defend_the_center",
+    "doom_defend_the_line",
+    "doom_health_gathering",
+    "doom_my_way_home",
+    "doom_predict_position",
+    "doom_take_cover",
+)
+
+# Every button that some scenario has. Stored agents depend on this order.
+_ALL_BUTTONS = (
+    *(f"SELECT_WEAPON{number}" for number in range(1, 8)),
+    *("SELECT_NEXT_WEAPON", "SELECT_PREV_WEAPON", "USE"),
+    *("LOOK_UP_DOWN_DELTA", "TURN_LEFT_RIGHT_DELTA", "MOVE_LEFT_RIGHT_DELTA"),
+    *("MOVE_BACKWARD", "MOVE_FORWARD", "TURN_LEFT", "TURN_RIGHT"),
+    *("MOVE_LEFT", "MOVE_RIGHT", "ATTACK"),
 )
 
 # This game has no map01, the default, and the engine hangs on a missing map.
@@ -67,7 +90,8 @@ class PyProcessDoom(Environment):
 
     Args:
         level: One of `LEVELS`.
-        config: Any of `width` (96) and `height` (72).
+        config: Any of `width` (96), `height` (72) and `all_buttons`, which gives every scenario the
+            same actions and masks those that it lacks.
         num_action_repeats: Tics for which an action is held.
         seed: Seeds the sequence of episodes.
     """
@@ -95,7 +119,12 @@ class PyProcessDoom(Environment):
         self._episode_tics = game.get_episode_timeout() or math.inf
         self._tics_left = self._episode_tics
         game.set_episode_timeout(0)
-        self._actions = _actions([button.name for button in game.get_available_buttons()])
+        buttons = [button.name for button in game.get_available_buttons()]
+        self._actions = _actions(_ALL_BUTTONS if config.get("all_buttons") else buttons, buttons)
+        self._info: Info = {}
+        if config.get("all_buttons"):
+            self._info = {"action_mask": np.array([True, *map(any, self._actions[1:])])}
+        self._screen = self._frame
         self.observation_space = gymnasium.spaces.Box(0, 255, self._frame.shape, np.uint8)
         self.action_space = gymnasium.spaces.Discrete(len(self._actions))
         _start(game)
@@ -104,7 +133,7 @@ class PyProcessDoom(Environment):
     def reset(self) -> tuple[np.ndarray, Info]:
         self._game.new_episode()
         self._tics_left = self._episode_tics
-        return self._observe(), {}
+        return self._observe(), self._info
 
     def advance(self, action: int) -> tuple[np.ndarray, float, bool, bool, Info]:
         tics = min(self._repeats, self._tics_left)
@@ -114,12 +143,18 @@ class PyProcessDoom(Environment):
             return self._frame, reward, True, False, {}
         return self._observe(), reward, False, self._tics_left == 0, {}
 
+    def uses_action_masks(self) -> bool:
+        return bool(self._info)
+
+    def picture(self) -> np.ndarray:
+        return self._screen
+
     def close(self) -> None:
         self._game.close()
 
     def _observe(self) -> np.ndarray:
         # INTER_AREA takes over four times as long at the default size.
-        screen = self._game.get_state().screen_buffer
+        self._screen = screen = self._game.get_state().screen_buffer
         self._cv2.resize(screen, self._size, self._frame, interpolation=self._cv2.INTER_LINEAR)
         return self._frame
 
@@ -153,10 +188,10 @@ def _resolution(height: int, width: int) -> str:
     return f"RES_{screen_width}X{screen_width * 3 // 4}"
 
 
-def _actions(buttons: Sequence[str]) -> list[list[float]]:
-    """Returns the value of every button, for each action."""
+def _actions(offered: Sequence[str], buttons: Sequence[str]) -> list[list[float]]:
+    """Returns the value of each of the scenario's `buttons`, for each action on `offered` ones."""
     actions = [[0.0] * len(buttons)]
-    for button in reversed(buttons):
+    for button in reversed(offered):
         if button not in _MODIFIER_BUTTONS:
             step = _DELTA_STEPS.get(button)
             for value in (-step, step) if step else (1.0,):
@@ -171,11 +206,29 @@ def _start(game: Any) -> None:
         _WORKING_FOLDER_LOCK,
         tempfile.TemporaryDirectory(prefix="impala-doom-") as folder,
         contextlib.chdir(folder),
+        concurrent.futures.ThreadPoolExecutor(1) as helper,
     ):
-        game.init()
+        starting = helper.submit(game.init)
+        # The files appear as it starts, and a worker may be killed before it has finished.
+        while not (files := _shared_files(game)) and not starting.done():
+            os.sched_yield()
+        for file in files:
+            scratch.adopt(file)
+        starting.result()
     # Both sides have mapped these by now, and the memory lasts as long as the mappings do.
-    for kind in ("SM", "MQCtr", "MQDoom"):
-        pathlib.Path(f"/dev/shm/ViZDoom{kind}{game.get_instance_id()}").unlink(missing_ok=True)
+    for file in _shared_files(game):
+        file.unlink(missing_ok=True)
+
+
+def _shared_files(game: Any) -> list[pathlib.Path]:
+    import vizdoom
+
+    try:
+        instance = game.get_instance_id()
+    except vizdoom.ViZDoomIsNotRunningException:
+        return []
+    kinds = ("SM", "MQCtr", "MQDoom") if instance else ()
+    return [pathlib.Path(f"/dev/shm/ViZDoom{kind}{instance}") for kind in kinds]
 
 
 def _require_known(level: str) -> None:
@@ -193,7 +246,7 @@ def _recipe(level: str, config: Config, is_test: bool) -> Recipe:
         PyProcessDoom,
         {
             "level": level,
-            "config": {"width": config.width, "height": config.height},
+            "config": {name: getattr(config, name) for name in ("width", "height", "all_buttons")},
             "num_action_repeats": config.num_action_repeats,
             "seed": config.seed,
         },

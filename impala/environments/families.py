@@ -1,17 +1,28 @@
 """From a level name to its family, its preset and its recipes."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
 
 from impala.config import Config
 from impala.config_files import read_presets
-from impala.environments import atari, dmlab, doom, gym
+from impala.environments import atari, atari_scores, dmlab, doom, gym
 from impala.environments.base import Family, Recipe
+from impala.environments.gym_adapter import Wrapped
+from impala.environments.video import Recorded
 from impala.errors import UserError, suggestion
+from impala.user_code import check_name
 
 # The first family that owns a name gets it.
 FAMILIES = (doom.FAMILY, atari.FAMILY, dmlab.FAMILY, gym.FAMILY)
-SUITES = {"dmlab30": dmlab.DMLAB30}
+SUITES = {"dmlab30": dmlab.DMLAB30, "atari57": atari_scores.ATARI57, "doom": doom.SUITE}
+FACTORY_LEVEL = "factory"  # Stands for the `env_factory` of `train`.
+
+EnvFactory = Callable[..., gymnasium.Env]
 
 
 class Levels(NamedTuple):
@@ -45,17 +56,48 @@ def preset(level_name: str) -> dict[str, Any]:
     return read_presets([family.name, own])
 
 
-def find_levels(config: Config, is_test: bool) -> Levels:
+def find_levels(config: Config, is_test: bool, factory: EnvFactory | None = None) -> Levels:
     """Checks that the levels can run with these settings, without building any."""
     names, family = expand(config.level_name)
-    family.check(names, config)
-    recipes = [family.recipe(name, config, is_test) for name in names]
+    for wrapper in config.env_wrappers:
+        check_name(wrapper, "env_wrappers")
+    family.check([name for name in names if name != FACTORY_LEVEL], config)
+    recipes = [_recipe(name, family, config, is_test, factory) for name in names]
     if is_test and family is dmlab.FAMILY:
         names = [dmlab.held_out_level(name) for name in names]
     return Levels(names, family, recipes)
 
 
+def recorded(levels: Levels, folder: Path) -> Levels:
+    """Returns levels that write a video of each episode."""
+    recipes = []
+    for name, recipe in zip(levels.names, levels.recipes, strict=True):
+        prefix = re.sub(r"[^\w-]", "_", name)[-100:]
+        kwargs = {"name": name, "recipe": recipe, "folder": folder, "prefix": prefix}
+        recipes.append(Recipe(Recorded, kwargs))
+    return levels._replace(recipes=recipes)
+
+
+def _recipe(
+    name: str, family: Family, config: Config, is_test: bool, factory: EnvFactory | None
+) -> Recipe:
+    if name == FACTORY_LEVEL:
+        if factory is None:
+            raise UserError(
+                f"The level {name} stands for a Python function, which is not stored. Pass it as "
+                "train(config, env_factory=...), or name another level with --level_name."
+            )
+        return gym.recipe_from(name, EnvSpec(name, factory), config)
+    recipe = family.recipe(name, config, is_test)
+    # Wrappers of a Gymnasium id go straight on the user's own environment.
+    if config.env_wrappers and family is not gym.FAMILY:
+        return Recipe(Wrapped, {"name": name, "recipe": recipe, "wrappers": config.env_wrappers})
+    return recipe
+
+
 def _family_of(name: str) -> Family:
+    if name == FACTORY_LEVEL:
+        return gym.FAMILY
     for family in FAMILIES:
         if family.owns(name):
             return family

@@ -76,6 +76,10 @@ def make(spec: EnvSpec, kwargs: Mapping[str, Any]) -> gymnasium.Env:
         raise  # A bug in the environment, for which the traceback is the best message.
 
 
+def can_draw(spec: EnvSpec) -> bool:
+    return "rgb_array" in getattr(_creator(spec), "metadata", {}).get("render_modes", ())
+
+
 def _import(module: str, name: str) -> None:
     try:
         importlib.import_module(module)
@@ -89,10 +93,13 @@ def _import(module: str, name: str) -> None:
         ) from error
 
 
-def _parameters(spec: EnvSpec) -> list[str]:
+def _creator(spec: EnvSpec) -> Any:
     entry_point: Any = spec.entry_point
-    creator = load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
-    return [*inspect.signature(creator).parameters, "max_episode_steps"]
+    return load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
+
+
+def _parameters(spec: EnvSpec) -> list[str]:
+    return [*inspect.signature(_creator(spec)).parameters, "max_episode_steps"]
 
 
 def _ids_to_suggest() -> list[str]:

@@ -1,11 +1,12 @@
 """The trainer's handle on its environments: worker processes, their reports and their faults."""
 
 import collections
+import contextlib
 import json
 import logging
 import os
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,17 +14,21 @@ from impala.config import Config
 from impala.environments.families import Levels
 from impala.environments.host import Assignment, Host
 from impala.environments.plan import RowPlan, Seeds, split_among_workers
+from impala.environments.scratch import Scratch
 from impala.environments.serial_host import SerialHost
 from impala.environments.spaces import Spaces
 from impala.environments.vector_host import VectorHost
 from impala.errors import RunError
 from impala.py_process import PyProcess, PyProcessGroup, Status
+from impala.py_process.watchdog import Watchdog
+from impala.spaces import parts_of
 
 logger = logging.getLogger("impala")
 
 # A row that fails this often without finishing an episode in between will not get better.
 MAX_FAULTS_IN_A_ROW = 4
 _CLOSE_SECONDS = 3.0
+_FAILED = Status.FAILED.value
 
 
 class Episode(NamedTuple):
@@ -62,33 +67,38 @@ class EnvironmentPool:
         self.rows_per_worker = len(self._plans[0])
         self._episodes_done = [0] * len(plans)
         self._causes: dict[int, list[str]] = {}
-        self.group = PyProcessGroup(map(self._new_worker, range(len(self._plans))))
+        self._exits = contextlib.ExitStack()
 
     def __enter__(self) -> "EnvironmentPool":
-        try:
-            self.group.start(wait=False, in_process=self._config.debug)
-        except BaseException:
-            self.close()
-            raise
+        debug = self._config.debug
+        with contextlib.ExitStack() as exits:
+            self._scratch = None if debug else exits.enter_context(contextlib.closing(Scratch()))
+            self._workers = list(map(self._new_worker, range(len(self._plans))))
+            self.group = PyProcessGroup(self._workers)
+            exits.callback(self.group.close, _CLOSE_SECONDS)
+            self.group.start(wait=False, in_process=debug)
+            exits.enter_context(Watchdog(self._workers.copy, self._config.step_timeout))
+            self._exits = exits.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self.group.close(_CLOSE_SECONDS)
+        self._exits.close()
 
     def begin(self, workers: Sequence[int]) -> None:
         """Sends new workers their first call, which resets whatever the actions."""
-        self.group.send("step", workers, np.zeros((len(workers), self.rows_per_worker), np.int32))
+        actions = [
+            np.zeros((len(workers), self.rows_per_worker, *part.space.shape), part.space.dtype)
+            for part in parts_of(self.spaces.action)
+        ]
+        self.group.send("step", workers, *actions)
 
     def review(self, workers: np.ndarray, status: np.ndarray, events: np.ndarray) -> None:
         """Collects finished episodes, and replaces dead workers."""
         for worker, outcome, text in zip(workers.tolist(), status.tolist(), events, strict=True):
-            if outcome == Status.FAILED:
-                self._replace(worker)
-            elif text:
+            if text:
                 self._read_events(json.loads(text))
+            elif outcome == _FAILED:
+                self._replace(worker)
 
     def _read_events(self, events: dict[str, list]) -> None:
         for fields in events.get("episodes", ()):
@@ -105,8 +115,15 @@ class EnvironmentPool:
         ids = {plan.level(self._episodes_done[plan.row]) for plan in plans}
         levels = ", ".join(name for level, name in enumerate(self.levels.names) if level in ids)
         rows = [plan.row for plan in plans]
-        self._count_fault(f"Worker {worker} ({levels})", rows, str(self.group.error(worker)))
-        self.group.replace(worker, self._new_worker(worker))
+        name = f"Worker {worker} ({levels})"
+        old: Any = self._workers[worker]._connection
+        if old.pulse.beats and old.pulse.note >= 0:
+            name += f", while in environment {rows[old.pulse.note]},"
+        self._count_fault(name, rows, str(self.group.error(worker)))
+        self._workers[worker] = self._new_worker(worker)
+        self.group.replace(worker, self._workers[worker])
+        if self._scratch:
+            self._scratch.clear(old.pid)
         self.begin([worker])
 
     def _count_fault(self, name: str, rows: Sequence[int], cause: str) -> None:
@@ -120,6 +137,8 @@ class EnvironmentPool:
             )
         self.restarts += 1
         logger.warning("%s failed and is being replaced:\n%s", name, cause.rstrip())
+        if self._config.deterministic and self.restarts == 1:
+            logger.warning("After this restart, the run is no longer repeatable bit for bit.")
 
     def _core_for(self, worker: int) -> int | None:
         cores = sorted(os.sched_getaffinity(0))
@@ -140,5 +159,6 @@ class EnvironmentPool:
             info_keys=self._config.info_keys,
             raise_faults=self._config.debug,
             core=self._core_for(worker),
+            scratch=self._scratch.folder if self._scratch else None,
         )
         return PyProcess(self._host, assignment)

@@ -5,16 +5,21 @@ import functools
 import json
 import pickle
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import cloudpickle
 import numpy as np
 
+from impala.config import Config
 from impala.environments.base import Recipe
+from impala.environments.scratch import Scratch, move_in
 from impala.environments.spaces import Spaces, array_specs
 from impala.environments.vector_host import make_vector_env
 from impala.errors import RunError, UserError
 from impala.py_process import ArraySpec, PyProcess, PyProcessError
+from impala.py_process.pulse import own_pulse
+from impala.py_process.watchdog import LEAST_START_UP_SECONDS, Watchdog
 from impala.trajectory import Nest
 
 
@@ -24,12 +29,15 @@ class Probed(NamedTuple):
 
 
 class _Probe:
-    def __init__(self, recipes: Sequence[Recipe]) -> None:
+    def __init__(self, recipes: Sequence[Recipe], scratch: Path | None = None) -> None:
         self._recipes = recipes
+        if scratch:
+            move_in(scratch)
 
     def describe(self) -> str:
         descriptions = []
         for recipe in self._recipes:
+            own_pulse().beat()
             with contextlib.closing(recipe.build(seed=0)) as env:
                 spaces = Spaces(env.observation_space, env.action_space, env.uses_action_masks())
             if vector := make_vector_env(recipe, size=1):
@@ -42,12 +50,18 @@ class _Probe:
         return ArraySpec([], str)
 
 
-def probe(recipes: Sequence[Recipe], in_process: bool = False) -> list[Probed]:
+def probe(
+    recipes: Sequence[Recipe], in_process: bool = False, timeout: float | None = None
+) -> list[Probed]:
     if in_process:
         text = _Probe(recipes).describe()
     else:
         try:
-            with PyProcess(_Probe, recipes) as process:
+            with (
+                contextlib.closing(Scratch()) as scratch,
+                PyProcess(_Probe, recipes, scratch.folder) as process,
+                Watchdog(lambda: [process], timeout and max(timeout, LEAST_START_UP_SECONDS)),
+            ):
                 text = process.call("describe")
         except PyProcessError as error:
             if error.cause_type == UserError.__name__:
@@ -56,9 +70,9 @@ def probe(recipes: Sequence[Recipe], in_process: bool = False) -> list[Probed]:
     return [Probed(Spaces.from_json(spaces), vector) for spaces, vector in json.loads(text)]
 
 
-def probe_together(names: Sequence[str], recipes: Sequence[Recipe], in_process: bool) -> Probed:
+def probe_together(names: Sequence[str], recipes: Sequence[Recipe], config: Config) -> Probed:
     """Probes levels that one network is to play."""
-    first, *others = probe(recipes, in_process)
+    first, *others = probe(recipes, config.debug, config.step_timeout)
     for name, other in zip(names[1:], others, strict=True):
         if other.spaces != first.spaces:
             raise UserError(

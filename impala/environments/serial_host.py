@@ -2,14 +2,19 @@
 
 import contextlib
 import dataclasses
+import functools
 import numbers
 import traceback
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
+import tree
 
 from impala.environments.base import Environment, Info
 from impala.environments.host import Assignment, Host, RowStatus, store
 from impala.environments.plan import RowPlan
+from impala.py_process.pulse import own_pulse
+from impala.spaces import flat_mask
 from impala.trajectory import Nest
 
 
@@ -27,10 +32,16 @@ class SerialHost(Host):
     def __init__(self, assignment: Assignment) -> None:
         super().__init__(assignment)
         self._rows = list(map(_Row, assignment.plans, assignment.episodes_done))
+        self._beat = own_pulse().beat
+        observations = self._step.observation
+        self._store: Callable[[int, Nest], None] = functools.partial(store, observations)
+        if isinstance(observations, np.ndarray):
+            self._store = observations.__setitem__
+        self._has_new_rows = False
         # Building now overlaps with the trainer's own start-up.
-        for index, row in enumerate(self._rows):
+        for index in range(len(self._rows)):
             try:
-                self._prepare(row)
+                self._prepare(index)
             except Exception:
                 self._fail(index)
 
@@ -38,20 +49,23 @@ class SerialHost(Host):
         for row in self._rows:
             self._discard(row)
 
-    def _advance(self, actions: np.ndarray) -> None:
-        step = self._step
+    def _advance(self, actions: Sequence[np.ndarray]) -> None:
+        step, beat, store_observation = self._step, self._beat, self._store
         step.first[:] = step.terminated[:] = step.truncated[:] = False
         step.valid[:] = True
-        self._status[self._status == RowStatus.STARTS] = RowStatus.CONTINUES
+        if self._has_new_rows:
+            self._status[self._status == RowStatus.STARTS] = RowStatus.CONTINUES
+            self._has_new_rows = False
         rewards = np.zeros(len(step.reward))
         ended = []
         # The loop that every training step passes through: anything rare happens outside it.
-        for index, (row, action) in enumerate(zip(self._rows, actions.tolist(), strict=False)):
+        for index, (row, action) in enumerate(zip(self._rows, self._by_row(actions), strict=False)):
             try:
                 if row.playing is None:
                     step.valid[index] = False
                     self._begin_episode(index)
                     continue
+                beat(index)
                 observation, rewards[index], terminated, truncated, info = row.playing.advance(
                     action
                 )
@@ -60,15 +74,31 @@ class SerialHost(Host):
                 if terminated or truncated:
                     ended.append((index, terminated))
                 if not terminated:
-                    store(step.observation, index, observation)
+                    store_observation(index, observation)
             except Exception:
                 self._fail(index)
         step.reward[:] = rewards
+        self._fail_non_finite()
         self._returns += rewards
         self._lengths += step.valid
         for index, terminated in ended:
             if self._rows[index].playing:
                 self._end_episode(index, terminated)
+        if ended:
+            self._fail_non_finite()
+
+    def _by_row(self, actions: Sequence[np.ndarray]) -> Iterable[Nest]:
+        if isinstance(nest := self._step.last_action, np.ndarray):
+            return actions[0]
+        return (tree.unflatten_as(nest, parts) for parts in zip(*actions, strict=True))
+
+    def _fail_non_finite(self) -> None:
+        for index, text in self._take_non_finite().items():
+            try:
+                raise FloatingPointError(text)
+            except FloatingPointError:
+                if self._rows[index].playing:
+                    self._fail(index)
 
     def _end_episode(self, index: int, terminated: bool) -> None:
         row = self._rows[index]
@@ -86,14 +116,15 @@ class SerialHost(Host):
 
     def _begin_episode(self, index: int) -> None:
         row = self._rows[index]
-        environment = self._prepare(row)
+        environment = self._prepare(index)
         if environment is None:
             self._status[index] = RowStatus.IDLE
             return
         self._forget_episode(index)
+        self._beat(index)
         observation, info = environment.reset()
         _check_shapes(self._step.observation, observation)
-        store(self._step.observation, index, observation)
+        self._store(index, observation)
         self._step.action_mask[index] = True
         self._read_info(index, info)
         self._step.first[index] = True
@@ -101,10 +132,13 @@ class SerialHost(Host):
         row.playing = environment
         if self._status[index] == RowStatus.IDLE:
             self._status[index] = RowStatus.STARTS
+            self._has_new_rows = True
 
-    def _prepare(self, row: _Row) -> Environment | None:
+    def _prepare(self, index: int) -> Environment | None:
         """Returns the environment for the row's next episode, if it has one."""
+        row = self._rows[index]
         level = row.plan.level(row.episodes_done)
+        self._beat(index)
         if level != row.level:
             self._discard(row)
         if level is not None and row.environment is None:
@@ -118,7 +152,7 @@ class SerialHost(Host):
         if info.get("life_lost"):
             self._step.terminated[index] = True
         if self._assignment.spaces.has_action_mask and "action_mask" in info:
-            self._step.action_mask[index] = info["action_mask"]
+            self._step.action_mask[index] = flat_mask(info["action_mask"])
         for key in self._assignment.info_keys:
             if isinstance(value := info.get(key), numbers.Real | np.bool_):
                 self._infos[index][key] = float(value)
@@ -127,6 +161,7 @@ class SerialHost(Host):
         """Called while handling the row's exception. The next step builds the row again."""
         if self._assignment.raise_faults:
             raise
+        self._beat(index)
         row = self._rows[index]
         fault = {"row": row.plan.row, "level": row.level, "cause": traceback.format_exc()}
         self._events.setdefault("faults", []).append(fault)

@@ -1,7 +1,10 @@
 """Steps all of a worker's rows at once, through a Gymnasium id's own vector implementation."""
 
+from collections.abc import Sequence
+
 import gymnasium
 import numpy as np
+import tree
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from impala.environments import gym_registry
@@ -17,7 +20,9 @@ def make_vector_env(recipe: Recipe, size: int) -> VectorEnv | None:
     config = recipe.kwargs["config"]
     spec = config.get("spec") or gym_registry.find_spec(recipe.kwargs["name"])
     # Keyword arguments and wrappers are written for the single environment.
-    if spec.vector_entry_point is None or spec.additional_wrappers or config["kwargs"]:
+    if spec.vector_entry_point is None or spec.additional_wrappers:
+        return None
+    if config["kwargs"] or config.get("wrappers"):
         return None
     vector = gymnasium.make_vec(spec, size, vectorization_mode="vector_entry_point")
     if vector.metadata.get("autoreset_mode") is AutoresetMode.NEXT_STEP:
@@ -35,13 +40,17 @@ class VectorHost(Host):
         vector = make_vector_env(assignment.recipes[0], len(assignment.plans))
         assert vector is not None
         self._vector = vector
-        self._first_action = vector.single_action_space.start  # type: ignore[attr-defined]
         self._ended = np.ones(len(assignment.plans), bool)
 
     def close(self) -> None:
         self._vector.close()
 
-    def _advance(self, actions: np.ndarray) -> None:
+    def _advance(self, actions: Sequence[np.ndarray]) -> None:
+        self._step_all(actions)
+        for text in self._take_non_finite().values():
+            raise FloatingPointError(text)  # A vector environment cannot rebuild one row.
+
+    def _step_all(self, actions: Sequence[np.ndarray]) -> None:
         step, rows = self._step, self._rows
         step.first[rows] = self._ended
         step.valid[rows] = ~self._ended
@@ -52,7 +61,7 @@ class VectorHost(Host):
             self._ended[:] = False
             return
         observation, reward, terminated, truncated, _ = self._vector.step(
-            actions[rows] + self._first_action
+            tree.unflatten_as(step.last_action, [part[rows] for part in actions])
         )
         store(step.observation, rows, observation)
         self._status[rows] = RowStatus.CONTINUES

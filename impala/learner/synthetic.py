@@ -21,14 +21,21 @@ def random_batch(
     truncated[1:] &= ~truncated[:-1]
     valid = np.concatenate([np.ones_like(truncated[:1]), ~truncated[:-1]])
     terminated = (random.random(shape) < 0.1) & valid & ~truncated
-    actions = random.integers(agent.num_actions, size=(shape[0] + 1, batch_size), dtype=np.int32)
+    uniform = agent.actions.distribution(
+        tf.zeros([(shape[0] + 1) * batch_size, agent.actions.size]), tf.zeros([1, 0], tf.bool)
+    )
+    draws = uniform.sample(tf.constant([seed, 0]))
+    actions, draws, log_probabilities = tf.nest.map_structure(
+        lambda flat: tf.reshape(flat, [-1, batch_size, *flat.shape[1:]]),
+        (agent.actions.for_environment(draws), draws, uniform.log_probability(draws)),
+    )
     observation = tf.nest.map_structure(
         lambda flat: tf.reshape(flat, [*shape, *flat.shape[1:]]),
         agent.prepare(_observations(space, shape[0] * shape[1], random)),
     )
     steps = Step(
         observation=observation,
-        last_action=actions[:-1],
+        last_action=tf.nest.map_structure(lambda part: part[:-1], actions),
         reward=random.standard_normal(shape, np.float32) * valid,
         first=terminated | ~valid,
         terminated=terminated,
@@ -38,8 +45,8 @@ def random_batch(
         level=np.zeros(shape, np.int32),
     )
     decisions = Decision(
-        action=actions[1:],
-        log_probability=np.full(shape, -np.log(agent.num_actions), np.float32),
+        action=tf.nest.map_structure(lambda part: part[1:], draws),
+        log_probability=log_probabilities[1:],
         policy=np.zeros(shape, np.int32),
         version=np.zeros(shape, np.int64),
     )
@@ -59,7 +66,9 @@ def _observations(space: gymnasium.Space, count: int, random: np.random.Generato
         return [" ".join(random.choice(_WORDS, random.integers(6))) for _ in range(count)]
     if isinstance(space, spaces.Discrete):
         return space.start + random.integers(space.n, size=count)
-    assert isinstance(space, spaces.Box)
+    if not isinstance(space, spaces.Box):
+        space.seed(int(random.integers(2**31)))
+        return np.stack([space.sample() for _ in range(count)])
     if space.dtype == np.uint8:
         return random.integers(256, size=(count, *space.shape), dtype=np.uint8)
     return random.standard_normal((count, *space.shape)).astype(space.dtype)

@@ -1,18 +1,25 @@
 """The update step: from a batch of trajectories to new weights and metrics."""
 
+import numpy as np
 import tensorflow as tf
+from gymnasium.spaces import Discrete
 
 from impala.config import Config
 from impala.learner.objectives.impala import Objective, impala_objective
 from impala.learner.optimizers import OPTIMIZERS
+from impala.learner.popart import PopArt
 from impala.networks.agent import Agent
+from impala.networks.choice import VALUE_HEAD
 from impala.trajectory import Trajectory
 
 
-def evaluate(agent: Agent, batch: Trajectory, config: Config) -> Objective:
+def evaluate(
+    agent: Agent, batch: Trajectory, config: Config, popart: PopArt | None = None
+) -> Objective:
     """Returns the losses and V-trace targets that an update on this batch would use."""
     batch = tf.nest.map_structure(tf.convert_to_tensor, batch)
-    return impala_objective(agent.unroll(batch.steps, batch.initial_state), batch, config)
+    units = popart.scale(batch.steps.level) if popart else None
+    return impala_objective(agent.unroll(batch.steps, batch.initial_state), batch, config, units)
 
 
 class Learner:
@@ -27,8 +34,12 @@ class Learner:
     def __init__(self, agent: Agent, config: Config) -> None:
         self._agent = agent
         self._config = config
-        self._weights = agent.named_weights()
+        self._weights = {name: w for name, w in agent.named_weights().items() if w.trainable}
         self._optimizer = OPTIMIZERS[config.optimizer](self._weights, config)
+        self.popart = None
+        if config.popart:
+            head = self._weights[f"{VALUE_HEAD}/w"], self._weights[f"{VALUE_HEAD}/b"]
+            self.popart = PopArt(*head, config.popart_rate)
         self.frames = tf.Variable(0, dtype=tf.int64, trainable=False)
         self.steps = tf.Variable(0, dtype=tf.int64, trainable=False)
         self.updates = tf.Variable(0, dtype=tf.int64, trainable=False)
@@ -36,22 +47,18 @@ class Learner:
     def named_state(self) -> dict[str, tf.Variable]:
         """Returns what a checkpoint needs besides the agent's weights."""
         counters = {"frames": self.frames, "steps": self.steps, "updates": self.updates}
-        return {**counters, **self._optimizer.named_state()}
+        statistics = self.popart.named_state() if self.popart else {}
+        return {**counters, **self._optimizer.named_state(), **statistics}
 
     @tf.autograph.experimental.do_not_convert
     def update(self, batch: Trajectory) -> dict[str, tf.Tensor]:
         """Takes one gradient step and returns its metrics. The caller compiles it.
 
-        Metrics are float32 scalars, except `action_counts` ([A] float32) and `finite` (bool). When
-        `finite` is false, the weights, the optimiser and the counters are left as they were.
+        Metrics are float32 scalars, except `finite` (bool) and, for a Discrete space,
+        `action_counts` ([A] float32). When `finite` is false, the weights, the optimiser and the
+        counters are left as they were.
         """
-        with tf.GradientTape() as tape:
-            objective = evaluate(self._agent, batch, self._config)
-            total_loss = tf.add_n(list(objective.losses.values()))
-        gradients = {
-            name: tf.convert_to_tensor(gradient)  # An embedding's gradient arrives sparse.
-            for name, gradient in tape.gradient(total_loss, self._weights).items()
-        }
+        objective, total_loss, gradients = self._differentiate(batch)
         norm = tf.sqrt(2.0 * tf.add_n([tf.nn.l2_loss(g) for g in gradients.values()]))
         finite = tf.math.is_finite(norm + total_loss)
         limit = self._config.max_gradient_norm
@@ -70,12 +77,39 @@ class Learner:
             "finite": finite,
         }
         self._optimizer.apply(gradients, learning_rate, finite)
+        if self.popart:
+            counted = tf.logical_and(batch.steps.valid[1:], finite)
+            self.popart.update(objective.vs, batch.steps.level[:-1], counted)
+        self._agent.observe(batch.steps.observation, finite)
         applied = tf.cast(finite, tf.int64)
         steps = applied * tf.reduce_sum(tf.cast(batch.steps.valid[1:], tf.int64))
         self.steps.assign_add(steps, read_value=False)
         self.frames.assign_add(steps * self._config.num_action_repeats, read_value=False)
         self.updates.assign_add(applied, read_value=False)
         return metrics
+
+    def find_non_finite(self, batch: Trajectory) -> str:
+        """Says where an update on this batch first meets a NaN or an infinity."""
+        objective, _, gradients = self._differentiate(batch)
+        for kind, tensors in (
+            ("the weights", self._agent.named_weights()),
+            ("the losses", objective.losses),
+            ("the gradients of", gradients),
+        ):
+            names = [name for name, x in tensors.items() if not np.isfinite(x.numpy()).all()]
+            if names:
+                return f"{kind} {', '.join(names)}"
+        return "the gradient's norm"
+
+    def _differentiate(
+        self, batch: Trajectory
+    ) -> tuple[Objective, tf.Tensor, dict[str, tf.Tensor]]:
+        with tf.GradientTape() as tape:
+            objective = evaluate(self._agent, batch, self._config, self.popart)
+            total_loss = tf.add_n(list(objective.losses.values()))
+        # A user's torso may leave a variable unused, and an embedding's gradient arrives sparse.
+        gradients = tape.gradient(total_loss, self._weights, unconnected_gradients="zero")
+        return objective, total_loss, {n: tf.convert_to_tensor(g) for n, g in gradients.items()}
 
     def _learning_rate(self) -> tf.Tensor:
         config = self._config
@@ -88,12 +122,9 @@ class Learner:
         """Returns the metrics that depend only on what the actors did."""
         weights = tf.cast(batch.steps.valid[1:], tf.float32)
         lags = tf.cast(self.updates - batch.decisions.version[:-1], tf.float32)
-        actions = batch.decisions.action[:-1]
-        return {
-            "policy_lag": tf.math.divide_no_nan(
-                tf.reduce_sum(weights * lags), tf.reduce_sum(weights)
-            ),
-            "action_counts": tf.math.unsorted_segment_sum(
-                weights, actions, self._agent.num_actions
-            ),
-        }
+        lag = tf.math.divide_no_nan(tf.reduce_sum(weights * lags), tf.reduce_sum(weights))
+        actions = self._agent.actions
+        if not isinstance(actions.space, Discrete):
+            return {"policy_lag": lag}
+        counts = tf.math.unsorted_segment_sum(weights, batch.decisions.action[:-1], actions.size)
+        return {"policy_lag": lag, "action_counts": counts}

@@ -8,19 +8,20 @@ import sonnet as snt
 import tensorflow as tf
 
 from impala.config import Config
-from impala.errors import UserError
-from impala.networks.choice import choose_torso
-from impala.networks.distributions import Categorical
+from impala.networks.actions import Actions
+from impala.networks.choice import VALUE_HEAD, choose_torso
+from impala.networks.distributions import Distribution
 from impala.networks.encoder import Encoder, Features, prepare
 from impala.networks.layers import Linear, Mlp
 from impala.networks.lstm import Lstm, LstmState
 from impala.networks.weights import WeightStore
+from impala.spaces import mask_key
 from impala.trajectory import Array, Nest, Step
 
 
 class AgentOutputs(NamedTuple):
-    policy: Categorical  # over [T + 1, B], with the action mask applied
-    baseline: tf.Tensor  # [T + 1, B] float32
+    policy: Distribution  # over [T + 1, B], with the action mask applied
+    baseline: tf.Tensor  # [T + 1, B] float32; under PopArt, in its level's units
 
 
 class Agent(snt.Module):
@@ -28,7 +29,7 @@ class Agent(snt.Module):
 
     Hidden layers compute in `compute_dtype`; the recurrence and the heads in float32. With
     `for_acting`, weights are stored as the layers use them: such an agent loads weights and acts,
-    but cannot be trained or checkpointed.
+    but has no baseline. Under PopArt, the baseline has an output for each of `num_levels`.
     """
 
     def __init__(
@@ -38,24 +39,27 @@ class Agent(snt.Module):
         config: Config,
         compute_dtype: tf.DType = tf.float32,
         for_acting: bool = False,
+        num_levels: int = 1,
     ) -> None:
         super().__init__()
-        if not isinstance(action_space, gymnasium.spaces.Discrete):
-            raise UserError(f"Only Discrete actions are supported, not {action_space}.")
-        self.num_actions = int(action_space.n)
+        self._mask_key = mask_key(observation_space, action_space, config.action_mask_key)
         self._observation_space = observation_space
         self._reward_scale = config.reward_scale
         self._dtype = dtype = tf.as_dtype(compute_dtype)
         self._store = store = WeightStore(config.seed, for_acting)
 
         torso = choose_torso(observation_space, config)
-        self._encoder = encoder = Encoder(store, observation_space, torso, dtype)
+        self._encoder = encoder = Encoder(store, observation_space, torso, config, dtype)
+        self.actions = Actions(store, action_space)
         self._mlp = self._baseline_mlp = self._core = None
-        if torso == "mlp" and config.core == "none":
-            # In layers this narrow the value loss drowns the policy's, so each has its own tower.
+        # In layers this narrow the value loss drowns the policy's, so each has its own tower.
+        self._has_towers = torso == "mlp" and config.core == "none"
+        if self._has_towers:
             inputs = encoder.vector_size + encoder.instruction_size
             self._mlp = Mlp(store, "policy_mlp", inputs, config.mlp_sizes, dtype)
-            self._baseline_mlp = Mlp(store, "baseline_mlp", inputs, config.mlp_sizes, dtype)
+            if not for_acting:
+                name = f"{VALUE_HEAD}_mlp"
+                self._baseline_mlp = Mlp(store, name, inputs, config.mlp_sizes, dtype)
             size = self._mlp.output_size
         else:
             size = encoder.image_size + encoder.instruction_size
@@ -63,11 +67,13 @@ class Agent(snt.Module):
                 self._mlp = Mlp(store, "mlp", encoder.vector_size, config.mlp_sizes, dtype)
                 size += self._mlp.output_size
         if config.core == "lstm":
-            self._core = Lstm(store, "core", size + 1 + self.num_actions, config.core_size, dtype)
+            self._core = Lstm(store, "core", size + 1 + self.actions.size, config.core_size, dtype)
             size = config.core_size
         # A small policy head starts the policy near uniform.
-        self._policy = Linear(store, "policy", size, self.num_actions, 0.01, tf.float32)
-        self._baseline = Linear(store, "baseline", size, 1, 1.0, tf.float32)
+        self._policy = Linear(store, "policy", size, self.actions.size, 0.01, tf.float32)
+        self._num_values = num_levels if config.popart else 1
+        if not for_acting:
+            self._baseline = Linear(store, VALUE_HEAD, size, self._num_values, 1.0, tf.float32)
 
     def prepare(self, observation: Nest) -> Nest:
         """Does what XLA cannot: turns [B] strings into word ids. Other methods take the result."""
@@ -77,23 +83,23 @@ class Agent(snt.Module):
         return () if self._core is None else self._core.initial_state(batch_size)
 
     @tf.autograph.experimental.do_not_convert
-    def policy(self, step: Step, state: Nest) -> tuple[Categorical, Nest]:
+    def policy(self, step: Step, state: Nest) -> tuple[Distribution, Nest]:
         """Returns the distribution over actions for a [B] step, and the next state."""
         hidden = self._hidden(self._encoder(step.observation), step, self._mlp)
         if self._core is not None:
             keep = _keep(step)
             state = self._core.step(hidden, LstmState(*(part * keep for part in state)))
             hidden = state.hidden
-        return Categorical(self._policy(tf.cast(hidden, tf.float32)), step.action_mask), state
+        return self._distribution(self._policy(tf.cast(hidden, tf.float32)), step), state
 
     @tf.autograph.experimental.do_not_convert
-    def act(self, step: Step, state: Nest, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, Nest]:
-        """Returns [B] sampled actions, their log-probabilities and the next state.
+    def act(self, step: Step, state: Nest, seed: tf.Tensor | None) -> tuple[Nest, tf.Tensor, Nest]:
+        """Returns [B] draws, their log-probabilities and the next state.
 
-        `seed` is [2] int32 or int64, and fixes the draw.
+        `seed` is [2] int32 or int64, and fixes the draw. With None, the draw is the likeliest.
         """
         policy, state = self.policy(step, state)
-        action = policy.sample(seed)
+        action = policy.mode() if seed is None else policy.sample(seed)
         return action, policy.log_probability(action), state
 
     @tf.autograph.experimental.do_not_convert
@@ -110,9 +116,16 @@ class Agent(snt.Module):
         if self._baseline_mlp is not None:
             baseline_hidden = tf.cast(self._hidden(features, steps, self._baseline_mlp), tf.float32)
         length = steps.first.shape[0]
-        logits = tf.reshape(self._policy(hidden), [length, -1, self.num_actions])
-        baseline = tf.reshape(self._baseline(baseline_hidden), [length, -1])
-        return AgentOutputs(Categorical(logits, steps.action_mask), baseline)
+        outputs = tf.reshape(self._policy(hidden), [length, -1, self.actions.size])
+        baseline = self._baseline(baseline_hidden)
+        if self._num_values > 1:
+            own = tf.one_hot(tf.reshape(steps.level, [-1]), self._num_values)
+            baseline = tf.reduce_sum(baseline * own, 1)
+        return AgentOutputs(self._distribution(outputs, steps), tf.reshape(baseline, [length, -1]))
+
+    def observe(self, observation: Nest, enabled: tf.Tensor) -> None:
+        """Adds a [T + 1, B] observation to the running statistics, if any are kept."""
+        self._encoder.observe(observation, enabled)
 
     def named_weights(self) -> dict[str, tf.Variable]:
         """Returns every variable, under the name that checkpoints give it."""
@@ -121,23 +134,32 @@ class Agent(snt.Module):
     @tf.autograph.experimental.do_not_convert
     def load_weights(self, weights: Mapping[str, Array]) -> None:
         """Copies in the `named_weights` of an agent that was not built `for_acting`."""
-        if mismatched := weights.keys() ^ self._store.by_name.keys():
+        unused = VALUE_HEAD if self._store.for_acting else ()
+        wanted = {name for name in weights if not name.startswith(unused)}
+        if mismatched := wanted ^ self._store.by_name.keys():
             raise ValueError(f"These weights are missing or unknown: {sorted(mismatched)}.")
         for name, weight in self._store.by_name.items():
             weight.load(weights[name])
 
+    def _distribution(self, outputs: tf.Tensor, step: Step) -> Distribution:
+        mask = step.action_mask
+        if self._mask_key:
+            shown = tf.cast(step.observation[self._mask_key], tf.bool)
+            mask = shown & mask if mask.shape[-1] else shown
+        return self.actions.distribution(outputs, mask)
+
     def _hidden(self, features: Features, step: Step, mlp: Mlp | None) -> tf.Tensor:
         """Returns [N, size]: what the core reads or, without one, a head."""
-        if mlp is not None and self._baseline_mlp is not None:
+        if mlp is not None and self._has_towers:
             return mlp(_join(features.vectors + features.instructions))
         parts = features.images + ([] if mlp is None else [mlp(_join(features.vectors))])
         if self._core is not None:
             # Both belong to the previous episode at a first step.
             reward = tf.clip_by_value(step.reward * self._reward_scale, -1.0, 1.0)
-            reward = tf.reshape(tf.where(step.first, 0.0, reward), [-1, 1])
-            action = tf.reshape(tf.where(step.first, -1, step.last_action), [-1])
-            parts.append(tf.cast(reward, self._dtype))
-            parts.append(tf.one_hot(action, self.num_actions, dtype=self._dtype))
+            last = [tf.cast(tf.reshape(reward, [-1, 1]), self._dtype)]
+            last += self.actions.encode(step.last_action, self._dtype)
+            zero = tf.zeros([], self._dtype)
+            parts.append(tf.where(tf.reshape(step.first, [-1, 1]), zero, _join(last)))
         return _join(parts + features.instructions)
 
 

@@ -5,10 +5,18 @@ import numpy as np
 
 from impala.config import Config
 from impala.errors import UserError
-from impala.networks.spaces import image_shape, parts_of
+from impala.networks.spaces import image_shape
+from impala.spaces import parts_of
+from impala.user_code import check_name
+
+VALUE_HEAD = "baseline"  # Begins the name of every weight that only the learner needs.
 
 # The shortest side that leaves a convolutional torso at least one output pixel.
 SMALLEST_SIDE = {"shallow": 20, "nature": 36, "deep": 1}
+
+
+def is_custom(torso: str) -> bool:
+    return ":" in torso
 
 
 def convolves(torso: str, space: gymnasium.Space) -> bool:
@@ -22,8 +30,9 @@ def convolves(torso: str, space: gymnasium.Space) -> bool:
 def choose_torso(observation_space: gymnasium.Space, config: Config) -> str:
     """Returns `config.torso` with "auto" resolved. Raises UserError if it cannot read the space."""
     leaves = [part.space for part in parts_of(observation_space)]
-    if not leaves:
-        raise UserError(f"The observation space {observation_space} holds nothing to read.")
+    if is_custom(config.torso):
+        check_name(config.torso, "torso")
+        return config.torso
     if config.torso == "auto":
         # A matrix of floats is more often a table of features than a picture.
         pictures = [leaf for leaf in leaves if leaf.dtype == np.uint8 or len(leaf.shape or ()) == 3]

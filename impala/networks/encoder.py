@@ -1,18 +1,22 @@
 """Turns each part of an observation into feature vectors."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import gymnasium
 import sonnet as snt
 import tensorflow as tf
 from gymnasium import spaces
 
-from impala.networks.choice import convolves
+from impala.config import Config
+from impala.networks.choice import convolves, is_custom
+from impala.networks.custom_torso import CustomTorso
 from impala.networks.instruction import InstructionEncoder, word_ids
-from impala.networks.spaces import input_scale, parts_of
+from impala.networks.normalizer import Normalizer
+from impala.networks.spaces import image_shape, input_scale
 from impala.networks.torsos import ImageTorso
 from impala.networks.weights import WeightStore
+from impala.spaces import Part, choice_counts, map_parts, parts_of
 from impala.trajectory import Nest
 
 
@@ -25,62 +29,137 @@ class Features(NamedTuple):
 
 
 class Encoder(snt.Module):
-    """Gives every image a torso and every text an LSTM of its own, and flattens the rest."""
+    """Gives every image a torso and every text an LSTM of its own, and flattens the rest.
+
+    A user's torso takes the place of all that.
+    """
 
     def __init__(
-        self, store: WeightStore, space: gymnasium.Space, torso: str, dtype: tf.DType
+        self,
+        store: WeightStore,
+        space: gymnasium.Space,
+        torso: str,
+        config: Config,
+        dtype: tf.DType,
     ) -> None:
         super().__init__()
+        self._space = space
         self._dtype = dtype
+        self._normalizers = {
+            part.name("normalizer"): Normalizer(store, part.name("normalizer"), part.space, dtype)
+            for part in parts_of(space)
+            if config.normalize_observations and isinstance(part.space, spaces.Box)
+        }
         self._torsos, self._instructions = [], []
         images, vectors, texts = [], [], []
-        for part in parts_of(space):
+        for part in [] if is_custom(torso) else parts_of(space):
             if isinstance(part.space, spaces.Text):
                 texts.append(part)
                 self._instructions.append(InstructionEncoder(store, part.name("instruction")))
             elif convolves(torso, part.space):
                 images.append(part)
-                self._torsos.append(ImageTorso(store, part.name("torso"), torso, part.space, dtype))
+                name, scale = part.name("torso"), self._scale(part)
+                self._torsos.append(ImageTorso(store, name, torso, part.space, scale, dtype))
             else:
                 vectors.append(part)
         self._images, self._vectors, self._texts = images, vectors, texts
         self.image_size = sum(torso.output_size for torso in self._torsos)
-        self.vector_size = sum(_flat_size(part.space) for part in vectors)
+        self.vector_size = sum(flat_size(part.space) for part in vectors)
         self.instruction_size = InstructionEncoder.output_size * len(texts)
+        self._custom = None
+        if is_custom(torso):
+            example = self._for_custom(prepare(zeros(space, batch_size=3), space))
+            self._custom = CustomTorso(store, torso, example, config.seed)
+            self.image_size = self._custom.output_size
 
     def __call__(self, observation: Nest) -> Features:
         """Reads a prepared observation. Its leading axes, [B] or [T, B], become one."""
+        if self._custom:
+            features = self._custom(self._for_custom(observation))
+            return Features([tf.cast(features, self._dtype)], [], [])
         images = [
-            torso(tf.convert_to_tensor(part.pick(observation)))
+            torso(self._read(part, observation))
             for part, torso in zip(self._images, self._torsos, strict=True)
         ]
-        vectors = [_flatten(p.pick(observation), p.space, self._dtype) for p in self._vectors]
+        vectors = [
+            flatten(self._read(part, observation), part.space, self._scale(part), self._dtype)
+            for part in self._vectors
+        ]
         instructions = []
         for part, encoder in zip(self._texts, self._instructions, strict=True):
             ids = part.pick(observation)
             instructions.append(tf.cast(encoder(tf.reshape(ids, [-1, ids.shape[-1]])), self._dtype))
         return Features(images, vectors, instructions)
 
+    def observe(self, observation: Nest, enabled: tf.Tensor) -> None:
+        """Adds a [T + 1, B] observation to the normalisers' statistics."""
+        for part in parts_of(self._space):
+            if normalizer := self._normalizer(part):
+                values = part.pick(observation)
+                # An unroll's frames are much alike and costly to sum, so one stands for them all.
+                normalizer.observe(values[-1] if image_shape(part.space) else values[1:], enabled)
+
+    def _for_custom(self, observation: Nest) -> Nest:
+        def read(part: Part) -> tf.Tensor:
+            values = self._read(part, observation)
+            shape = values.shape[-1:] if isinstance(part.space, spaces.Text) else part.space.shape
+            values = tf.reshape(values, [-1, *shape])
+            is_box = isinstance(part.space, spaces.Box)
+            return tf.cast(values, tf.float32) * self._scale(part) if is_box else values
+
+        return map_parts(read, self._space)
+
+    def _normalizer(self, part: Part) -> Normalizer | None:
+        return self._normalizers.get(part.name("normalizer"))
+
+    def _read(self, part: Part, observation: Nest) -> tf.Tensor:
+        values = tf.convert_to_tensor(part.pick(observation))
+        normalizer = self._normalizer(part)
+        return normalizer(values) if normalizer else values
+
+    def _scale(self, part: Part) -> float:
+        return 1.0 if self._normalizer(part) else input_scale(part.space)
+
 
 def prepare(observation: Nest, space: gymnasium.Space) -> Nest:
     """Returns the observation with word ids in place of its strings."""
-    if isinstance(space, spaces.Dict):
-        return {key: prepare(observation[key], child) for key, child in space.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(prepare(observation[i], child) for i, child in enumerate(space))
-    if isinstance(space, spaces.Text):
-        return word_ids(tf.convert_to_tensor(observation, tf.string), space)
-    return observation
+
+    def read(part: Part) -> tf.Tensor:
+        values = part.pick(observation)
+        if isinstance(part.space, spaces.Text):
+            return word_ids(tf.convert_to_tensor(values, tf.string), part.space)
+        return values
+
+    return map_parts(read, space)
 
 
-def _flat_size(space: gymnasium.Space) -> int:
-    return int(space.n) if isinstance(space, spaces.Discrete) else math.prod(space.shape or ())
+def tensor_specs(space: gymnasium.Space) -> Nest:
+    """Returns the specs of a batch of any size."""
+
+    def spec(part: Part) -> tf.TensorSpec:
+        if isinstance(part.space, spaces.Text):
+            return tf.TensorSpec([None], tf.string)
+        return tf.TensorSpec([None, *part.space.shape], tf.as_dtype(part.space.dtype))
+
+    return map_parts(spec, space)
 
 
-def _flatten(values: tf.Tensor, space: gymnasium.Space, dtype: tf.DType) -> tf.Tensor:
-    if isinstance(space, spaces.Discrete):
-        indices = tf.cast(tf.reshape(values, [-1]), tf.int64) - int(space.start)
-        return tf.one_hot(indices, int(space.n), dtype=dtype)
-    assert isinstance(space, spaces.Box)
-    values = tf.cast(tf.reshape(values, [-1, _flat_size(space)]), dtype)
-    return values * scale if (scale := input_scale(space)) != 1 else values
+def zeros(space: gymnasium.Space, batch_size: int | tf.Tensor) -> Nest:
+    return tf.nest.map_structure(
+        lambda spec: tf.zeros([batch_size, *spec.shape[1:]], spec.dtype), tensor_specs(space)
+    )
+
+
+def flat_size(space: Any) -> int:
+    return sum(choice_counts(space)) or math.prod(space.shape)
+
+
+def flatten(values: tf.Tensor, space: Any, scale: float, dtype: tf.DType) -> tf.Tensor:
+    """Returns [N, flat_size(space)]: choices one-hot, and numbers times `scale`."""
+    if counts := choice_counts(space):
+        indices = tf.reshape(tf.cast(values, tf.int64), [-1, len(counts)])
+        indices -= space.start.astype("int64").ravel()
+        columns = zip(tf.unstack(indices, axis=1), counts, strict=True)
+        return tf.concat([tf.one_hot(column, count, dtype=dtype) for column, count in columns], 1)
+    values = tf.cast(tf.reshape(values, [-1, flat_size(space)]), dtype)
+    return values * scale if scale != 1 else values

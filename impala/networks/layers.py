@@ -64,7 +64,9 @@ class Mlp(snt.Module):
 
     def __call__(self, features: tf.Tensor) -> tf.Tensor:
         for layer in self._layers:
-            features = tf.tanh(layer(features))
+            outputs = layer(features)
+            # oneDNN would fuse the tanh, and its own is several times slower. This free op hides it.
+            features = tf.tanh(tf.ensure_shape(outputs, outputs.shape))
         return features
 
 

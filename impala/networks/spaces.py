@@ -1,4 +1,4 @@
-"""Takes an observation space apart into the pieces that a network reads. No TensorFlow."""
+"""How a network reads a Box. No TensorFlow."""
 
 from typing import NamedTuple
 
@@ -6,44 +6,12 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from impala.errors import UserError
-from impala.trajectory import Array, Nest
-
-
-class Part(NamedTuple):
-    """One Box, Discrete or Text space inside an observation space."""
-
-    path: tuple[str | int, ...]  # The keys and indices that lead to it.
-    space: gymnasium.Space
-
-    def pick(self, observation: Nest) -> Array:
-        for key in self.path:
-            observation = observation[key]
-        return observation
-
-    def name(self, prefix: str) -> str:
-        return "/".join([prefix, *map(str, self.path)])
-
 
 class ImageShape(NamedTuple):
     height: int
     width: int
     channels: int
     channels_first: bool
-
-
-def parts_of(space: gymnasium.Space, path: tuple[str | int, ...] = ()) -> list[Part]:
-    """Returns the leaves of a space, in an order that ignores how its dicts were written."""
-    if isinstance(space, spaces.Dict):
-        return [part for key in sorted(space.keys()) for part in parts_of(space[key], (*path, key))]
-    if isinstance(space, spaces.Tuple):
-        return [part for i, child in enumerate(space) for part in parts_of(child, (*path, i))]
-    if isinstance(space, spaces.Box | spaces.Discrete | spaces.Text):
-        return [Part(path, space)]
-    raise UserError(
-        f"The networks cannot read a {type(space).__name__} observation. Wrap the environment so "
-        "that it shows Box, Discrete or Text spaces, alone or in a Tuple or Dict."
-    )
 
 
 def input_scale(space: gymnasium.Space) -> float:

@@ -5,7 +5,7 @@ import sonnet as snt
 import tensorflow as tf
 
 from impala.networks.layers import RELU_GAIN, Convolution, WideLinear
-from impala.networks.spaces import ImageShape, image_shape, input_scale
+from impala.networks.spaces import ImageShape, image_shape
 from impala.networks.weights import WeightStore
 
 # (channels, kernel size, stride) of each convolution, then the width of the linear layer.
@@ -18,10 +18,16 @@ _DEEP_WIDTH = 256
 
 
 class ImageTorso(snt.Module):
-    """Images as the environment shows them to features in `dtype`."""
+    """Images in the layout that the environment shows, times `scale`, to features in `dtype`."""
 
     def __init__(
-        self, store: WeightStore, name: str, kind: str, space: gymnasium.Space, dtype: tf.DType
+        self,
+        store: WeightStore,
+        name: str,
+        kind: str,
+        space: gymnasium.Space,
+        scale: float,
+        dtype: tf.DType,
     ) -> None:
         super().__init__()
         shape = image_shape(space)
@@ -29,7 +35,6 @@ class ImageTorso(snt.Module):
         self._shape = shape
         self._shown_shape = tuple(space.shape or ())
         self._dtype = dtype
-        scale = input_scale(space)
         self._stack: _ResidualStack | _StridedStack
         if kind == "deep":
             self._stack = _ResidualStack(store, name, shape, scale, dtype)

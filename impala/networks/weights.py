@@ -1,6 +1,7 @@
 """Creates an agent's weights, names them, and stores them as the learner or the actors need."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import sonnet as snt
@@ -20,13 +21,17 @@ class Weight(snt.Module):
     """
 
     def __init__(
-        self, initial: np.ndarray, convert: Callable[[tf.Tensor], tf.Tensor], for_acting: bool
+        self,
+        initial: np.ndarray,
+        convert: Callable[[tf.Tensor], tf.Tensor],
+        for_acting: bool,
+        trainable: bool,
     ) -> None:
         super().__init__()
         self._convert = convert
         self._for_acting = for_acting
         self._shape = initial.shape
-        self.variable = tf.Variable(self._stored(initial), trainable=not for_acting)
+        self.variable = tf.Variable(self._stored(initial), trainable=trainable and not for_acting)
 
     @snt.no_name_scope
     def read(self) -> tf.Tensor:
@@ -44,11 +49,20 @@ class Weight(snt.Module):
         return self._convert(value) if self._for_acting else value
 
 
+class ForeignWeight(NamedTuple):
+    """A variable that a user's module created and reads by itself."""
+
+    variable: tf.Variable
+
+    def load(self, value: Array) -> None:
+        self.variable.assign(value, read_value=False)
+
+
 class WeightStore:
     """Hands out the weights of one agent, drawn from one seed, and keeps them by name."""
 
     def __init__(self, seed: int, for_acting: bool = False) -> None:
-        self.by_name: dict[str, Weight] = {}
+        self.by_name: dict[str, Weight | ForeignWeight] = {}
         self._random = np.random.default_rng(seed)
         self.for_acting = for_acting
 
@@ -58,16 +72,25 @@ class WeightStore:
         initial: np.ndarray,
         dtype: tf.DType,
         arrange: Callable[[tf.Tensor], tf.Tensor] = lambda value: value,
+        trainable: bool = True,
     ) -> Weight:
         """Returns a new weight that reads as `arrange(value)`, cast to `dtype`."""
         if name in self.by_name:
             raise ValueError(f"Two weights are named {name}.")
-        self.by_name[name] = Weight(
+        self.by_name[name] = weight = Weight(
             initial.astype(np.float32),
             lambda value: tf.cast(arrange(value), dtype),
             self.for_acting,
+            trainable,
         )
-        return self.by_name[name]
+        return weight
+
+    def adopt(self, name: str, variable: tf.Variable) -> None:
+        self.by_name[name] = ForeignWeight(variable)
+
+    def add_statistic(self, name: str, initial: np.ndarray) -> Weight:
+        """Returns a float32 weight that gradients leave alone."""
+        return self.add(name, initial, tf.float32, trainable=False)
 
     def normal(self, shape: tuple[int, ...]) -> np.ndarray:
         return self._random.standard_normal(shape, np.float32)

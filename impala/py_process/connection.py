@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import resource
+import select
 import signal
 import subprocess
 import sys
@@ -18,6 +19,7 @@ import numpy as np
 from impala.py_process import shipping
 from impala.py_process.calls import DONE, FAILED, READY, REQUEST, Call
 from impala.py_process.mailbox import Mailbox
+from impala.py_process.pulse import Pulse
 from impala.py_process.waiting import PipeReader
 
 CLOSE_SECONDS = 10.0
@@ -44,6 +46,9 @@ class Connection:
         _allow_many_files()
         self.error: PyProcessError | None = None
         self.closed = False
+        self.pulse = Pulse()
+        self.requests_sent = 0
+        self._hung_seconds: float | None = None
         self._name = cls.__name__
         self._method = "__init__"
         self._ready = False
@@ -58,7 +63,8 @@ class Connection:
         # Open until the last reference goes, as another thread may be waiting on it.
         self._replies = PipeReader(replies)
         weakref.finalize(self, os.close, replies).atexit = False
-        descriptors = (child_requests, child_replies, self._mailbox.file.fileno())
+        shared = (self._mailbox.file.fileno(), self.pulse.file.fileno())
+        descriptors = (child_requests, child_replies, *shared)
         try:
             self._child = subprocess.Popen(
                 # A module of our own, so the user's script is not run again.
@@ -97,6 +103,7 @@ class Connection:
         if call.arguments:
             self._mailbox.write(arrays)
         self._send(self._requests_by_call[id(call)][0])
+        self.requests_sent += 1
         self._busy = True
 
     def drain(self) -> None:
@@ -122,6 +129,29 @@ class Connection:
         """Returns views of the last result, which hold until the next `submit`."""
         return self._mailbox.read()
 
+    def owes_reply(self) -> bool:
+        """Whether the parent is, or will be, kept waiting. Safe from any thread."""
+        if self.closed or self.error:
+            return False
+        # The start-up's reply may lie unread while the first call runs.
+        return self.pulse.beats != 0 or ((self._busy or not self._ready) and not self._has_reply())
+
+    def is_starting(self) -> bool:
+        return not self._ready and not self._has_reply()
+
+    def interrupt(self, beats: int) -> None:
+        """Has the child note its stack, and raise `HangError` if its pulse is still at `beats`."""
+        with self._reap_lock:
+            if self._child.returncode is None:
+                self.pulse.accuse(beats)
+                os.kill(self.pid, signal.SIGUSR1)
+
+    def kill_as_hung(self, seconds: float) -> None:
+        with self._reap_lock:
+            if self._child.returncode is None:
+                self._hung_seconds = seconds
+                os.killpg(self.pid, signal.SIGKILL)
+
     def hang_up(self) -> None:
         """Asks the child to close its object and exit."""
         self.closed = True
@@ -131,6 +161,11 @@ class Connection:
     def close(self, timeout: float = CLOSE_SECONDS) -> None:
         self.hang_up()
         self._reap(timeout)
+
+    def _has_reply(self) -> bool:
+        poll = select.poll()
+        poll.register(self, select.POLLIN)
+        return bool(poll.poll(0))
 
     def _send_pickle(self, payload: bytes) -> None:
         self._send(REQUEST.pack(-len(payload)) + payload)
@@ -158,6 +193,9 @@ class Connection:
                     cause["type"],
                     cause["message"],
                 )
+        if self._hung_seconds:
+            text = f"Process {self.pid} hung for over {self._hung_seconds:g} s in {place}."
+            return PyProcessError(f"{text}\n{self.pulse.stack()}")
         end = (
             f"signal {-status} ({signal.strsignal(-status)})" if status < 0 else f"status {status}"
         )
@@ -184,7 +222,7 @@ class Connection:
 
 
 def _allow_many_files() -> None:
-    """Each child takes four descriptors, and the usual soft limit is 1,024."""
+    """Each child takes six descriptors, and the usual soft limit is 1,024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))
 

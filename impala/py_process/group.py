@@ -1,8 +1,8 @@
 """Many processes behind one op."""
 
-import collections
 import enum
 import functools
+import itertools
 import math
 import select
 import threading
@@ -23,6 +23,9 @@ class Status(enum.IntEnum):
     OK = 0
     PADDING = 1
     FAILED = 2  # The object raised or its process died; see `PyProcessGroup.error`.
+
+
+_OK, _PADDING, _FAILED = map(int, Status)  # An enum's members are slow to look up.
 
 
 class Received(NamedTuple):
@@ -50,7 +53,7 @@ class PyProcessGroup:
         self._in_flight: dict[int, tuple[Call, Any]] = {}
         self._awaited: dict[int, int] = {}  # Reply descriptor to process.
         # First come, first served, so that a small `size` starves nobody.
-        self._arrived: collections.deque[int] = collections.deque()
+        self._arrived: dict[int, None] = {}
         self._last_sent: dict[str, Signature] = {}
 
     def __len__(self) -> int:
@@ -105,17 +108,25 @@ class PyProcessGroup:
 
         return ops.untraced(self._make_send_op)(method, ids, args)
 
-    def receive(self, method: str, size: int | None = None, timeout: float | None = None) -> Any:
+    def receive(
+        self,
+        method: str,
+        size: int | None = None,
+        timeout: float | None = None,
+        in_order: bool = False,
+    ) -> Any:
         """An op that waits for one reply to `send`, and returns a `Received` of all that are in.
 
         Args:
             size: The most replies to return; by default the size of the group.
             timeout: Seconds after which it returns only padding, as it does at once when no call
                 is in flight.
+            in_order: Waits for the `size` oldest calls instead, and returns them as they were sent,
+                so that the outcome does not depend on timing.
         """
         from impala.py_process import ops
 
-        return ops.untraced(self._make_receive_op)(method, size or len(self), timeout)
+        return ops.untraced(self._make_receive_op)(method, size or len(self), timeout, in_order)
 
     def _sign(self, method: str, args: tuple, kwargs: dict[str, Any]) -> tuple[Signature, list]:
         first, *others = self._processes
@@ -146,12 +157,14 @@ class PyProcessGroup:
         self._last_sent[method] = signature
         return ops.as_op(functools.partial(self._send, signature.call), [ids, *leaves], [], "send")
 
-    def _make_receive_op(self, method: str, size: int, timeout: float | None) -> Received:
+    def _make_receive_op(
+        self, method: str, size: int, timeout: float | None, in_order: bool
+    ) -> Received:
         from impala.py_process import ops
 
         signature = self._last_sent.get(method) or self._sign(method, (), {})[0]
         specs = [ArraySpec([size], np.int32)] * 2 + _stacked(signature, size)
-        callback = functools.partial(self._receive, signature, size, timeout)
+        callback = functools.partial(self._receive, signature, size, timeout, in_order)
         ids, status, *outputs = ops.as_op(callback, [], specs, "receive")
         return Received(ids, status, signature.nest(outputs))
 
@@ -186,49 +199,62 @@ class PyProcessGroup:
         return []
 
     def _receive(
-        self, signature: Signature, size: int, timeout: float | None, _: Sequence[np.ndarray]
+        self,
+        signature: Signature,
+        size: int,
+        timeout: float | None,
+        in_order: bool,
+        _: Sequence[np.ndarray],
     ) -> list[np.ndarray]:
-        self._wait(timeout)
-        ids = np.full(size, -1, np.int32)
-        status = np.full(size, Status.PADDING, np.int32)
+        ready = self._wait(size, timeout, in_order)
+        ids, status = [-1] * size, [_PADDING] * size
         outputs = [_blank(spec, size) for spec in signature.flat_specs]
         with self._lock:
-            for place in range(min(size, len(self._arrived))):
-                index = ids[place] = self._arrived.popleft()
+            for place, index in enumerate(ready):
+                ids[place] = index
+                del self._arrived[index]
                 call, connection = self._in_flight.pop(index)
                 if connection.closed:
                     raise ClosedError(f"Process {index} was closed.")
                 if connection.error:
-                    status[place] = Status.FAILED
+                    status[place] = _FAILED
                     continue
                 if call is not signature.call and call.result != signature.call.result:
                     raise ValueError(
                         f"Process {index} was sent {call.method}, whose result is not the one "
                         f"that this receive of {signature.call.method} was built for."
                     )
-                status[place] = Status.OK
+                status[place] = _OK
                 for output, view in zip(outputs, connection.result(), strict=True):
                     output[place, ...] = view
-        return [ids, status, *outputs]
+        return [np.array(ids, np.int32), np.array(status, np.int32), *outputs]
 
-    def _wait(self, timeout: float | None) -> None:
-        """Moves finished calls to `_arrived`, blocking while there are none."""
+    def _wait(self, size: int, timeout: float | None, in_order: bool) -> list[int]:
+        """Returns the processes whose replies are to be received now."""
         deadline = None if timeout is None else time.monotonic() + timeout
-        while self._awaited:
+        self._collect(0)
+        while True:
+            ready = list(itertools.islice(self._in_flight if in_order else self._arrived, size))
+            if ready and all(index in self._arrived for index in ready):
+                return ready
             seconds = None if deadline is None else max(0.0, deadline - time.monotonic())
-            events = self._poll.poll(0 if self._arrived else seconds and 1000 * seconds)
-            for descriptor, _ in events:
-                index = self._awaited[descriptor]
-                try:
-                    if not self._in_flight[index][1].take_reply():
-                        continue
-                except (PyProcessError, ClosedError):
-                    pass  # The connection remembers, and `_receive` reports it.
-                self._poll.unregister(descriptor)
-                del self._awaited[descriptor]
-                self._arrived.append(index)
-            if self._arrived or not events:
-                return
+            if not self._awaited or not self._collect(seconds):
+                return []
+
+    def _collect(self, seconds: float | None) -> bool:
+        """Moves finished calls to `_arrived`, and returns whether any process was heard from."""
+        events = self._poll.poll(seconds and 1000 * seconds)
+        for descriptor, _ in events:
+            index = self._awaited[descriptor]
+            try:
+                if not self._in_flight[index][1].take_reply():
+                    continue
+            except (PyProcessError, ClosedError):
+                pass  # The connection remembers, and `_receive` reports it.
+            self._poll.unregister(descriptor)
+            del self._awaited[descriptor]
+            self._arrived[index] = None
+        return bool(events)
 
     def _require_idle(self, index: int) -> None:
         if index in self._in_flight:
@@ -250,7 +276,10 @@ def _empty(spec: ArraySpec, size: int) -> np.ndarray:
 
 def _blank(spec: ArraySpec, size: int) -> np.ndarray:
     shape: Any = (size, *(spec.shape or ()))
-    return np.full(shape, b"", object) if spec.dtype.kind == "O" else np.zeros(shape, spec.dtype)
+    blank = np.zeros(shape, spec.dtype)
+    if spec.dtype.kind == "O":
+        blank.fill(b"")
+    return blank
 
 
 def _require_leading_axis(call: Call, arrays: Sequence[np.ndarray], size: int) -> None:

@@ -1,7 +1,10 @@
 """Checkpoints: NumPy archives of named arrays, which need no TensorFlow and hold no pickle."""
 
+import contextlib
 import json
 import logging
+import math
+import os
 import re
 import zipfile
 from collections.abc import Mapping
@@ -17,6 +20,9 @@ logger = logging.getLogger("impala")
 
 DEFAULT_POLICY = "default"
 KEPT = 3
+
+_BEST, _HISTORY = "best.npz", "kept"
+_DAMAGE = (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile, NotImplementedError)
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -34,49 +40,119 @@ class Progress(NamedTuple):
     log_sizes: Mapping[str, int] = {}  # Bytes of each log that these weights account for.
 
 
+class Score(NamedTuple):
+    value: float
+    measured_on: str  # Only scores of the same origin are compared.
+
+
 class Checkpoint(NamedTuple):
     policies: Mapping[str, PolicyState]
     spaces: dict[str, Any]
     progress: Progress
+    score: Score | None = None  # What made it the best.
+    format_version: int = FORMAT_VERSION
 
 
 def save(folder: Path, checkpoint: Checkpoint) -> None:
     """Writes a checkpoint, and only then removes the oldest."""
-    description = {
-        "format_version": FORMAT_VERSION,
-        "policies": list(checkpoint.policies),
-        "spaces": checkpoint.spaces,
-        "progress": checkpoint.progress._asdict(),
-    }
-    arrays: dict[str, Any] = {"description": np.array(json.dumps(description))}
-    for policy, state in checkpoint.policies.items():
-        for part, named in state._asdict().items():
-            arrays |= {f"policies/{policy}/{part}/{name}": array for name, array in named.items()}
-    folder.mkdir(exist_ok=True)
-    path = folder / f"frames-{checkpoint.progress.frames:012d}.npz"
-    with atomic_write(path) as file:
-        np.savez(file, **arrays)
+    path = folder / _name(checkpoint)
+    _write(path, checkpoint)
     # Any newer file was found damaged on resuming. It must not push out a good one.
     for old in [other for other in newest_first(folder) if other <= path][KEPT:]:
         old.unlink()
 
 
+def save_best(folder: Path, checkpoint: Checkpoint) -> None:
+    _write(folder / _BEST, checkpoint)
+
+
+def save_for_good(folder: Path, checkpoint: Checkpoint) -> None:
+    _write(folder / _HISTORY / _name(checkpoint), checkpoint)
+
+
+def load(folder: Path, which: str) -> Checkpoint | None:
+    """Returns the latest, the best, or the one nearest a frame count; None if there are none."""
+    if which.lower() == "latest":
+        return load_latest(folder)
+    paths = _all_newest_first(folder)
+    if which.lower() == "best":
+        path = folder / _BEST
+        if paths and not path.exists():
+            raise UserError(
+                f"{folder} has no best checkpoint yet: that takes 100 episodes, or an evaluation. "
+                "Use --checkpoint=latest."
+            )
+    else:
+        frames = _parse_frames(which)
+        path = min(paths, key=lambda path: abs(_frames_of(path) - frames), default=folder)
+    try:
+        return _load(path) if paths else None
+    except _DAMAGE as error:
+        raise UserError(f"{path} is damaged ({error!r}). Pick another --checkpoint.") from None
+
+
 def load_latest(folder: Path) -> Checkpoint | None:
     """Returns the newest checkpoint that is whole, or None if none was ever written."""
-    paths = newest_first(folder)
+    paths = _all_newest_first(folder)
     for path in paths:
         try:
             return _load(path)
-        except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile) as error:
+        except _DAMAGE as error:
+            if not os.path.lexists(path):  # A trainer has moved on meanwhile.
+                return load_latest(folder)
             logger.warning("The checkpoint %s is damaged and is passed over: %r", path, error)
     if paths:
         raise UserError(f"Every checkpoint in {folder} is damaged. Restore one from a backup.")
     return None
 
 
+def best_score(folder: Path) -> Score | None:
+    try:
+        return _load(folder / _BEST).score
+    except _DAMAGE:
+        return None  # Any score may then replace it.
+
+
 def newest_first(folder: Path) -> list[Path]:
     paths = folder.glob("frames-*.npz")
     return sorted((path for path in paths if re.fullmatch(r"frames-\d+", path.stem)), reverse=True)
+
+
+def _all_newest_first(folder: Path) -> list[Path]:
+    paths = newest_first(folder) + newest_first(folder / _HISTORY)
+    return sorted(paths, key=_frames_of, reverse=True)
+
+
+def _name(checkpoint: Checkpoint) -> str:
+    return f"frames-{checkpoint.progress.frames:012d}.npz"
+
+
+def _frames_of(path: Path) -> int:
+    return int(path.stem.removeprefix("frames-"))
+
+
+def _parse_frames(which: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 <= (frames := float(which.replace(",", ""))) < math.inf:
+            return frames
+    raise UserError(f"checkpoint must be latest, best or a frame count, not {which!r}.")
+
+
+def _write(path: Path, checkpoint: Checkpoint) -> None:
+    description = {
+        "format_version": FORMAT_VERSION,
+        "policies": list(checkpoint.policies),
+        "spaces": checkpoint.spaces,
+        "progress": checkpoint.progress._asdict(),
+        "score": checkpoint.score and checkpoint.score._asdict(),
+    }
+    arrays: dict[str, Any] = {"description": np.array(json.dumps(description))}
+    for policy, state in checkpoint.policies.items():
+        for part, named in state._asdict().items():
+            arrays |= {f"policies/{policy}/{part}/{name}": array for name, array in named.items()}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with atomic_write(path) as file:
+        np.savez(file, **arrays)
 
 
 def _load(path: Path) -> Checkpoint:
@@ -91,4 +167,6 @@ def _load(path: Path) -> Checkpoint:
             policy: PolicyState(*(under(f"policies/{policy}/{p}/") for p in PolicyState._fields))
             for policy in description["policies"]
         }
-    return Checkpoint(policies, description["spaces"], Progress(**description["progress"]))
+    progress, score = Progress(**description["progress"]), description.get("score")
+    version = description["format_version"]
+    return Checkpoint(policies, description["spaces"], progress, score and Score(**score), version)

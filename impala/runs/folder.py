@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import errno
 import fcntl
 import os
 from collections.abc import Iterator
@@ -10,14 +11,10 @@ from typing import IO, Any
 
 from impala.config import FIELDS, Config
 from impala.config_files import RECORD_KEYS, format_yaml, read_settings
-from impala.errors import UserError
+from impala.errors import RunError, UserError
+from impala.paths import absolute
 
-FORMAT_VERSION = 1
-
-
-def absolute(path: str) -> Path:
-    # A shell leaves the tilde of --logdir=~/runs alone.
-    return Path(os.path.abspath(os.path.expanduser(path)))
+FORMAT_VERSION = 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +37,9 @@ class RunFolder:
     @property
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
+
+    def videos(self, frames: int) -> Path:
+        return self.path / "videos" / f"frames-{frames}"
 
     def has_summaries(self) -> bool:
         log = self.path / "metrics.jsonl"
@@ -93,6 +93,22 @@ class RunFolder:
             yield
         finally:
             os.close(descriptor)
+
+
+@contextlib.contextmanager
+def explaining_a_full_disk(logdir: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        # TensorFlow's own errors, from writing events, carry only the text.
+        reasons = map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG))
+        reason = next((reason for reason in reasons if reason in str(error)), None)
+        if reason is None or isinstance(error, UserError | RunError):
+            raise
+        raise RunError(
+            f"Cannot write in {logdir}: {reason}. Earlier checkpoints are intact; make room and "
+            "run the command again."
+        ) from error
 
 
 @contextlib.contextmanager

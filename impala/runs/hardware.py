@@ -5,13 +5,16 @@ import ctypes
 import gc
 import math
 import os
+import platform
+import re
 import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from impala.config import Config
+from impala.networks.choice import SMALLEST_SIDE
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _EFFICIENT_INFERENCE_BATCH = 12
@@ -46,6 +49,13 @@ def _cpu_quotas(cgroups: Path, membership: Path) -> Iterator[list[str]]:
                 yield " ".join(path.read_text() for path in paths).split()
 
 
+def _cores_to_plan_for(config: Config) -> int:
+    """Where results must repeat, the layout cannot follow the machine."""
+    if config.mode == "test":
+        return 4
+    return 2 if config.deterministic else available_cores()
+
+
 def count_workers(config: Config, one_per_process: bool, vectorized: bool = False) -> int:
     if one_per_process:
         return config.num_actors
@@ -54,7 +64,7 @@ def count_workers(config: Config, one_per_process: bool, vectorized: bool = Fals
     if vectorized:
         return 1  # Its steps are so cheap that all that counts is one large inference batch.
     # Two at least, so that one steps while the other's actions are inferred.
-    workers = max(2, available_cores())
+    workers = max(2, _cores_to_plan_for(config))
     if config.torso == "mlp":
         return workers
     # Spare ones keep every core busy during a slow inference, and pay if its batches stay large.
@@ -62,7 +72,7 @@ def count_workers(config: Config, one_per_process: bool, vectorized: bool = Fals
 
 
 def count_threads(config: Config) -> int:
-    cores = available_cores()
+    cores = 2 if config.deterministic else available_cores()
     # The deep network's update takes most of the time, and must be able to use every core. With
     # the others, acting and learning already fill a core each, and threads would only contend.
     return config.num_threads or (cores if config.torso == "deep" else max(1, cores // 2))
@@ -90,6 +100,8 @@ def start_tensorflow(config: Config) -> Device:
     import tensorflow as tf
 
     gpus = tf.config.get_visible_devices("GPU")
+    if gpus and config.deterministic:
+        tf.config.experimental.enable_op_determinism()
     precision = config.precision
     if precision == "auto":
         if gpus:
@@ -97,8 +109,27 @@ def start_tensorflow(config: Config) -> Device:
             has_bfloat16 = details.get("compute_capability", (0, 0)) >= (8, 0)
         else:
             has_bfloat16 = uses_onednn() and cpu_has_bfloat16()
-        precision = "bfloat16" if has_bfloat16 and config.torso != "mlp" else "float32"
+        precision = "bfloat16" if has_bfloat16 and config.torso in SMALLEST_SIDE else "float32"
     return Device("/GPU:0" if gpus else "/CPU:0", bool(gpus) and not config.debug, precision)
+
+
+def describe() -> dict[str, Any]:
+    """TensorFlow must be started."""
+    import tensorflow as tf
+
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
+    return {
+        "system": platform.platform(),
+        "cpu": model[1] if model else platform.machine(),
+        "cores": available_cores(),
+        "memory_gib": round(memory_bytes() / 2**30, 1),
+        "gpus": [gpu.get("device_name") for gpu in details],
+    }
+
+
+def memory_bytes() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def cpu_has_bfloat16() -> bool:

@@ -1,5 +1,6 @@
 """The files that a run appends to: JSON lines and TensorBoard events."""
 
+import fnmatch
 import json
 import logging
 import math
@@ -14,30 +15,43 @@ import tensorflow as tf
 
 logger = logging.getLogger("impala")
 
+_EVENT_FILES = "events.out.tfevents.*"
 _COLUMN_DTYPES = (tf.string, tf.float32, tf.int64)  # Of a scalar's tag, value and frames.
 
 
-class JsonLines:
-    """Opens a log at `size` bytes. The rest describes training that no checkpoint kept."""
+def _cut_back(path: Path, size: int, aside: Path) -> bool:
+    """Moves what lies beyond `size` bytes, which describes training that no checkpoint kept."""
+    with path.open("a+b") as log:
+        if log.tell() <= size:
+            return False
+        log.seek(size)
+        with aside.open("ab") as abandoned:
+            shutil.copyfileobj(log, abandoned)
+        log.truncate(size)
+    return True
 
-    def __init__(self, path: Path, size: int) -> None:
-        self.name = path.name
-        self._file = path.open("a+b")
-        if self._file.tell() > size:
-            aside = path.with_suffix(".abandoned")
+
+class JsonLines:
+    """Opens a log at the size that the checkpoint knows."""
+
+    def __init__(self, path: Path, sizes: Mapping[str, int]) -> None:
+        self._name = path.name
+        aside = path.with_suffix(".abandoned")
+        if _cut_back(path, sizes.get(path.name, 0), aside):
             logger.warning("Lines of %s that no checkpoint covers move to %s.", path.name, aside)
-            self._file.seek(size)
-            with aside.open("ab") as abandoned:
-                shutil.copyfileobj(self._file, abandoned)
-            self._file.truncate(size)
+        self._file = path.open("ab")
 
     def write(self, line: Mapping[str, Any]) -> None:
         self._file.write(json.dumps(line).encode() + b"\n")
 
-    def flush(self) -> int:
-        """Returns the log's size."""
+    def flush(self) -> None:
         self._file.flush()
-        return os.fstat(self._file.fileno()).st_size
+
+    def sizes(self) -> dict[str, int]:
+        """Puts the log on the disk, and returns its size by name."""
+        self.flush()
+        os.fsync(self._file.fileno())
+        return {self._name: os.fstat(self._file.fileno()).st_size}
 
     def close(self) -> None:
         self._file.close()
@@ -51,7 +65,14 @@ def json_number(value: float) -> float | None:
 class Events:
     """TensorBoard summaries, held until `flush` writes them all in one graph call."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, sizes: Mapping[str, int]) -> None:
+        self._folder = folder
+        # Checkpoints of format 1 know the sizes of the other logs only.
+        if not sizes or fnmatch.filter(sizes, _EVENT_FILES):
+            for path in sorted(folder.glob(_EVENT_FILES)):
+                _cut_back(path, sizes.get(path.name, 0), folder / "events.abandoned")
+                if path.name not in sizes:
+                    path.unlink()
         self._writer = tf.summary.create_file_writer(str(folder), max_queue=10_000)
         self._scalars: list[tuple[str, float, int]] = []
         # A quick level ends thousands of episodes a second, too many for one eager call each.
@@ -74,6 +95,10 @@ class Events:
             self._write(*map(tf.constant, zip(*self._scalars, strict=True), _COLUMN_DTYPES))
             self._scalars.clear()
         self._writer.flush()
+
+    def sizes(self) -> dict[str, int]:
+        self.flush()
+        return {path.name: path.stat().st_size for path in self._folder.glob(_EVENT_FILES)}
 
     def close(self) -> None:
         self.flush()

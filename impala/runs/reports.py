@@ -4,6 +4,7 @@ import collections
 import logging
 import statistics
 import time
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,16 +12,17 @@ from tqdm import tqdm
 
 from impala.actors.feed import ActorSeconds
 from impala.environments.pool import EnvironmentPool, Episode
+from impala.result import SummaryCallback
 from impala.runs import console, hardware, suites
 from impala.runs.bottleneck import diagnose, read_clocks
 from impala.runs.checkpoints import Progress
 from impala.runs.logs import Events, JsonLines, json_number
+from impala.runs.returns import RecentReturns
 from impala.runs.setup import Setup
 from impala.runs.trainer import Trainer
 
 logger = logging.getLogger("impala")
 
-RECENT_EPISODES = 100
 _BAR_SECONDS = 0.5
 
 
@@ -33,27 +35,34 @@ class _Interval:
         self.updates = 0
         self.sums: dict[str, Any] = collections.defaultdict(float)
         self.infos: dict[str, list[float]] = collections.defaultdict(list)
+        self.evaluation: dict[str, float] = {}
 
 
 class Reporter:
     def __init__(
-        self, setup: Setup, pool: EnvironmentPool, trainer: Trainer, before: Progress
+        self,
+        setup: Setup,
+        pool: EnvironmentPool,
+        trainer: Trainer,
+        before: Progress,
+        on_summary: SummaryCallback | None = None,
     ) -> None:
+        self.returns = RecentReturns(setup.levels.names)
+        self.was_told_to_stop = False
         self._config = setup.config
         self._cores = hardware.available_cores()
         self._pool = pool
         self._trainer = trainer
         self._before = before
+        self._on_summary = on_summary
         self._steps_before = trainer.steps
         self._episodes, self._metrics = (
-            JsonLines(setup.folder.path / name, before.log_sizes.get(name, 0))
+            JsonLines(setup.folder.path / name, before.log_sizes)
             for name in ("episodes.jsonl", "metrics.jsonl")
         )
-        self._events = Events(setup.folder.path)
-        self._recent: collections.deque[float] = collections.deque(maxlen=RECENT_EPISODES)
-        self._suite_returns: dict[str, list[float]] | None = None
-        if suites.is_dmlab30(setup.config):
-            self._suite_returns = {}
+        self._events = Events(setup.folder.path, before.log_sizes)
+        self._suite = suites.scored_suite(setup.config)
+        self._suite_returns: dict[str, list[float]] = {}
         self._suite_scores: dict[str, float] = {}
         self._interval = _Interval(trainer, ActorSeconds(0.0, 0.0, 0.0))
         self._updates = 0
@@ -62,22 +71,29 @@ class Reporter:
         self._started = self._bar_shown = time.monotonic()
         self._bar = console.progress_bar()
 
-    def add_update(self, metrics: dict[str, np.ndarray]) -> None:
+    def add_update(self, metrics: dict[str, np.ndarray], episodes: Sequence[Episode]) -> None:
         self._updates += 1
         self._interval.updates += 1
         self._learning_rate = float(metrics.pop("learning_rate"))
         for name, value in metrics.items():
             self._interval.sums[name] += value.astype(float)
+        frames, seconds = self._trainer.frames, self._seconds()
+        for episode in episodes:
+            self._log_episode(episode, frames, seconds)
+        self._episodes.flush()
+
+    def add_evaluation(self, scalars: Mapping[str, float]) -> None:
+        """Call after an update and before `poll`, which then writes a summary with these."""
+        self._interval.evaluation = {f"eval/{name}": value for name, value in scalars.items()}
 
     def poll(self, actor_seconds: ActorSeconds) -> None:
-        """Logs new episodes, and whatever else is due."""
-        self._log_episodes()
+        """Writes whatever is due."""
         now = time.monotonic()
         # A summary follows an update, so that its speed is exact. The first marks the start.
         is_due = (
             not self._summaries or now - self._interval.start.wall >= self._config.summary_seconds
         )
-        if is_due and self._updates:
+        if self._updates and (is_due or self._interval.evaluation):
             self._summarize(actor_seconds)
         self._updates = 0
         if not self._bar.disable and now - self._bar_shown >= _BAR_SECONDS:
@@ -85,21 +101,16 @@ class Reporter:
             self._show_progress()
 
     def finish(self, actor_seconds: ActorSeconds) -> None:
-        self._log_episodes()
         if self._interval.updates:
             self._summarize(actor_seconds)
-
-    def has_reached(self, target_return: float) -> bool:
-        recent = self._recent
-        return len(recent) == RECENT_EPISODES and sum(recent) / len(recent) >= target_return
 
     def progress(self) -> Progress:
         """Flushes the logs, and returns how far the run has come."""
         return self._before._replace(
             frames=self._trainer.frames,
             seconds=self._seconds(),
-            restarts=self._before.restarts + self._pool.restarts,
-            log_sizes={log.name: log.flush() for log in (self._episodes, self._metrics)},
+            restarts=self._restarts(),
+            log_sizes=self._episodes.sizes() | self._metrics.sizes() | self._events.sizes(),
         )
 
     def close(self) -> None:
@@ -109,12 +120,8 @@ class Reporter:
     def _seconds(self) -> float:
         return round(self._before.seconds + time.monotonic() - self._started, 3)
 
-    def _log_episodes(self) -> None:
-        if self._pool.episodes:
-            frames, seconds = self._trainer.frames, self._seconds()
-            while self._pool.episodes:
-                self._log_episode(self._pool.episodes.popleft(), frames, seconds)
-            self._episodes.flush()
+    def _restarts(self) -> int:
+        return self._before.restarts + self._pool.restarts
 
     def _log_episode(self, episode: Episode, frames: int, seconds: float) -> None:
         level, score = self._pool.levels.names[episode.level], episode.episode_return
@@ -123,49 +130,52 @@ class Reporter:
         if episode.info:
             line["info"] = {key: json_number(value) for key, value in episode.info.items()}
         self._episodes.write(line)
-        self._recent.append(score)
+        self.returns.add(level, score)
         self._events.scalar(f"{level}/episode_return", score, frames)
         episode_frames = episode.length * self._config.num_action_repeats
         self._events.scalar(f"{level}/episode_frames", episode_frames, frames)
         for key, value in episode.info.items():
             self._interval.infos[key].append(value)
-        if self._suite_returns is not None:
-            self._suite_returns.setdefault(level, []).append(score)
-            if len(self._suite_returns) == len(self._pool.levels.names):
-                self._suite_scores = suites.dmlab30_scores(self._suite_returns, self._config)
-                self._suite_returns = {}
-                for name in ("no_cap", "cap_100"):
-                    self._events.scalar(
-                        f"dmlab30/training_{name}", self._suite_scores[name], frames
-                    )
+        if self._suite:
+            self._add_to_suite(self._suite, level, score, frames)
+
+    def _add_to_suite(self, suite: str, level: str, score: float, frames: int) -> None:
+        """Scores the suite each time that every level has had an episode."""
+        self._suite_returns.setdefault(level, []).append(score)
+        if len(self._suite_returns) == len(self._pool.levels.names):
+            self._suite_scores = suites.suite_scores(suite, self._suite_returns, self._config)
+            self._suite_returns = {}
+            for name in self._suite_scores.keys() - {"comparable"}:
+                self._events.scalar(f"{suite}/training_{name}", self._suite_scores[name], frames)
 
     def _summarize(self, actor_seconds: ActorSeconds) -> None:
         trainer, interval = self._trainer, self._interval
         self._interval = _Interval(trainer, actor_seconds)
         self._summaries += 1
-        progress = self.progress()
+        seconds = self._seconds()
         diagnosis = diagnose(interval.start, self._interval.start, self._cores)
-        self._events.histogram("action", interval.sums.pop("action_counts"), trainer.frames)
+        if "action_counts" in interval.sums:
+            self._events.histogram("action", interval.sums.pop("action_counts"), trainer.frames)
         elapsed = self._interval.start.wall - interval.start.wall
         scalars = {
             "steps_per_second": (trainer.steps - interval.steps_before) / elapsed,
             "learning_rate": self._learning_rate,
-            "restarts": progress.restarts,
+            "restarts": self._restarts(),
             "busy_cores": diagnosis.busy_cores,
             **{name: float(total / interval.updates) for name, total in interval.sums.items()},
             **{f"time_share/{stage}": share for stage, share in diagnosis.shares.items()},
             **{f"info/{key}": statistics.fmean(values) for key, values in interval.infos.items()},
+            **self._return_scalars(),
+            **interval.evaluation,
         }
-        if self._recent:
-            scalars["mean_return"] = statistics.fmean(self._recent)
         for name, value in scalars.items():
             self._events.scalar(name, value, trainer.frames)
         line: dict[str, Any] = {"frames": trainer.frames, "steps": trainer.steps}
-        line |= {"seconds": progress.seconds, "time": round(time.time(), 3)}
+        line |= {"seconds": seconds, "time": round(time.time(), 3)}
         line |= {name: json_number(value) for name, value in scalars.items()}
         line |= {"bottleneck": diagnosis.bottleneck, "advice": diagnosis.advice}
         if scores := self._suite_scores:
-            line |= {f"dmlab30/training_{name}": value for name, value in scores.items()}
+            line |= {f"{self._suite}/training_{name}": value for name, value in scores.items()}
         self._metrics.write(line)
         self._metrics.flush()
         self._events.flush()
@@ -173,17 +183,30 @@ class Reporter:
             logger.info(
                 "%s frames | %s | %s | %s steps/s | policy lag %.1f\n  %s",
                 f"{trainer.frames:,}",
-                tqdm.format_interval(progress.seconds),
+                tqdm.format_interval(seconds),
                 self._describe_return(),
                 f"{scalars['steps_per_second']:,.0f}",
                 scalars["policy_lag"],
                 diagnosis,
             )
-            if scores:
-                logger.info("  %s", suites.describe_scores(scores))
+            if self._suite and scores:
+                logger.info("  %s", suites.describe_scores(self._suite, scores))
+        if self._on_summary and self._on_summary(line) is True:
+            self.was_told_to_stop = True
+
+    def _return_scalars(self) -> dict[str, float]:
+        if (mean := self.returns.mean()) is None:
+            return {}
+        means = self.returns.level_means()
+        scores = suites.level_scores({level: [value] for level, value in means.items()})
+        scalars = {f"{level}/human_normalized": score for level, score in scores.items()}
+        if len(self._pool.levels.names) > 1:
+            scalars |= {f"{level}/mean_return": value for level, value in means.items()}
+        return {"mean_return": mean, **scalars}
 
     def _describe_return(self) -> str:
-        return f"return {statistics.fmean(self._recent):.1f}" if self._recent else "no episode yet"
+        mean = self.returns.mean()
+        return "no episode yet" if mean is None else f"return {mean:.1f}"
 
     def _show_progress(self) -> None:
         config, trainer = self._config, self._trainer

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING
 from impala.environments.plan import Seeds, training_plans
 from impala.environments.pool import EnvironmentPool
 from impala.errors import UserError
-from impala.runs import checkpoints, hardware
-from impala.runs.checkpoints import DEFAULT_POLICY, Checkpoint, Progress
+from impala.result import Result, SummaryCallback
+from impala.runs import checkpoints, curves, evaluation, hardware, starts
+from impala.runs.checkpoints import DEFAULT_POLICY, Progress, Score
+from impala.runs.saving import Milestones, Saver
 from impala.runs.setup import Setup
 from impala.runs.signals import StopRequest
 
@@ -20,8 +22,10 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("impala")
 
+_CURVE_SECONDS = 300.0
 
-def run_training(setup: Setup) -> None:
+
+def run_training(setup: Setup, on_summary: SummaryCallback | None = None) -> Result:
     config, checkpoint = setup.config, setup.checkpoint
     progress = Progress()
     if checkpoint:
@@ -33,10 +37,12 @@ def run_training(setup: Setup) -> None:
                 setup.folder.path,
                 f"{config.total_environment_frames:,}",
             )
-            return
+            return Result(setup.folder.path, progress.frames, progress.seconds, reason="Finished")
         logger.info("Resuming from %s frames.", f"{progress.frames:,}")
         for name, (old, new) in setup.changes.items():
             logger.info("%s changes from %s to %s.", name, old, new)
+        if config.deterministic:
+            logger.warning("After this resume, the run differs from one that was never stopped.")
 
     seeds = Seeds(config.seed, progress.resumes, is_test=False)
     # Workers build their environments while TensorFlow loads.
@@ -46,10 +52,10 @@ def run_training(setup: Setup) -> None:
         from impala.runs.trainer import Trainer
 
         state = checkpoint.policies[DEFAULT_POLICY] if checkpoint else None
-        trainer = Trainer(pool, config, device, seeds.for_sampling(), state)
-        _record_start(setup, pool, device)
-        with contextlib.closing(Reporter(setup, pool, trainer, progress)) as reporter:
-            _train(setup, trainer, reporter, device)
+        trainer = Trainer(pool, config, device, seeds.for_sampling(), state, setup.initial_weights)
+        _record_start(setup, pool, device, progress.frames)
+        with contextlib.closing(Reporter(setup, pool, trainer, progress, on_summary)) as reporter:
+            return _train(setup, trainer, reporter, device)
 
 
 @contextlib.contextmanager
@@ -69,7 +75,9 @@ def training_pool(setup: Setup, seeds: Seeds) -> EnvironmentPool:
     return EnvironmentPool(levels, setup.spaces, plans, seeds, workers, config, setup.vectorized)
 
 
-def _record_start(setup: Setup, pool: EnvironmentPool, device: hardware.Device) -> None:
+def _record_start(
+    setup: Setup, pool: EnvironmentPool, device: hardware.Device, frames: int
+) -> None:
     config = setup.config
     machine = {
         "cores": hardware.available_cores(),
@@ -81,6 +89,7 @@ def _record_start(setup: Setup, pool: EnvironmentPool, device: hardware.Device) 
         "native_vector_env": setup.vectorized,
     }
     setup.folder.store_settings(config, machine)
+    starts.record(setup.folder, setup.given, frames)
     logger.info(
         "Training %s in %s: %d environments in %d workers, %s network%s, %s on %s.",
         config.level_name,
@@ -94,45 +103,74 @@ def _record_start(setup: Setup, pool: EnvironmentPool, device: hardware.Device) 
     )
 
 
-def _train(setup: Setup, trainer: "Trainer", reporter: "Reporter", device: hardware.Device) -> None:
+def _train(
+    setup: Setup, trainer: "Trainer", reporter: "Reporter", device: hardware.Device
+) -> Result:
     from impala.actors.feed import Feed
     from impala.runs.profiling import Profiler
 
-    config = setup.config
-    started = last_saved = time.monotonic()
-
-    def save() -> None:
-        policies = {DEFAULT_POLICY: trainer.state()}
-        checkpoint = Checkpoint(policies, setup.spaces.to_json(), reporter.progress())
-        checkpoints.save(setup.folder.checkpoints, checkpoint)
+    config, folder = setup.config, setup.folder
+    started = drawn = time.monotonic()
+    saver = Saver(setup, trainer, reporter)
+    evaluations = Milestones(config.eval_every, trainer.frames)
 
     def reason_to_stop() -> str | None:
         if stop.signal_name:
             return f"Stopped by {stop.signal_name}"
+        if reporter.was_told_to_stop:
+            return "Stopped by the callback"
         if trainer.frames >= config.total_environment_frames:
             return "Finished"
         if config.max_seconds is not None and time.monotonic() - started >= config.max_seconds:
             return f"Trained for {config.max_seconds:g} s"
-        if config.target_return is not None and reporter.has_reached(config.target_return):
+        if config.target_return is not None and reporter.returns.has_reached(config.target_return):
             return f"Reached the target return of {config.target_return:g}"
         return None
 
-    feed = Feed(trainer.actor, device.name, concurrent=not config.debug)
-    with StopRequest() as stop, Profiler(setup.folder.path, config.profile) as profiler:
+    def evaluate() -> None:
+        if scalars := evaluation.evaluate(setup, trainer.weights(), lambda: not stop.signal_name):
+            reporter.add_evaluation(scalars)
+            saver.offer(Score(scalars["mean_return"], config.eval_levels or config.level_name))
+
+    def is_worth_saving() -> bool:
+        # Untrained weights are worth nothing, and would stop the user from correcting the
+        # command in the same folder. Diverged ones would fail again on every resume.
+        return bool(trainer.frames or stop.signal_name) and not trainer.has_diverged
+
+    feed = Feed(trainer.actor, device.name, not config.debug, trainer.hand_over)
+    with StopRequest() as stop, Profiler(folder.path, config.profile) as profiler:
         try:
             with feed:
                 while not (reason := reason_to_stop()):
-                    if batch := feed.get():
-                        reporter.add_update(trainer.update(batch))
+                    if delivery := feed.get():
+                        reporter.add_update(trainer.update(delivery.batch), delivery.episodes)
                         profiler.count_update()
+                        if evaluations.passed(trainer.frames):
+                            evaluate()
                     reporter.poll(feed.seconds())
-                    if time.monotonic() - last_saved >= config.checkpoint_seconds:
-                        save()
-                        last_saved = time.monotonic()
+                    saver.poll()
+                    if time.monotonic() - drawn >= _CURVE_SECONDS:
+                        _draw_curve(setup)
+                        drawn = time.monotonic()
             reporter.finish(feed.seconds())
-        finally:
-            # Untrained weights are worth nothing, and would stop the user from correcting the
-            # command in the same folder. Diverged ones would fail again on every resume.
-            if (trainer.frames or stop.signal_name) and not trainer.has_diverged:
-                save()
+        except BaseException:
+            try:
+                if is_worth_saving():
+                    saver.save()
+                    _draw_curve(setup)
+            except Exception as error:  # It must not hide the first cause.
+                logger.warning("The last weights could not be saved: %s", error)
+            raise
+        if is_worth_saving():
+            saver.save()
         logger.info("%s at %s frames. Saved in %s.", reason, f"{trainer.frames:,}", config.logdir)
+        _draw_curve(setup)
+    seconds = reporter.progress().seconds
+    return Result(folder.path, trainer.frames, seconds, reporter.returns.mean(), reason)
+
+
+def _draw_curve(setup: Setup) -> None:
+    try:
+        curves.draw([setup.folder], setup.folder.path / "curve.png")
+    except UserError as error:  # A picture is no reason to stop training.
+        logger.warning("The learning curve is not drawn: %s", error)

@@ -4,7 +4,7 @@ from impala.environments.dmlab.environment import PyProcessDmLab
 from impala.environments.dmlab.family import FAMILY
 from impala.environments.dmlab.level_cache import LevelCache
 from impala.environments.dmlab.levels import DMLAB30, held_out_level
-from impala.environments.dmlab.scores import scores_are_comparable, suite_scores
+from impala.environments.dmlab.scores import level_scores, scores_are_comparable, suite_scores
 
 __all__ = [
     "DMLAB30",
@@ -12,6 +12,7 @@ __all__ = [
     "LevelCache",
     "PyProcessDmLab",
     "held_out_level",
+    "level_scores",
     "scores_are_comparable",
     "suite_scores",
 ]

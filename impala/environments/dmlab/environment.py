@@ -112,6 +112,9 @@ class PyProcessDmLab(Environment):
             self._observe()
         return self._observation, reward, terminated, False, {}
 
+    def picture(self) -> np.ndarray:
+        return self._observation[0]
+
     def close(self) -> None:
         if not self._closed:
             self._closed = True

@@ -1,7 +1,6 @@
 """From a run's settings to DeepMind Lab environments."""
 
 import logging
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,6 +20,7 @@ from impala.environments.dmlab.levels import (
 )
 from impala.environments.level_checks import refuse_env_kwargs
 from impala.errors import UserError
+from impala.paths import absolute
 
 # The original trainer's value. It changes what each seed yields, so test episodes are unseen.
 _TEST_MIXER_SEED = 0x600D5EED
@@ -41,11 +41,11 @@ def _check(levels: Sequence[str], config: Config) -> None:
                 f"Try --{name}={size + -size % 4}."
             )
     if config.level_cache_dir:
-        check_cache_folder(_absolute(config.level_cache_dir))
+        check_cache_folder(str(absolute(config.level_cache_dir)))
 
     logger = logging.getLogger("impala")
     if has_images(config.dataset_path):
-        check_dataset(_absolute(config.dataset_path))
+        check_dataset(str(absolute(config.dataset_path)))
     elif on_dummy := [level for level in dict.fromkeys(levels) if needs_images(level)]:
         logger.warning(
             "Without --dataset_path, %s will show plain colours in place of images, so the "
@@ -76,13 +76,13 @@ def _recipe(level: str, config: Config, is_test: bool) -> Recipe:
         "benchmark_mode": config.benchmark_mode,
     }
     if has_images(config.dataset_path):
-        settings["datasetPath"] = _absolute(config.dataset_path)
+        settings["datasetPath"] = str(absolute(config.dataset_path))
     elif needs_images(level):
         settings["datasetPath"] = DUMMY
     if is_test:
         level = held_out_level(level)
         settings.update(allowHoldOutLevels=True, mixerSeed=_TEST_MIXER_SEED)
-    cache = LevelCache(_absolute(config.level_cache_dir)) if config.level_cache_dir else None
+    cache = LevelCache(str(absolute(config.level_cache_dir))) if config.level_cache_dir else None
     return Recipe(
         PyProcessDmLab,
         {
@@ -94,11 +94,6 @@ def _recipe(level: str, config: Config, is_test: bool) -> Recipe:
             "level_cache": cache,
         },
     )
-
-
-def _absolute(path: str) -> str:
-    # A shell leaves the tilde of --flag=~/folder alone.
-    return os.path.abspath(os.path.expanduser(path))
 
 
 # The engine holds the GIL through resets of many seconds, which would stall its neighbours.

@@ -1,14 +1,14 @@
 """Human-normalised scores on DMLab-30 (Espeholt et al., 2018)."""
 
-import csv
-import functools
 import statistics
 from collections.abc import Mapping, Sequence
-from importlib import resources
 
 from impala.config import Config
+from impala.environments.baselines import human_normalized
 from impala.environments.dmlab.dataset import has_images
 from impala.environments.dmlab.levels import DMLAB30, training_level
+
+_TABLE = "dmlab/baselines.csv"
 
 
 def suite_scores(returns: Mapping[str, Sequence[float]]) -> tuple[float, float]:
@@ -26,20 +26,17 @@ def suite_scores(returns: Mapping[str, Sequence[float]]) -> tuple[float, float]:
             pooled[level].extend(episodes)
     if missing := [level for level, episodes in pooled.items() if not episodes]:
         raise ValueError(f"A DMLab-30 score needs returns for {', '.join(missing)}.")
-    scores = [
-        100 * (statistics.fmean(pooled[level]) - random) / (human - random)
-        for level, (random, human) in _baselines().items()
-    ]
+    scores = human_normalized(_TABLE, pooled).values()
     return statistics.fmean(scores), statistics.fmean(min(score, 100) for score in scores)
+
+
+def level_scores(returns: Mapping[str, Sequence[float]]) -> dict[str, float]:
+    """Returns the uncapped score of each level that is one of the 30."""
+    names = {training_level(name): name for name in returns}
+    scores = human_normalized(_TABLE, {level: returns[name] for level, name in names.items()})
+    return {names[level]: score for level, score in scores.items()}
 
 
 def scores_are_comparable(config: Config) -> bool:
     """Returns whether the agent plays the published tasks: real images, and its own actions."""
     return has_images(config.dataset_path) and not config.benchmark_mode
-
-
-@functools.cache
-def _baselines() -> dict[str, tuple[float, float]]:
-    text = resources.files(__package__).joinpath("baselines.csv").read_text(encoding="utf-8")
-    rows = csv.DictReader(line for line in text.splitlines() if not line.startswith("#"))
-    return {row["level"]: (float(row["random"]), float(row["human"])) for row in rows}

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from impala.config import Config
 from impala.learner import vtrace
+from impala.learner.popart import ValueScale
 from impala.networks.agent import AgentOutputs
 from impala.trajectory import Trajectory
 
@@ -21,11 +22,15 @@ class Objective(NamedTuple):
     pg_advantages: tf.Tensor  # [T, B]; 0 where it is not valid
 
 
-def impala_objective(outputs: AgentOutputs, batch: Trajectory, config: Config) -> Objective:
+def impala_objective(
+    outputs: AgentOutputs, batch: Trajectory, config: Config, units: ValueScale | None = None
+) -> Objective:
     """Returns the losses for `outputs = agent.unroll(batch.steps, batch.initial_state)`.
 
     Losses are summed over valid transitions, or averaged if `config.loss_reduction` says so.
     Gradients reach rows 0 to T - 1 of the outputs; row T only bootstraps.
+
+    With PopArt's [T + 1, B] `units`, targets are in the reward's units and losses in the level's.
     """
     steps, decisions = batch.steps, batch.decisions
     valid = tf.convert_to_tensor(steps.valid[1:])
@@ -33,7 +38,8 @@ def impala_objective(outputs: AgentOutputs, batch: Trajectory, config: Config) -
     count = tf.maximum(tf.reduce_sum(weights), 1.0)
 
     log_probabilities = outputs.policy.log_probability(decisions.action)[:-1]
-    values = outputs.baseline[:-1]
+    baseline = outputs.baseline * units.deviation + units.mean if units else outputs.baseline
+    values = baseline[:-1]
     log_rhos = tf.where(valid, log_probabilities - decisions.log_probability[:-1], 0.0)
     corrected = config.correction == "vtrace"
     vs, advantages = vtrace.from_importance_weights(
@@ -42,13 +48,15 @@ def impala_objective(outputs: AgentOutputs, batch: Trajectory, config: Config) -
         discounts=tf.where(steps.terminated[1:], 0.0, config.discounting),
         rewards=_training_rewards(tf.where(valid, steps.reward[1:], 0.0), config),
         values=values,
-        bootstrap_value=outputs.baseline[-1],
+        bootstrap_value=baseline[-1],
         clip_rho_threshold=config.clip_rho_threshold if corrected else None,
         clip_pg_rho_threshold=config.clip_pg_rho_threshold if corrected else None,
         lambda_=config.vtrace_lambda,
     )
 
     errors = vs - values
+    if units:
+        errors, advantages = errors / units.deviation[:-1], advantages / units.deviation[:-1]
     entropy = tf.reduce_sum(weights * outputs.policy.entropy()[:-1])
     scale = 1.0 / count if config.loss_reduction == "mean" else 1.0
     losses = {
@@ -60,7 +68,7 @@ def impala_objective(outputs: AgentOutputs, batch: Trajectory, config: Config) -
     def variance(x: tf.Tensor) -> tf.Tensor:
         return tf.reduce_sum(weights * tf.square(x - tf.reduce_sum(weights * x) / count)) / count
 
-    spread = variance(vs)
+    spread = variance((vs - units.mean[:-1]) / units.deviation[:-1] if units else vs)
     # The margin keeps rounding from counting as clipping when the policies are the same.
     limit = config.clip_rho_threshold if corrected else None
     clipped = log_rhos > (math.inf if limit is None else math.log(limit) + 1e-4)

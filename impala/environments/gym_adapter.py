@@ -1,0 +1,106 @@
+"""Adapters between Gymnasium's interface and `Environment`, in both directions."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from impala.environments.base import Environment, Info, Recipe
+from impala.errors import UserError
+from impala.spaces import map_parts, require_supported
+from impala.trajectory import Nest
+from impala.user_code import resolve
+
+
+class FromGymnasium(Environment):
+    """Hosts a Gymnasium environment, and closes it if its spaces are refused.
+
+    `reset` and `advance` return what the environment returns, which may be Python numbers or wider
+    floats than its space declares. `initial` and `step` convert to the space's dtypes.
+    """
+
+    def __init__(self, name: str, env: gymnasium.Env, seed: int) -> None:
+        try:
+            require_supported(name, env.observation_space, env.action_space)
+        except UserError:
+            env.close()
+            raise
+        self.observation_space, self.action_space = env.observation_space, env.action_space
+        self._env = env
+        self._seed: int | None = int(seed)
+        self._closed = False
+        self._step: Any = env.step
+
+    def reset(self) -> tuple[Nest, Info]:
+        observation, info = self._env.reset(seed=self._seed)
+        self._seed = None
+        return observation, info
+
+    def advance(self, action: Nest) -> tuple[Nest, float, bool, bool, Info]:
+        return self._step(action)
+
+    def uses_action_masks(self) -> bool:
+        return "action_mask" in self.reset()[1]
+
+    def picture(self) -> np.ndarray | None:
+        return np.asarray(self._env.render()) if self._env.render_mode == "rgb_array" else None
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            self._env.close()
+
+    def initial(self) -> Nest:
+        return self._convert(super().initial())
+
+    def step(self, action: Nest) -> tuple[np.float32, np.bool_, Nest]:
+        reward, done, observation = super().step(action)
+        return reward, done, self._convert(observation)
+
+    def _convert(self, observation: Nest) -> Nest:
+        return map_parts(
+            lambda part: np.asarray(part.pick(observation), part.space.dtype),
+            self.observation_space,
+        )
+
+
+class Wrapped(FromGymnasium):
+    """A level of any family, inside the user's Gymnasium wrappers."""
+
+    def __init__(self, name: str, recipe: Recipe, wrappers: Sequence[str], seed: int) -> None:
+        super().__init__(name, wrap(_AsGymnasium(recipe.build(seed)), wrappers), seed)
+
+
+def wrap(env: gymnasium.Env, wrappers: Sequence[str]) -> gymnasium.Env:
+    for name in wrappers:
+        env = resolve(name, "env_wrappers")(env)
+        if not isinstance(env, gymnasium.Env):
+            raise UserError(f"{name} must return a Gymnasium environment, not {env!r}.")
+    return env
+
+
+class _AsGymnasium(gymnasium.Env):
+    render_mode = "rgb_array"
+
+    def __init__(self, environment: Environment) -> None:
+        self._environment = environment
+        self.observation_space = environment.observation_space
+        self.action_space = environment.action_space
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Nest, dict]:
+        super().reset(seed=seed)
+        observation, info = self._environment.reset()
+        # A wrapper may keep an observation, and an `Environment` may reuse its buffer.
+        return copy.deepcopy(observation), dict(info)
+
+    def step(self, action: Nest) -> tuple[Nest, float, bool, bool, dict]:
+        observation, reward, terminated, truncated, info = self._environment.advance(action)
+        return copy.deepcopy(observation), reward, terminated, truncated, dict(info)
+
+    def render(self) -> Any:
+        return self._environment.picture()
+
+    def close(self) -> None:
+        self._environment.close()

@@ -1,0 +1,75 @@
+"""Records an environment's episodes as WebM files."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from impala.environments.base import Environment, Info, Recipe
+from impala.errors import UserError
+from impala.trajectory import Nest
+
+_PICTURES_PER_SECOND = 20
+_LEAST_HEIGHT = 240  # Players blur what they have to enlarge.
+
+
+class Recorded(Environment):
+    """Each episode becomes `FOLDER/PREFIX-SEED-EPISODE-returnN.webm`, with a picture a step."""
+
+    def __init__(self, name: str, recipe: Recipe, folder: Path, prefix: str, seed: int) -> None:
+        self._inner = inner = recipe.build(seed)
+        self.observation_space, self.action_space = inner.observation_space, inner.action_space
+        self._name = name
+        self._stem = f"{prefix}-{seed}"
+        self._partial = folder / f".{self._stem}.webm"
+        self._writer: Any = None
+        self._episodes = 0
+        self._return = 0.0
+
+    def uses_action_masks(self) -> bool:
+        # Only the probe asks, so this is the moment to refuse.
+        self._inner.reset()
+        if self._inner.picture() is None:
+            raise UserError(
+                f"{self._name} draws no picture, so --video has nothing to record. Give it the "
+                "render mode rgb_array, or leave out --video."
+            )
+        return self._inner.uses_action_masks()
+
+    def reset(self) -> tuple[Nest, Info]:
+        result = self._inner.reset()
+        self._episodes, self._return = self._episodes + 1, 0.0
+        self._add_picture()
+        return result
+
+    def advance(self, action: Nest) -> tuple[Nest, float, bool, bool, Info]:
+        _, reward, terminated, truncated, _ = result = self._inner.advance(action)
+        self._return += float(reward)
+        self._add_picture()
+        if terminated or truncated:
+            self._release()
+            name = f"{self._stem}-{self._episodes}-return{self._return:.5g}.webm"
+            self._partial.replace(self._partial.with_name(name))
+        return result
+
+    def close(self) -> None:
+        if self._writer:
+            self._release()
+            self._partial.unlink(missing_ok=True)
+        self._inner.close()
+
+    def _add_picture(self) -> None:
+        import cv2
+
+        picture: Any = self._inner.picture()
+        zoom = -(-_LEAST_HEIGHT // picture.shape[0])
+        picture = picture.astype(np.uint8).repeat(zoom, 0).repeat(zoom, 1)
+        if not self._writer:
+            self._partial.parent.mkdir(parents=True, exist_ok=True)
+            codec, size = cv2.VideoWriter.fourcc(*"VP80"), picture.shape[1::-1]
+            self._writer = cv2.VideoWriter(str(self._partial), codec, _PICTURES_PER_SECOND, size)
+        self._writer.write(cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))
+
+    def _release(self) -> None:
+        writer, self._writer = self._writer, None
+        writer.release()

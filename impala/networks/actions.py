@@ -1,0 +1,115 @@
+"""An action space as a network sees it: outputs to a distribution, and draws to actions."""
+
+import itertools
+import math
+from typing import Any
+
+import gymnasium
+import numpy as np
+import tensorflow as tf
+from gymnasium import spaces
+
+from impala.networks.distributions import (
+    Bernoulli,
+    Categorical,
+    Distribution,
+    Gaussian,
+    Joint,
+    MultiCategorical,
+)
+from impala.networks.encoder import flat_size, flatten
+from impala.networks.weights import WeightStore
+from impala.spaces import Part, choice_counts, map_parts, parts_of
+from impala.trajectory import Nest
+
+_INITIAL_LOG_DEVIATION = -0.5  # Bounds lie at -1 and 1, so a tenth of first draws are clipped.
+
+
+class Actions:
+    """Draws count choices from 0, and put a Box's finite bounds at -1 and 1.
+
+    Attributes:
+        size: The outputs that the policy's head needs, and the width of an encoded action.
+    """
+
+    def __init__(self, store: WeightStore, space: gymnasium.Space) -> None:
+        self.space = space
+        self._parts = parts_of(space)
+        self._sizes = [flat_size(part.space) for part in self._parts]
+        self.size = sum(self._sizes)
+        self._log_deviations = {
+            part.path: store.add(
+                part.name("log_deviation"),
+                np.full(math.prod(part.space.shape), _INITIAL_LOG_DEVIATION),
+                tf.float32,
+            )
+            for part in self._parts
+            if isinstance(part.space, spaces.Box)
+        }
+
+    def draw_specs(self) -> Nest:
+        """Returns the shape and dtype of one draw."""
+
+        def spec(part: Part) -> tf.TensorSpec:
+            is_box = isinstance(part.space, spaces.Box)
+            return tf.TensorSpec(part.space.shape, tf.float32 if is_box else tf.int32)
+
+        return map_parts(spec, self.space)
+
+    def distribution(self, outputs: tf.Tensor, mask: tf.Tensor) -> Distribution:
+        """Reads [..., size] outputs. `mask` has a flag for each option of each choice, or none."""
+        if len(self._parts) == 1 and not self._parts[0].path:
+            return self._distribution(self._parts[0], outputs, mask)
+        widths = [sum(choice_counts(part.space)) for part in self._parts]
+        masks = tf.split(mask, widths, -1) if mask.shape[-1] else itertools.repeat(mask)
+        pieces = zip(self._parts, tf.split(outputs, self._sizes, -1), masks, strict=False)
+        return Joint(self.draw_specs(), [self._distribution(*piece) for piece in pieces])
+
+    def for_environment(self, draw: Nest) -> Nest:
+        """Returns a batch of draws as members of the space."""
+        return map_parts(lambda part: _as_member(part.pick(draw), part.space), self.space)
+
+    def encode(self, action: Nest, dtype: tf.DType) -> list[tf.Tensor]:
+        """Returns [N, ...] features for members of the space."""
+        features = []
+        for part in self._parts:
+            values = part.pick(action)
+            if isinstance(part.space, spaces.Box):
+                centre, radius = _centre_and_radius(part.space)
+                values = tf.math.divide_no_nan(tf.cast(values, tf.float32) - centre, radius)
+            features.append(flatten(values, part.space, 1.0, dtype))
+        return features
+
+    def _distribution(self, part: Part, outputs: tf.Tensor, mask: tf.Tensor) -> Distribution:
+        space = part.space
+        if isinstance(space, spaces.Discrete):
+            return Categorical(outputs, mask)
+        if isinstance(space, spaces.MultiDiscrete):
+            return MultiCategorical(outputs, mask, choice_counts(space), space.shape)
+        if isinstance(space, spaces.MultiBinary):
+            return Bernoulli(outputs, space.shape)
+        return Gaussian(outputs, self._log_deviations[part.path].read(), space.shape)
+
+
+def _as_member(draw: tf.Tensor, space: Any) -> tf.Tensor:
+    if not isinstance(space, spaces.Box):
+        member, start = tf.cast(draw, space.dtype), getattr(space, "start", 0)
+        return member + start if np.any(start) else member
+    centre, radius = _centre_and_radius(space)
+    # Weights that are about to be found diverged must not reach a simulator as NaN.
+    values = centre + radius * tf.where(tf.math.is_finite(draw), draw, 0.0)
+    values = tf.cast(values if space.dtype.kind == "f" else tf.round(values), tf.float64)
+    # Clipped in float64, which holds the bounds of every narrower dtype exactly.
+    clipped = tf.clip_by_value(values, space.low.astype(float), space.high.astype(float))
+    return tf.cast(clipped, space.dtype)
+
+
+def _centre_and_radius(space: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
+    """An axis that lacks a bound keeps its own units, and starts inside the bound that it has."""
+    low, high = space.low.astype(float), space.high.astype(float)
+    # The largest float32 is a common way to write "no bound".
+    bounded = (low > -1e30) & (high < 1e30)
+    centre = np.where(bounded, np.clip(low, -1e30, 1e30) / 2 + np.clip(high, -1e30, 1e30) / 2, 0)
+    centre = np.where(bounded, centre, np.clip(0, low + 1, high - 1))
+    radius = np.where(bounded, high - centre, 1)
+    return centre.astype(np.float32), radius.astype(np.float32)

@@ -1,0 +1,50 @@
+"""The user's own torso: `--torso=my_module:MyTorso`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import sonnet as snt
+import tensorflow as tf
+
+from impala.errors import UserError
+from impala.networks.weights import WeightStore
+from impala.trajectory import Nest
+from impala.user_code import resolve
+
+
+class CustomTorso(snt.Module):
+    """Builds the named class, and calls it on `example` so that it creates its variables."""
+
+    def __init__(self, store: WeightStore, name: str, example: Nest, seed: int) -> None:
+        super().__init__()
+        build = resolve(name, "torso")
+        variables: list[tf.Variable] = []
+
+        # Sonnet's own search for variables would miss those of Keras layers.
+        def collect(create: Callable[..., tf.Variable], **kwargs: Any) -> tf.Variable:
+            variables.append(create(**kwargs))
+            return variables[-1]
+
+        tf.random.set_seed(seed)
+        try:
+            with tf.variable_creator_scope(collect):
+                self._module = build()
+                features = self._module(example)
+        except Exception as error:
+            shown = tf.nest.map_structure(lambda x: f"{x.dtype.name}{x.shape.as_list()}", example)
+            raise UserError(
+                f"{name}() failed on a batch of observations {shown}: "
+                f"{type(error).__name__}: {error}"
+            ) from error
+        rows = tf.nest.flatten(example)[0].shape[0]
+        if not (tf.is_tensor(features) and features.shape.rank == 2 and len(features) == rows):
+            raise UserError(
+                f"{name} must return a [batch, features] tensor, but for a batch of {rows} it gave "
+                f"{getattr(features, 'shape', type(features).__name__)}."
+            )
+        self.output_size = features.shape[1]
+        for index, variable in enumerate(variables):
+            store.adopt(f"torso/{index}", variable)
+
+    def __call__(self, observation: Nest) -> tf.Tensor:
+        return tf.ensure_shape(self._module(observation), [None, self.output_size])

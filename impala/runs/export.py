@@ -1,0 +1,94 @@
+"""Export mode: writes a run's agent as a SavedModel that needs only TensorFlow."""
+
+import json
+import logging
+import shutil
+from typing import Any
+
+from impala.config import Config
+from impala.result import Result
+from impala.runs import starts
+from impala.runs.folder import RunFolder
+from impala.runs.stored import StoredAgent, open_agent
+
+logger = logging.getLogger("impala")
+
+EXPORT_FORMAT_VERSION = 1
+
+_USAGE = (
+    "policy = tf.saved_model.load(FOLDER); state = policy.initial_state(batch_size); "
+    "action, state = policy.act(observation, last_reward, first, state). act_greedy takes the same "
+    "arguments. If needs_action_mask is true, pass info['action_mask'] as a fifth, in bools."
+)
+_PREPROCESSING = ("num_action_repeats", "width", "height", "env_kwargs", "env_wrappers")
+
+
+def run_export(given: Config) -> Result:
+    stored = open_agent(RunFolder.at(given.logdir), given.checkpoint)
+    module, inputs = _as_module(stored)
+    import tensorflow as tf
+
+    progress = stored.checkpoint.progress
+    starts.record(stored.folder, given, progress.frames)
+    interface = {
+        "format_version": EXPORT_FORMAT_VERSION,
+        "usage": _USAGE,
+        "level_name": stored.config.level_name,
+        "frames": progress.frames,
+        "inputs": inputs,
+        "action_space": str(stored.spaces.action),
+        "needs_action_mask": stored.spaces.has_action_mask,
+        "settings": {name: getattr(stored.config, name) for name in _PREPROCESSING},
+    }
+    # The last export stays until this one is whole.
+    target, partial = stored.folder.path / "export", stored.folder.path / ".partial-export"
+    shutil.rmtree(partial, ignore_errors=True)
+    try:
+        tf.saved_model.save(module, str(partial))
+        (partial / "interface.json").write_text(json.dumps(interface, indent=2, default=str) + "\n")
+        shutil.rmtree(target, ignore_errors=True)
+        partial.rename(target)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+    logger.info("Exported the agent at %s frames to %s.", f"{progress.frames:,}", target)
+    return Result(stored.folder.path, progress.frames, progress.seconds)
+
+
+def _as_module(stored: StoredAgent) -> tuple[Any, dict[str, Any]]:
+    """Returns the object to save, and a description of its inputs."""
+    agent = stored.build()
+    import tensorflow as tf
+
+    from impala.networks.serving import ServedAgent
+
+    served = ServedAgent(agent, stored.spaces.observation)
+
+    def acting(greedy: bool) -> Any:
+        def act(observation: Any, last_reward: Any, first: Any, state: Any) -> Any:
+            return act_masked(observation, last_reward, first, state, None)
+
+        def act_masked(
+            observation: Any, last_reward: Any, first: Any, state: Any, action_mask: Any
+        ) -> Any:
+            seed = None if greedy else tf.random.uniform([2], 0, 2**31 - 1, tf.int32)
+            return served.act(observation, last_reward, first, state, action_mask, seed)
+
+        if stored.spaces.has_action_mask:
+            return tf.function(act_masked, [*served.input_specs, served.mask_spec], autograph=False)
+        return tf.function(act, served.input_specs, autograph=False)
+
+    def initial_state(batch_size: Any) -> Any:
+        return served.initial_state(batch_size)
+
+    module = tf.Module()
+    module.weights = list(agent.named_weights().values())
+    module.act, module.act_greedy = acting(greedy=False), acting(greedy=True)
+    size = tf.TensorSpec([], tf.int32)
+    module.initial_state = tf.function(initial_state, [size], autograph=False)
+    inputs = tf.nest.map_structure(
+        lambda spec: f"{spec.dtype.name}[{', '.join(['batch', *map(str, spec.shape[1:])])}]",
+        dict(
+            zip(("observation", "last_reward", "first", "state"), served.input_specs, strict=True)
+        ),
+    )
+    return module, inputs

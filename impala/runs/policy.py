@@ -1,0 +1,86 @@
+"""A trained agent as a Python object that plays one environment."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+from impala.errors import UserError
+from impala.paths import absolute
+from impala.runs.folder import RunFolder
+from impala.runs.stored import StoredAgent, open_agent
+from impala.spaces import Part, flat_mask, map_parts
+from impala.trajectory import Nest
+
+
+def load(
+    logdir: str | os.PathLike, checkpoint: str | int = "latest", seed: int | None = None
+) -> "Policy":
+    """Returns a run's agent. `checkpoint` is latest, best or a frame count; `seed` fixes draws."""
+    folder = RunFolder(absolute(os.fspath(logdir)))
+    return Policy(open_agent(folder, str(checkpoint)), seed)
+
+
+class Policy:
+    """Keeps the agent's memory between calls of `act`. Call `reset` before each episode.
+
+    Attributes:
+        config: The settings of the run.
+        frames: How many it had trained on.
+    """
+
+    def __init__(self, stored: StoredAgent, seed: int | None) -> None:
+        agent = stored.build()
+        import tensorflow as tf
+
+        from impala.networks.serving import ServedAgent
+
+        self.config, self.frames = stored.config, stored.checkpoint.progress.frames
+        self._spaces = stored.spaces
+        self._served = ServedAgent(agent, stored.spaces.observation)
+        self._act = tf.function(self._served.act, autograph=False)
+        self._random = np.random.default_rng(seed)
+        self.reset()
+
+    def reset(self) -> None:
+        self._state = self._served.initial_state(1)
+        self._is_first = True
+
+    def act(
+        self,
+        observation: Nest,
+        last_reward: float = 0.0,
+        greedy: bool = False,
+        action_mask: Nest = None,
+    ) -> Nest:
+        """Returns an action for one observation, both as the environment has them.
+
+        Args:
+            last_reward: The raw reward that came with the observation. An LSTM reads it.
+            action_mask: `info["action_mask"]`, if the environment gives one.
+        """
+        if self._spaces.has_action_mask and action_mask is None:
+            raise UserError('This agent was trained with masks. Pass info["action_mask"] to act.')
+        action, self._state = self._act(
+            map_parts(lambda part: _as_batch(part, observation), self._spaces.observation),
+            np.array([last_reward], np.float32),
+            np.array([self._is_first]),
+            self._state,
+            None if action_mask is None else flat_mask(action_mask)[None].astype(bool),
+            None if greedy else self._random.integers(2**31, size=2, dtype=np.int32),
+        )
+        self._is_first = False
+        return map_parts(lambda part: part.pick(action).numpy()[0], self._spaces.action)
+
+
+def _as_batch(part: Part, observation: Nest) -> Any:
+    try:
+        values = np.asarray(part.pick(observation), part.space.dtype)
+    except (LookupError, TypeError, ValueError) as error:
+        raise UserError(f"Cannot read {part.name('observation')}: {error!r}.") from None
+    if values.shape != (part.space.shape or ()):
+        raise UserError(
+            f"{part.name('observation')} has the shape {values.shape}, but the agent was trained "
+            f"on {part.space.shape}. Pass one observation, preprocessed as in training."
+        )
+    return values[None].astype(object) if values.dtype.kind in "SU" else values[None]

@@ -1,0 +1,32 @@
+"""The running means of a training run's episode returns."""
+
+import collections
+import statistics
+from collections.abc import Sequence
+
+RECENT_EPISODES = 100
+
+
+class RecentReturns:
+    def __init__(self, levels: Sequence[str]) -> None:
+        self._all: collections.deque[float] = collections.deque(maxlen=RECENT_EPISODES)
+        self._by_level = {level: self._all.copy() for level in levels}
+
+    def add(self, level: str, episode_return: float) -> None:
+        self._all.append(episode_return)
+        self._by_level[level].append(episode_return)
+
+    def mean(self) -> float | None:
+        return statistics.fmean(self._all) if self._all else None
+
+    def level_means(self) -> dict[str, float]:
+        return {level: statistics.fmean(last) for level, last in self._by_level.items() if last}
+
+    def has_reached(self, target: float) -> bool:
+        return len(self._all) == RECENT_EPISODES and sum(self._all) / RECENT_EPISODES >= target
+
+    def score(self) -> float | None:
+        """Returns the mean over levels, once a few lucky episodes can no longer decide it."""
+        means = self.level_means()
+        is_sound = len(self._all) == RECENT_EPISODES and len(means) == len(self._by_level)
+        return statistics.fmean(means.values()) if is_sound else None

@@ -1,0 +1,68 @@
+"""Decides when a training run saves, and what: the latest, the best, and those kept for good."""
+
+import math
+import time
+from typing import TYPE_CHECKING
+
+from impala.runs import checkpoints
+from impala.runs.checkpoints import DEFAULT_POLICY, Checkpoint, Score
+from impala.runs.setup import Setup
+
+if TYPE_CHECKING:
+    from impala.runs.reports import Reporter
+    from impala.runs.trainer import Trainer
+
+_BEST_SECONDS = 30.0  # A rising score would otherwise be saved after every update.
+
+
+class Milestones:
+    """Says when the frames have passed another multiple of `every`."""
+
+    def __init__(self, every: int | None, frames: int) -> None:
+        self._every = every or math.inf
+        self._passed = frames // self._every
+
+    def passed(self, frames: int) -> bool:
+        before, self._passed = self._passed, frames // self._every
+        return self._passed > before
+
+
+class Saver:
+    def __init__(self, setup: Setup, trainer: "Trainer", reporter: "Reporter") -> None:
+        self._config = setup.config
+        self._folder = setup.folder.checkpoints
+        self._spaces = setup.spaces.to_json()
+        self._trainer = trainer
+        self._reporter = reporter
+        self._saved = self._compared = time.monotonic()
+        self._to_keep = Milestones(self._config.keep_checkpoint_every, trainer.frames)
+        self._best = checkpoints.best_score(self._folder)
+
+    def poll(self) -> None:
+        if self._to_keep.passed(self._trainer.frames):
+            checkpoints.save_for_good(self._folder, self._checkpoint())
+        if time.monotonic() - self._saved >= self._config.checkpoint_seconds:
+            self.save()
+        elif time.monotonic() - self._compared >= _BEST_SECONDS:
+            self._compare_training_score()
+
+    def save(self) -> None:
+        checkpoints.save(self._folder, self._checkpoint())
+        self._compare_training_score()
+        self._saved = time.monotonic()
+
+    def offer(self, score: Score) -> None:
+        """Saves the present weights as the best, unless an earlier score of this kind beats it."""
+        best = self._best
+        if best is None or best.measured_on != score.measured_on or score.value > best.value:
+            checkpoints.save_best(self._folder, self._checkpoint()._replace(score=score))
+            self._best = score
+
+    def _compare_training_score(self) -> None:
+        self._compared = time.monotonic()
+        if not self._config.eval_every and (value := self._reporter.returns.score()) is not None:
+            self.offer(Score(value, "training"))
+
+    def _checkpoint(self) -> Checkpoint:
+        policies = {DEFAULT_POLICY: self._trainer.state()}
+        return Checkpoint(policies, self._spaces, self._reporter.progress())

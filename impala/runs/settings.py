@@ -1,0 +1,133 @@
+"""Resolves a run's settings from the caller's, the stored ones and the presets."""
+
+from typing import Any
+
+import yaml
+
+from impala.config import FIELDS, Config
+from impala.config_files import format_yaml, parse_yaml
+from impala.environments.dmlab import scores_are_comparable
+from impala.environments.dmlab.dataset import has_images
+from impala.environments.families import FACTORY_LEVEL, expand, preset
+from impala.errors import UserError
+from impala.paths import absolute
+from impala.runs.folder import RunFolder
+
+Changes = dict[str, tuple[Any, Any]]
+
+# These describe one start of the program, so the next does not inherit them.
+_NOT_INHERITED = ("logdir", "mode", "debug", "profile", "checkpoint", "video")
+_NETWORK = ("torso", "core", "mlp_sizes", "core_size", "normalize_observations")
+# The stored weights make no sense if one of these changes.
+_FIXED_WITH_WEIGHTS = (*_NETWORK, "algorithm", "popart")
+# With another of these, a resumed run would be another experiment under the same curves.
+_FIXED_IN_TRAINING = (
+    "level_name",
+    "seed",
+    "env_kwargs",
+    "env_wrappers",
+    "action_mask_key",
+    "init_from",
+    "num_action_repeats",
+    "width",
+    "height",
+    "sticky_actions",
+    "noop_max",
+    "full_action_space",
+    "terminal_on_life_loss",
+    "all_buttons",
+)
+
+
+def checked(given: Config, has_factory: bool) -> Config:
+    """Returns the caller's settings in the form in which they are stored."""
+    if given.task != -1:
+        raise UserError(
+            "Distributed runs (--job_name with --task) are not available in this release. Leave "
+            "out --task to train on one machine."
+        )
+    try:
+        format_yaml(dict(given.env_kwargs))
+    except yaml.YAMLError as error:
+        raise UserError(
+            f"env_kwargs is stored with the run, so it takes only numbers, text, lists and "
+            f"mappings, not {error.args[-1]!r}."
+        ) from None
+    if has_factory:
+        if given.given().get("level_name", FACTORY_LEVEL) != FACTORY_LEVEL:
+            raise UserError("Pass either level_name or env_factory, not both.")
+        given = given.replace(level_name=FACTORY_LEVEL)
+    # So that the run resumes and tests from any directory.
+    paths = [name for name in ("level_cache_dir", "init_from") if getattr(given, name)]
+    paths += ["dataset_path"] if has_images(given.dataset_path) else []
+    return given.replace(**{name: absolute(getattr(given, name)) for name in paths})
+
+
+def for_new_run(given: Config, source: Config | None) -> Config:
+    """Lays `given` over the level's preset, and over the network of any run to start from."""
+    base = preset(given.level_name)
+    if source:
+        base |= {name: getattr(source, name) for name in _NETWORK}
+    if given.over(base).popart:
+        base["reward_clipping"] = "none"
+    config = _with_torso_of(source, given.over(base))
+    for name in _NETWORK if source else ():
+        if (new := getattr(config, name)) != (old := getattr(source, name)):
+            raise UserError(
+                f"The run in {given.init_from} has {name}={old}, not {new}, so its weights would "
+                "not fit. Leave the flag out."
+            )
+    return config
+
+
+def for_stored_run(given: Config, before: Config, folder: RunFolder) -> tuple[Config, Changes]:
+    """Lays `given` over the run's own settings, and returns what that changes too."""
+    inherited = {k: v for k, v in before.given().items() if k not in _NOT_INHERITED}
+    config = _with_torso_of(before, given.over(inherited))
+    changes = {
+        name: (old, new)
+        for name in FIELDS
+        if name not in _NOT_INHERITED
+        and (old := getattr(before, name)) != (new := getattr(config, name))
+        and _as_stored(old) != _as_stored(new)
+    }
+    if scores_are_comparable(before) != scores_are_comparable(config):
+        raise UserError(
+            f"The run in {folder.path} has dataset_path={before.dataset_path!r} and benchmark_mode="
+            f"{before.benchmark_mode}, which is another task. Use a new --logdir."
+        )
+    is_test = config.mode == "test"
+    for name in _FIXED_WITH_WEIGHTS if is_test else _FIXED_IN_TRAINING + _FIXED_WITH_WEIGHTS:
+        if name in changes:
+            old, new = changes[name]
+            if name == "level_name" and expand(old)[0] == expand(new)[0]:
+                continue
+            fix = "Leave the flag out." if is_test else "Use a new --logdir, or leave the flag out."
+            raise UserError(f"The run in {folder.path} has {name}={old}, not {new}. {fix}")
+    return config, changes
+
+
+def refuse_contradictions(config: Config) -> None:
+    if config.mode != "train":
+        return
+    if config.video:
+        raise UserError("--video records a test. Pass it with --mode=test.")
+    if config.checkpoint.lower() != "latest" and not config.init_from:
+        raise UserError(
+            "Training resumes from the latest checkpoint. To go on from another, pass "
+            "--init_from=THIS_RUN with --checkpoint and a new --logdir."
+        )
+    if config.eval_levels and not config.eval_every:
+        raise UserError("--eval_levels needs --eval_every, the frames between evaluations.")
+    if config.deterministic and config.forced_policy_lag:
+        raise UserError("--deterministic fixes the lag at one update. Drop --forced_policy_lag.")
+
+
+def _with_torso_of(trained: Config | None, config: Config) -> Config:
+    """Weights that exist already have settled what an automatic torso is."""
+    return config.replace(torso=trained.torso) if trained and config.torso == "auto" else config
+
+
+def _as_stored(value: Any) -> Any:
+    """YAML gives back a tuple inside env_kwargs as a list."""
+    return parse_yaml(format_yaml({"value": value}), "a setting")

@@ -1,0 +1,35 @@
+"""Records each start of a run: its command, versions and hardware."""
+
+import datetime
+import importlib.metadata
+import json
+import os
+import platform
+import sys
+
+from impala.config import Config
+from impala.runs import hardware
+from impala.runs.folder import RunFolder
+
+_MODULES = ("tensorflow", "sonnet", "numpy", "gymnasium")
+_PACKAGES = ("impala", "ale-py", "vizdoom")  # The trainer imports no simulator.
+
+
+def record(folder: RunFolder, given: Config, frames: int) -> None:
+    """Appends a line to starts.jsonl. TensorFlow and Sonnet must be loaded."""
+    versions = {"python": platform.python_version()}
+    versions |= {name: sys.modules[name].__version__ for name in _MODULES}
+    for name in _PACKAGES:
+        versions |= {name: found.version for found in importlib.metadata.distributions(name=name)}
+    line = {
+        "time": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+        "mode": given.mode,
+        "frames": frames,
+        "command": sys.orig_argv,
+        "directory": os.getcwd(),
+        "settings": given.given(),
+        "versions": versions,
+        "hardware": hardware.describe(),
+    }
+    with (folder.path / "starts.jsonl").open("a") as log:
+        log.write(json.dumps(line, default=str) + "\n")
