@@ -104,7 +104,7 @@ py_library(
     ),
     data = ["pyproject.toml"] + glob([
         "benchmarks/**/*.py",
-        "tests/data/*",
+        "tests/data/**/*.*",
     ]),
     deps = [":command_line"],
 )

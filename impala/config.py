@@ -70,7 +70,8 @@ class Config:
         "explore_goal_locations_small",
         LEVELS,
         "A Gymnasium id (CartPole-v1, ALE/Pong-v5, my_module:MyEnv-v0), a Doom scenario "
-        "(doom_basic), a DeepMind Lab level, a comma-separated list, or a suite (dmlab30, atari57, doom).",
+        "(doom_basic), a DeepMind Lab level, a comma-separated list, or a suite (dmlab30, atari57, "
+        "doom).",
     )
     num_actors: int = setting(4, LEVELS, "Number of environments.", low=1, high=65536)
     num_action_repeats: int = setting(4, LEVELS, "Frames for which an action is held.", low=1)

@@ -92,10 +92,11 @@ def require_supported(name: str, observation: gymnasium.Space, action: gymnasium
 
 
 def _first_unsupported(space: Any, kinds: tuple[type, ...]) -> gymnasium.Space | None:
-    if not isinstance(space, spaces.Dict | spaces.Tuple):
-        return None if isinstance(space, kinds) and 0 not in (space.shape or ()) else space
-    is_dict = isinstance(space, spaces.Dict)
-    if not len(space) or (is_dict and not all(isinstance(key, str) for key in space)):
-        return space
-    refused = (_first_unsupported(part, kinds) for part in (space.values() if is_dict else space))
-    return next((part for part in refused if part is not None), None)
+    if isinstance(space, spaces.Tuple):
+        children = list(space)
+    elif isinstance(space, spaces.Dict) and all(isinstance(key, str) for key in space):
+        children = list(space.values())
+    else:
+        return None if issubclass(type(space), kinds) and 0 not in (space.shape or ()) else space
+    refused = (_first_unsupported(child, kinds) for child in children)
+    return next((child for child in refused if child is not None), None if children else space)

@@ -6,10 +6,14 @@ import os
 import subprocess
 import sys
 
+from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
+
 from impala import Config
 from impala.environments.plan import Seeds
-from impala.runs import hardware, setup, training
+from impala.runs import checkpoints, hardware, setup, training
 from impala.runs.trainer import Trainer
+
+SMALL = {"num_actors": 4, "batch_size": 2, "unroll_length": 8, "summary_seconds": 1e-3}
 
 
 @contextlib.contextmanager
@@ -35,6 +39,14 @@ def learn(trainer, updates):
 
 def read_lines(path):
     return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+
+
+def latest(logdir):
+    return checkpoints.load_latest(logdir / "checkpoints")
+
+
+def events_in(logdir):
+    return EventAccumulator(str(logdir), tensor_size_guidance={"scalars": 0}).Reload()
 
 
 def start_command(*flags, **options):

@@ -4,21 +4,16 @@ import os
 import pty
 import re
 import shutil
-import signal
 import subprocess
 import sys
 import termios
 
-import psutil
 import pytest
 
 from impala.config import FIELDS
 from impala.environments.pool import EnvironmentPool
-from impala.runs import checkpoints
-from impala.runs.folder import RunFolder
 from impala.train import main
-from tests.pipeline import read_lines, start_command
-from tests.processes import wait_until, wait_until_gone
+from tests.pipeline import start_command
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +35,20 @@ def snapshot(folder):
         ("--level_name=ALE/Pongg-v5", "Did you mean ALE/Pong-v5?"),
         ("--level_name=../../etc/passwd", "Unknown level"),
         ("--level_name=no_module:Env-v0", "Cannot import no_module"),
-        ("--level_name=Pendulum-v1", "only Discrete actions"),
+        ("--level_name=tests.toy_levels:Graphs-v0", "Graph(Discrete(2), None), which is not"),
+        ("--level_name=CartPole-v1 --torso=absent:Torso", "Cannot import absent for torso"),
+        ("--level_name=CartPole-v1 --env_wrappers=wrap", "takes the form my_module:name"),
+        ("--level_name=CartPole-v1 --env_wrappers=os:wrap", "Cannot load os:wrap"),
+        ("--level_name=CartPole-v1 --init_from=absent", "has no checkpoint"),
+        ("--level_name=Acrobot-v1 --init_from=run", "was trained on"),
+        ("--level_name=CartPole-v1 --init_from=run --core=lstm", "would not fit"),
+        ("--level_name=CartPole-v1 --eval_levels=CartPole-v0", "needs --eval_every"),
+        ("--level_name=CartPole-v1 --eval_every=9 --eval_levels=Acrobot-v1", "other --eval_levels"),
+        ("--level_name=CartPole-v1 --video", "--mode=test"),
+        ("--level_name=CartPole-v1 --deterministic --job_name=actor --task=0", "not available"),
+        ("--logdir=run --mode=test --checkpoint=newest", "latest, best or a frame count"),
+        ("--logdir=run --checkpoint=best", "--init_from"),
+        ("--mode=export", "no checkpoint"),
         ("--level_name=doom_basic,CartPole-v1", "share one family"),
         ("--level_name=Acrobot-v1,CartPole-v1", "Acrobot-v1 has observations float32[6]"),
         ("--level_name=CartPole-v1 --torso=nature", "--torso=mlp"),
@@ -85,12 +93,6 @@ def test_bad_input_gets_one_message_and_changes_nothing(
     assert snapshot(tmp_path) == before
 
 
-def test_a_second_trainer_is_refused(trained, capsys):
-    with RunFolder.at(str(trained)).claim():
-        assert main([f"--logdir={trained}"]) == 2
-    assert "Another trainer" in capsys.readouterr().err
-
-
 def test_the_table_of_a_test_has_standard_errors(trained, capsys):
     assert main([f"--logdir={trained}", "--mode=test"]) == 0
     assert re.search(
@@ -104,28 +106,6 @@ def test_help_lists_every_flag_and_imports_nothing_heavy():
     assert all(f"--{name} " in result.stdout for name in FIELDS)
     assert "\nOptimiser:\n" in result.stdout
     assert not re.search(r"tensorflow|numpy|gymnasium", result.stderr)
-
-
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_a_stopped_run_saves_and_leaves_no_process(tmp_path, stop):
-    logdir, scratch = tmp_path / "run", tmp_path / "cwd"
-    scratch.mkdir()
-    flags = ["--level_name=doom_basic", "--num_actors=2", "--batch_size=2", f"--logdir={logdir}"]
-    with start_command(*flags, "--summary_seconds=0.2", cwd=scratch) as run:
-        try:
-            wait_until(lambda: len(read_lines(logdir / "metrics.jsonl")) > 1 or run.poll())
-            family = psutil.Process(run.pid).children(recursive=True)
-        finally:
-            run.send_signal(stop)
-        output, errors = run.communicate()
-    assert len(family) == 4  # Two workers, each with its engine.
-    wait_until_gone(family)
-    assert not list(scratch.iterdir())
-    if stop != signal.SIGKILL:
-        assert (run.returncode, errors) == (128 + stop, "")
-        assert "steps/s" in output and "\r" not in output
-        frames = checkpoints.load_latest(logdir / "checkpoints").progress.frames
-        assert frames == read_lines(logdir / "metrics.jsonl")[-1]["frames"] > 0
 
 
 def test_a_terminal_gets_a_progress_bar(tmp_path):

@@ -1,5 +1,6 @@
 """Small environments whose right answers are known. Use them as `tests.toy_levels:Name-v0`."""
 
+import itertools
 import os
 import signal
 import sys
@@ -9,7 +10,7 @@ from typing import ClassVar
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box, Dict, Discrete, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
 
 
 def register(cls):
@@ -153,11 +154,19 @@ class Faulty(Toy):
 
     def play(self, action):
         if self.time == 3 and self.claim_token():
-            if self.fault == "die":
-                os.kill(os.getpid(), signal.SIGKILL)
-            if self.fault == "raise":
-                raise ZeroDivisionError("the simulator broke")
-            return np.nan, False, False
+            match self.fault:
+                case "die":
+                    os.kill(os.getpid(), signal.SIGKILL)
+                case "raise":
+                    raise ZeroDivisionError("the simulator broke")
+                case "hang":
+                    time.sleep(1000)
+                case "hang in C":
+                    sum(itertools.repeat(0))  # Never lets Python handle a signal.
+                case "infinity":
+                    self.time = np.inf
+                case "nan":
+                    return np.nan, False, False
         return 1.0, self.time == 6, False
 
     def claim_token(self):
@@ -179,3 +188,92 @@ class Witness(Toy):
 
     def info(self):
         return {"pid": os.getpid(), "tensorflow": "tensorflow" in sys.modules}
+
+
+@register
+class Graphs(Toy):
+    observation_space = gymnasium.spaces.Graph(Discrete(2), None)
+
+
+@register
+class Everything(Toy):
+    """Has every kind of space, and pays 1 for each part of the action that follows its own cue.
+
+    The cue for `choice` also rules out one option, in the observation's mask.
+    """
+
+    observation_space = Dict(
+        action_mask=MultiBinary(8),
+        bits=MultiBinary(1),
+        counts=MultiDiscrete([2, 3], start=[5, -1]),
+        nested=Tuple([Dict(flag=Box(0, 1, (), bool)), Box(-9, 9, (1, 2, 1, 1), np.int16)]),
+        picture=Box(0, 255, (3, 20, 24), np.uint8),
+        words=Text(9, charset="abcdefghijklmnopqrstuvwxyz "),
+    )
+    action_space = Dict(
+        choice=Discrete(3, start=7),
+        rest=Tuple([Box(2, 4, (2,)), MultiDiscrete([2, 3], start=[1, -1]), MultiBinary(2)]),
+    )
+
+    def begin(self):
+        self.cues = self.np_random.integers(2, size=6).tolist()
+
+    def show(self):
+        bit, count, flag, number, picture, word = self.cues
+        return {
+            "action_mask": np.array([bit == 0, bit == 1, *[1] * 6], np.int8),
+            "bits": np.array([bit], np.int8),
+            "counts": np.array([5 + count, 0]),
+            "nested": ({"flag": np.array(flag, bool)}, np.full((1, 2, 1, 1), number, np.int16)),
+            "picture": np.full((3, 20, 24), 255 * picture, np.uint8),
+            "words": ("go left", "go right")[word],
+        }
+
+    def play(self, action):
+        assert action in self.action_space and action["choice"] != 8 - self.cues[0]
+        box, counts, bits = action["rest"]
+        answers = [action["choice"] - 7, box[0] > 3, counts[0] - 1, counts[1], *bits]
+        reward = float(np.sum(np.equal(answers, self.cues)))
+        self.begin()
+        return reward, True, False
+
+
+@register
+class Match(Toy):
+    """Shows its number and a cue, and pays `prize` for repeating the cue; 1 wants the opposite."""
+
+    observation_space = MultiDiscrete([2, 2])
+
+    def __init__(self, number=0, prize=1.0):
+        self.number, self.prize = number, prize
+
+    def begin(self):
+        self.cue = int(self.np_random.integers(2))
+
+    def show(self):
+        return np.array([self.number, self.cue])
+
+    def play(self, action):
+        return self.prize * (action == self.cue ^ self.number), True, False
+
+
+gymnasium.register("RichMatch-v0", Match, kwargs={"number": 1, "prize": 1000.0})
+
+
+@register
+class Uneven(Toy):
+    """Half of its episodes take one step, and half take sixty. Each step pays 1."""
+
+    def begin(self):
+        self.length = self.np_random.choice([1, 60])
+
+    def play(self, action):
+        return 1.0, self.time == self.length, False
+
+
+def pay_seven(env):
+    return gymnasium.wrappers.TransformReward(env, lambda _: 7.0)
+
+
+def cut_short(env):
+    return gymnasium.wrappers.TimeLimit(env, 3)

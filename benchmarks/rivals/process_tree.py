@@ -73,14 +73,15 @@ class ProcessTree:
             raise self.error(f"exited with status {self._root.returncode}")
         return self._root.returncode is None
 
-    def weigh(self) -> None:
-        """Samples the proportional set size, which counts a shared page once."""
+    def weigh(self) -> float:
+        """Samples the proportional set size in MB, which counts a shared page once."""
         total = 0
-        for process in self._members():
+        for process in self.members():
             with contextlib.suppress(psutil.Error):
                 total += process.memory_full_info().pss
         self.peak_megabytes = max(self.peak_megabytes, total / 1e6)
         self._weighed = time.time()
+        return total / 1e6
 
     def error(self, what: str) -> RunError:
         ending = self._log.read_text(errors="replace").splitlines()[-25:]
@@ -90,10 +91,10 @@ class ProcessTree:
         """Kills the tree outright: a polite shutdown takes some peers many seconds."""
         awaits_wrapper = self._wrapped and self._root.poll() is None
         if awaits_wrapper:
-            self._kill([member for member in self._members() if member.pid != self._root.pid])
+            self._kill([member for member in self.members() if member.pid != self._root.pid])
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._root.wait(10)
-        while members := self._members():
+        while members := self.members():
             self._kill(members)
             self._root.wait()
             psutil.wait_procs(members, timeout=1)
@@ -104,7 +105,7 @@ class ProcessTree:
         if awaits_wrapper and self._root.returncode not in _KILLED:
             raise self.error(f"its wrapper exited with status {self._root.returncode}")
 
-    def _members(self) -> list[psutil.Process]:
+    def members(self) -> list[psutil.Process]:
         children = psutil.Process().children(recursive=True)
         return [child for child in children if child not in self._older_children]
 

@@ -114,7 +114,7 @@ class Host(abc.ABC):
         """Fills `_status` and `_step`, and keeps `_returns` and `_lengths` up to date."""
 
     def _take_non_finite(self) -> dict[int, str]:
-        """Returns the rows that show a NaN or an infinity, with what to say of each, and wipes it."""
+        """Wipes any NaN or infinity, and returns the rows that had one, with what to say."""
         found = {}
         for name, values in (*self._floats.items(), ("reward", self._step.reward)):
             # A sum is the quickest test. In float64, only float64's largest values can overflow it.

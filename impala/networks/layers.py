@@ -65,7 +65,7 @@ class Mlp(snt.Module):
     def __call__(self, features: tf.Tensor) -> tf.Tensor:
         for layer in self._layers:
             outputs = layer(features)
-            # oneDNN would fuse the tanh, and its own is several times slower. This free op hides it.
+            # This free op keeps oneDNN from fusing the tanh, as its own is several times slower.
             features = tf.tanh(tf.ensure_shape(outputs, outputs.shape))
         return features
 

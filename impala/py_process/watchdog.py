@@ -49,7 +49,7 @@ class Watchdog:
         looked = time.monotonic()
         while self._seconds and not self._stop.wait(_LOOK_SECONDS):
             before, looked = looked, time.monotonic()
-            # While this thread was frozen, as in a paused container, the children may have been too.
+            # If this thread was frozen, as in a paused container, the children may have been too.
             elapsed = min(looked - before, 2 * _LOOK_SECONDS)
             for process in self._processes():
                 if isinstance(connection := process._connection, Connection):

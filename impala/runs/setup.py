@@ -1,7 +1,7 @@
 """Everything that is settled, or refused, before a worker starts or the disk changes."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from impala.config import Config
 from impala.environments.families import EnvFactory, Levels, find_levels, recorded
@@ -27,7 +27,7 @@ class Setup(NamedTuple):
     vectorized: bool
     checkpoint: Checkpoint | None
     checkpoint_files: list[Path]  # Those that existed when it was read.
-    changes: dict[str, tuple[Any, Any]]  # Settings that differ from the stored ones: (old, new).
+    changes: settings.Changes  # Settings that differ from the stored ones: (old, new).
     initial_weights: Arrays | None  # From `init_from`.
     evaluation: tuple[Config, Levels] | None  # For `eval_every`.
 
@@ -45,7 +45,8 @@ def prepare(given: Config, factory: EnvFactory | None = None) -> Setup:
 
     # A start that never trained has nothing to protect, so its command may be corrected freely.
     before = Config(**stored) if stored and (checkpoint or folder.has_summaries()) else None
-    source, changes = None, {}
+    source = None
+    changes: settings.Changes = {}
     init_from = config.init_from or (before.init_from if before else "")
     if init_from and not checkpoint:
         source = open_agent(RunFolder(absolute(init_from)), config.checkpoint)

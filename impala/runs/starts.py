@@ -20,7 +20,8 @@ def record(folder: RunFolder, given: Config, frames: int) -> None:
     versions = {"python": platform.python_version()}
     versions |= {name: sys.modules[name].__version__ for name in _MODULES}
     for name in _PACKAGES:
-        versions |= {name: found.version for found in importlib.metadata.distributions(name=name)}
+        for installed in importlib.metadata.distributions(name=name):
+            versions.setdefault(name, installed.version)
     line = {
         "time": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         "mode": given.mode,

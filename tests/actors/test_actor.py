@@ -126,7 +126,7 @@ def test_a_lasting_fault_ends_the_run_with_its_cause(tmp_path, fault, cause):
         Feed(trainer.actor, "/CPU:0") as feed,
         pytest.raises(RunError, match=cause),
     ):
-        wait_until(lambda: (batch := feed.get()) and trainer.update(batch))
+        wait_until(lambda: (delivery := feed.get()) and not trainer.update(delivery.batch))
     assert all(np.isfinite(weight).all() for weight in trainer.state().weights.values())
 
 
@@ -156,4 +156,6 @@ def test_a_full_queue_makes_the_actor_wait(tmp_path):
         Feed(trainer.actor, "/CPU:0") as feed,
     ):
         wait_until(lambda: feed.seconds().learner > 0.5)
-        assert len(pool.episodes) == 2  # One unroll in the queue, and one waiting for room.
+        assert not pool.episodes
+        # One unroll in the queue, and one waiting for room.
+        assert int(trainer.actor._rounds) == 2 * 6 + 1

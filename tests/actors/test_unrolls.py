@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -14,14 +16,17 @@ rounds = st.lists(
 def test_batches_equal_those_of_one_list_for_each_row(rounds, length, batch_size):
     buffer = UnrollBuffer([np.array(0)], [np.array(0)], 5, length, batch_size)
     partial, expected = [[] for _ in range(5)], []
+    delays = [row // batch_size * length // math.ceil(5 / batch_size) for row in range(5)]
+    to_skip = delays.copy()
     for time, (rows, restarted) in enumerate(rounds):
         if restarted < 5:
             buffer.restart(np.array([restarted]))
-            partial[restarted] = []
+            partial[restarted], to_skip[restarted] = [], delays[restarted]
         values = 10 * time + np.array(rows, int)
         buffer.add(np.array(rows, int), [values], [-values])
         for row, value in zip(rows, values, strict=True):
-            partial[row].append(value)
+            to_skip[row] -= 1
+            partial[row] += [value] if to_skip[row] < 0 else []
             if len(partial[row]) > length:
                 expected.append(partial[row])
                 partial[row] = [value]
@@ -30,3 +35,12 @@ def test_batches_equal_those_of_one_list_for_each_row(rounds, length, batch_size
     states = [state for (states,), _ in buffer.batches for state in states]
     assert unrolls == expected[: len(expected) // batch_size * batch_size]
     assert states == [-unroll[0] for unroll in unrolls]
+
+
+def test_many_rows_in_step_finish_their_batches_one_at_a_time():
+    buffer = UnrollBuffer([np.array(0)], [], num_rows=40, unroll_length=10, batch_size=4)
+    totals = []
+    for _ in range(40):
+        buffer.add(np.arange(40), [np.zeros(40, int)], [])
+        totals.append(len(buffer.batches))
+    assert totals[10:] == list(range(1, 31))

@@ -9,7 +9,7 @@ import tensorflow as tf
 from impala import Config
 from impala.environments import create_atari_environment, create_environment
 from impala.environments.families import find_levels, preset
-from impala.environments.host import Assignment, RowStatus
+from impala.environments.host import Assignment, RowStatus, shown_packing
 from impala.environments.plan import Seeds, evaluation_plans, training_plans
 from impala.environments.probe import probe
 from impala.environments.serial_host import SerialHost
@@ -34,8 +34,10 @@ def host_for(level, cls=SerialHost, seed=1):
     return cls(Assignment(recipes, spaces, 1, training_plans(1, 1), [0], seeds, (), True))
 
 
-def copy(nest):
-    return tf.nest.map_structure(np.array, nest)
+def take_step(host, action):
+    """Returns (status, step, events) of a host with one row."""
+    packed, events = tf.nest.map_structure(np.array, host.step(np.array([action])))
+    return *shown_packing(host._assignment.spaces).views(packed), events
 
 
 @pytest.mark.parametrize("level", LEVELS)
@@ -69,14 +71,14 @@ def test_a_host_shows_exactly_what_a_lone_environment_does(lab, level):
     lone = assignment.recipes[0].build(assignment.seeds.for_row(0, builds=1))
     actions = np.random.default_rng(0)
     try:
-        status, step, _ = copy(host.step(np.zeros(1, np.int32)))
+        status, step, _ = take_step(host, 0)
         assert (status, step.first, step.valid) == (RowStatus.STARTS, True, False)
         shown, rewards, episodes = lone.reset()[0], [], 0
         while episodes < 3:
             np.testing.assert_equal(tf.nest.map_structure(lambda a: a[0], step.observation), shown)
             action = int(actions.integers(assignment.spaces.action.n))
             was_closing = step.truncated[0]
-            status, step, events = copy(host.step(np.array([action], np.int32)))
+            status, step, events = take_step(host, action)
             assert status == RowStatus.CONTINUES and step.valid != was_closing
             if was_closing:
                 assert step.first
@@ -104,14 +106,14 @@ def test_a_host_shows_exactly_what_a_lone_environment_does(lab, level):
 
 def test_a_native_vector_environment_keeps_the_same_rules():
     host = host_for("CartPole-v1", VectorHost)
-    step = copy(host.step(np.zeros(1, np.int32))).step
+    _, step, _ = take_step(host, 0)
     length, endings = 0, []
     while len(endings) < 4:
         _, _, angle, spin = step.observation[0]
         balances = len(endings) % 2
         action = int(angle + 0.3 * spin + 0.01 * step.observation[0, :2] @ [1, 5] > 0) * balances
         was_closing = step.terminated[0] or step.truncated[0]
-        _, step, events = copy(host.step(np.array([action], np.int32)))
+        _, step, events = take_step(host, action)
         assert step.first == was_closing != step.valid
         length += int(step.valid[0])
         if events.item():

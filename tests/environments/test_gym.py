@@ -83,7 +83,6 @@ def test_repeats_sum_rewards_and_stop_at_the_time_limit():
 
 def test_actions_count_from_zero_and_observations_keep_their_start():
     env = echo(spaces.Discrete(3, start=5), 6, spaces.Discrete(3, start=-1))
-    assert env.action_space == spaces.Discrete(3)
     assert env.observation_space == spaces.Discrete(3, start=5)
     assert env.initial() == 6
     assert [env.step(action)[0] for action in range(3)] == [-1, 0, 1]
@@ -178,7 +177,6 @@ print(sys.modules.keys() & {"ale_py", "cv2", "tensorflow", "vizdoom"})
         ("absent_module:Env-v0", {}, "Cannot import absent_module .* PYTHONPATH"),
         ("FrozenLake-v1", {"is_slipery": False}, "key is_slipery. Did you mean is_slippery"),
         ("FrozenLake-v1", {"map_name": "5x5"}, "cannot be made with env_kwargs .*5x5"),
-        ("Pendulum-v1", {}, "actions of the space Box.* only Discrete"),
     ],
 )
 def test_constructor_refuses(name, kwargs, message):
@@ -191,7 +189,9 @@ def test_constructor_refuses(name, kwargs, message):
     [
         ("absent_engine:Env", UserError, "needs a package that is not installed.*absent_engine"),
         (Echo, UserError, "missing 1 required .*observation_space"),
-        (lambda: Echo(spaces.Dict(a=spaces.Text(5))), UserError, "space Text.* not supported"),
+        (lambda: Echo(spaces.Sequence(spaces.Discrete(2))), UserError, "Sequence.* not supported"),
+        (lambda: Echo(spaces.Discrete(1), 0, spaces.Text(5)), UserError, "actions .* Text"),
+        (lambda: Echo(spaces.Dict()), UserError, "Dict.* not supported"),
         (lambda: 1 / 0, ZeroDivisionError, "division"),
     ],
 )

@@ -3,29 +3,19 @@
 import json
 import os
 import shutil
+import sys
 
 import numpy as np
 import pytest
 import tensorflow as tf
 import yaml
-from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 from impala import Config, RunError, UserError
 from impala.environments.dmlab import DMLAB30, held_out_level, suite_scores
 from impala.runs import checkpoints, setup, training
 from impala.train import train
-from tests.pipeline import read_lines
+from tests.pipeline import SMALL, events_in, latest, read_lines
 from tests.toy_levels import Witness, level
-
-SMALL = {"num_actors": 4, "batch_size": 2, "unroll_length": 8, "summary_seconds": 1e-3}
-
-
-def latest(logdir):
-    return checkpoints.load_latest(logdir / "checkpoints")
-
-
-def events_in(logdir):
-    return EventAccumulator(str(logdir), tensor_size_guidance={"scalars": 0}).Reload()
 
 
 def test_the_folder_holds_what_the_run_did(tmp_path):
@@ -36,11 +26,8 @@ def test_the_folder_holds_what_the_run_did(tmp_path):
     )
 
     stored = yaml.safe_load((tmp_path / "config.yaml").read_text())
-    assert (stored["format_version"], stored["torso"], stored["reward_clipping"]) == (
-        1,
-        "mlp",
-        "none",
-    )
+    assert stored["format_version"] == 2
+    assert (stored["torso"], stored["reward_clipping"]) == ("mlp", "none")
 
     episodes = read_lines(tmp_path / "episodes.jsonl")
     assert {(line["level"], line["return"], line["length"]) for line in episodes} == {(name, 4, 2)}
@@ -63,6 +50,11 @@ def test_the_folder_holds_what_the_run_did(tmp_path):
     assert {"total_loss", "learning_rate", "info/pid"} < set(events.PluginTagToContent("scalars"))
     assert events.SummaryMetadata("action").plugin_data.plugin_name == "histograms"
     assert list(tmp_path.glob("plugins/profile/*/*.xplane.pb"))
+
+    (start,) = read_lines(tmp_path / "starts.jsonl")
+    assert (start["command"], start["settings"]["level_name"]) == (sys.orig_argv, name)
+    assert start["versions"]["tensorflow"] == tf.__version__ and start["hardware"]["cores"] >= 1
+    assert (tmp_path / "curve.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_running_again_resumes(tmp_path, capsys):

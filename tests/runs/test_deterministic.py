@@ -1,0 +1,66 @@
+import os
+
+import numpy as np
+import pytest
+
+from impala import Config
+from impala.train import train
+from tests.pipeline import SMALL, latest, read_lines, start_command
+from tests.toy_levels import level
+
+
+def outcome(logdir):
+    episodes = [(line["frames"], line["return"]) for line in read_lines(logdir / "episodes.jsonl")]
+    assert episodes
+    return latest(logdir).policies["default"], episodes
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        f"--level_name={level('Echo')} --core=lstm --num_actors=7 --batch_size=3 "
+        "--total_environment_frames=1500",
+        "--level_name=doom_basic --num_actors=4 --batch_size=2 --total_environment_frames=3000",
+    ],
+    ids=["uneven timing", "convolutions"],
+)
+def test_neither_load_nor_cores_change_the_result(tmp_path, flags):
+    def start(name, cores):
+        options = {"preexec_fn": lambda: os.sched_setaffinity(0, cores)}
+        return start_command(
+            *flags.split(), "--deterministic", f"--logdir={tmp_path / name}", **options
+        )
+
+    cores = os.sched_getaffinity(0)
+    # Side by side, so that each is the other's load.
+    with start("one", [min(cores)]) as one, start("all", cores) as every:
+        assert (one.communicate()[1], every.communicate()[1]) == ("", "")
+    np.testing.assert_equal(outcome(tmp_path / "one"), outcome(tmp_path / "all"))
+
+
+def test_only_the_seed_matters_and_evaluation_feeds_no_gradient(tmp_path, capsys):
+    def run(name, **changes):
+        settings = {**SMALL, "batch_size": 4, "total_environment_frames": 320, **changes}
+        train(
+            Config(level_name=level("Echo"), logdir=tmp_path / name, deterministic=True, **settings)
+        )
+        return outcome(tmp_path / name)
+
+    plain = run("plain")
+    np.testing.assert_equal(run("evaluated", eval_every=150, test_num_episodes=2), plain)
+    assert run("reseeded", seed=2)[1] != plain[1]
+    # An unroll's first decision was made at the end of the one before, one version earlier.
+    lags = [line["policy_lag"] for line in read_lines(tmp_path / "plain" / "metrics.jsonl")]
+    assert lags[0] == 0 and all(1 <= lag < 1.2 for lag in lags[2:])
+
+    capsys.readouterr()
+    run("plain", total_environment_frames=400)
+    assert "differs from one that was never stopped" in "".join(capsys.readouterr())
+
+
+def test_a_restart_is_said_to_end_repeatability(tmp_path, capsys):
+    (tmp_path / "token").touch()
+    settings = {"env_kwargs": {"fault": "die", "token": str(tmp_path / "token")}, **SMALL}
+    settings |= {"deterministic": True, "total_environment_frames": 160}
+    train(Config(level_name=level("Faulty"), logdir=tmp_path, **settings))
+    assert "no longer repeatable" in "".join(capsys.readouterr())
