@@ -38,6 +38,7 @@ class ProcessTree:
     """A running command and all its descendants."""
 
     def __init__(self, command: Command, log: Path, scratch: str) -> None:
+        self.scratch = Path(scratch)  # Its working and temporary folder.
         self._log = log
         self._wrapped = bool(command.wrapper)
         self._older_children = set(psutil.Process().children(recursive=True))
@@ -63,6 +64,7 @@ class ProcessTree:
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
             )
+        self.pid = self._root.pid
 
     def watch(self, seconds: float) -> bool:
         """Waits for `seconds`, then returns whether the command still runs. Raises if it failed."""

@@ -1,0 +1,10 @@
+num_actors: 64
+batch_size: 32
+unroll_length: 16
+discounting: 0.995
+vtrace_lambda: 0.95
+learning_rate: 3e-3
+entropy_cost: 0.002
+reward_scale: 0.03
+normalize_observations: true
+total_environment_frames: 2e6

@@ -1,0 +1,9 @@
+num_actors: 64
+batch_size: 32
+discounting: 0.95
+vtrace_lambda: 0.9
+learning_rate: 3e-3
+entropy_cost: 0.0
+reward_scale: 0.05
+normalize_observations: true
+total_environment_frames: 1e6
