@@ -124,6 +124,9 @@ class Config:
     discounting: float = setting(0.99, LOSS, "Discount for each agent step.", low=0, high=1)
     entropy_cost: float = setting(0.00025, LOSS, "Weight of the entropy bonus.", low=0)
     baseline_cost: float = setting(0.5, LOSS, "Weight of the value loss.", low=0)
+    bounds_cost: float = setting(
+        0.1, LOSS, "Weight of the loss that keeps the mean of a Box action within bounds.", low=0
+    )
     reward_clipping: str = setting(
         "abs_one",
         LOSS,

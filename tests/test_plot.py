@@ -32,7 +32,7 @@ def test_seeds_share_a_band_and_other_settings_get_their_own_line(tmp_path, monk
 
 
 @pytest.mark.parametrize(
-    ("damage", "message"), [("config.yaml", "not a run folder"), ("episodes.jsonl", "not JSON")]
+    ("damage", "message"), [("config.yaml", "no config.yaml"), ("episodes.jsonl", "not JSON")]
 )
 def test_a_bad_folder_is_named(tmp_path, capsys, damage, message):
     folder = write_run(tmp_path / "run", 1, 0.1, 1)

@@ -149,8 +149,9 @@ class Sleepy(Toy):
 class Faulty(Toy):
     """Counts its steps, and fails at the third: always, or only while it can claim `token`."""
 
-    def __init__(self, fault, token=None):
+    def __init__(self, fault, token=None, start_seconds=0):
         self.fault, self.token = fault, token
+        time.sleep(start_seconds)
 
     def play(self, action):
         if self.time == 3 and self.claim_token():
@@ -174,6 +175,16 @@ class Faulty(Toy):
             return self.token is None or Path(self.token).unlink() is None
         except FileNotFoundError:
             return False
+
+
+gymnasium.register("Fatal-v0", Faulty, kwargs={"fault": "die"})
+gymnasium.register("Brief-v0", Faulty, max_episode_steps=1, kwargs={"fault": None})
+
+
+@register
+class Endless(Toy):
+    def play(self, action):
+        return 0.0, False, False
 
 
 @register

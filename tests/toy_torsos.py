@@ -36,6 +36,11 @@ class FlatTorso(snt.Module):
         return tf.reshape(observation, [-1])
 
 
+class FixedBatchTorso(snt.Module):
+    def __call__(self, observation):
+        return tf.reshape(observation, [observation.shape[0], -1])
+
+
 class LearnerKiller(snt.Module):
     """Fails in the backward pass, which only the learner runs."""
 

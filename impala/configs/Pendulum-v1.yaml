@@ -1,5 +1,6 @@
 num_actors: 64
-batch_size: 32
+batch_size: 64
+unroll_length: 8
 discounting: 0.95
 vtrace_lambda: 0.9
 learning_rate: 3e-3

@@ -1,10 +1,12 @@
 """From a level name to its family, its preset and its recipes."""
 
+import pickle
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import cloudpickle
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
@@ -87,12 +89,23 @@ def _recipe(
                 f"The level {name} stands for a Python function, which is not stored. Pass it as "
                 "train(config, env_factory=...), or name another level with --level_name."
             )
+        _check_factory(factory)
         return gym.recipe_from(name, EnvSpec(name, factory), config)
     recipe = family.recipe(name, config, is_test)
     # Wrappers of a Gymnasium id go straight on the user's own environment.
     if config.env_wrappers and family is not gym.FAMILY:
         return Recipe(Wrapped, {"name": name, "recipe": recipe, "wrappers": config.env_wrappers})
     return recipe
+
+
+def _check_factory(factory: EnvFactory) -> None:
+    advice = "Pass a function that creates the environment; each worker calls it."
+    if not callable(factory):
+        raise UserError(f"env_factory is {factory}, which cannot be called. {advice}")
+    try:
+        cloudpickle.dumps(factory)
+    except (TypeError, pickle.PicklingError) as error:
+        raise UserError(f"env_factory cannot be sent to a worker: {error}. {advice}") from None
 
 
 def _family_of(name: str) -> Family:

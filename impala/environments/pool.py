@@ -118,7 +118,9 @@ class EnvironmentPool:
         name = f"Worker {worker} ({levels})"
         old: Any = self._workers[worker]._connection
         if old.pulse.beats and old.pulse.note >= 0:
-            name += f", while in environment {rows[old.pulse.note]},"
+            # It alone takes the blame, or its neighbours' episodes would keep clearing it.
+            rows = [rows[old.pulse.note]]
+            name += f", while in environment {rows[0]},"
         self._count_fault(name, rows, str(self.group.error(worker)))
         self._workers[worker] = self._new_worker(worker)
         self.group.replace(worker, self._workers[worker])

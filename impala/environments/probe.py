@@ -19,7 +19,7 @@ from impala.environments.vector_host import make_vector_env
 from impala.errors import RunError, UserError
 from impala.py_process import ArraySpec, PyProcess, PyProcessError
 from impala.py_process.pulse import own_pulse
-from impala.py_process.watchdog import LEAST_START_UP_SECONDS, Watchdog
+from impala.py_process.watchdog import Watchdog
 from impala.trajectory import Nest
 
 
@@ -37,7 +37,7 @@ class _Probe:
     def describe(self) -> str:
         descriptions = []
         for recipe in self._recipes:
-            own_pulse().beat()
+            own_pulse().beat_for_start_up()
             with contextlib.closing(recipe.build(seed=0)) as env:
                 spaces = Spaces(env.observation_space, env.action_space, env.uses_action_masks())
             if vector := make_vector_env(recipe, size=1):
@@ -60,7 +60,7 @@ def probe(
             with (
                 contextlib.closing(Scratch()) as scratch,
                 PyProcess(_Probe, recipes, scratch.folder) as process,
-                Watchdog(lambda: [process], timeout and max(timeout, LEAST_START_UP_SECONDS)),
+                Watchdog(lambda: [process], timeout),
             ):
                 text = process.call("describe")
         except PyProcessError as error:

@@ -144,6 +144,7 @@ class SerialHost(Host):
         if level is not None and row.environment is None:
             row.level = level
             row.builds += 1
+            own_pulse().beat_for_start_up(index)
             seed = self._assignment.seeds.for_row(row.plan.row, row.builds)
             row.environment = self._assignment.recipes[level].build(seed)
         return row.environment

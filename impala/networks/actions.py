@@ -65,6 +65,22 @@ class Actions:
         pieces = zip(self._parts, tf.split(outputs, self._sizes, -1), masks, strict=False)
         return Joint(self.draw_specs(), [self._distribution(*piece) for piece in pieces])
 
+    def overshoot(self, outputs: tf.Tensor) -> tf.Tensor | None:
+        """Returns the squared distance of Box means from their bounds, or None without a Box."""
+        distances = []
+        for part, means in zip(self._parts, tf.split(outputs, self._sizes, -1), strict=True):
+            if isinstance(part.space, spaces.Box):
+                centre, radius = _centre_and_radius(part.space)
+                low, high = (
+                    ((bound.astype(float).clip(-1e30, 1e30) - centre) / np.where(radius, radius, 1))
+                    .astype(np.float32)
+                    .ravel()
+                    for bound in (part.space.low, part.space.high)
+                )
+                beyond = tf.nn.relu(means - high) + tf.nn.relu(low - means)
+                distances.append(tf.reduce_sum(tf.square(beyond), -1))
+        return tf.add_n(distances) if distances else None
+
     def for_environment(self, draw: Nest) -> Nest:
         """Returns a batch of draws as members of the space."""
         return map_parts(lambda part: _as_member(part.pick(draw), part.space), self.space)

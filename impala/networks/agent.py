@@ -22,6 +22,7 @@ from impala.trajectory import Array, Nest, Step
 class AgentOutputs(NamedTuple):
     policy: Distribution  # over [T + 1, B], with the action mask applied
     baseline: tf.Tensor  # [T + 1, B] float32; under PopArt, in its level's units
+    overshoot: tf.Tensor | None = None  # [T + 1, B]; see `Actions.overshoot`
 
 
 class Agent(snt.Module):
@@ -121,7 +122,8 @@ class Agent(snt.Module):
         if self._num_values > 1:
             own = tf.one_hot(tf.reshape(steps.level, [-1]), self._num_values)
             baseline = tf.reduce_sum(baseline * own, 1)
-        return AgentOutputs(self._distribution(outputs, steps), tf.reshape(baseline, [length, -1]))
+        policy, baseline = self._distribution(outputs, steps), tf.reshape(baseline, [length, -1])
+        return AgentOutputs(policy, baseline, self.actions.overshoot(outputs))
 
     def observe(self, observation: Nest, enabled: tf.Tensor) -> None:
         """Adds a [T + 1, B] observation to the running statistics, if any are kept."""

@@ -42,6 +42,16 @@ class CustomTorso(snt.Module):
                 f"{name} must return a [batch, features] tensor, but for a batch of {rows} it gave "
                 f"{getattr(features, 'shape', type(features).__name__)}."
             )
+        any_batch = tf.nest.map_structure(
+            lambda x: tf.TensorSpec([None, *x.shape[1:]], x.dtype), example
+        )
+        try:
+            tf.function(self._module, autograph=False).get_concrete_function(any_batch)
+        except Exception as error:
+            raise UserError(
+                f"{name} must work in a graph, on a batch of unknown size. Use tf.shape(x)[0] for "
+                f"x.shape[0], and tf.where for if. It raised {type(error).__name__}: {error}"
+            ) from error
         self.output_size = features.shape[1]
         for index, variable in enumerate(variables):
             store.adopt(f"torso/{index}", variable)

@@ -137,7 +137,7 @@ class Connection:
         return self.pulse.beats != 0 or ((self._busy or not self._ready) and not self._has_reply())
 
     def is_starting(self) -> bool:
-        return not self._ready and not self._has_reply()
+        return self.pulse.is_starting_up or (not self._ready and not self._has_reply())
 
     def interrupt(self, beats: int) -> None:
         """Has the child note its stack, and raise `HangError` if its pulse is still at `beats`."""

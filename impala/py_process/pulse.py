@@ -5,8 +5,8 @@ import mmap
 import os
 import signal
 
-_BEATS, _NOTE, _ACCUSED = range(3)
-_CELLS_SIZE = 3 * 8
+_BEATS, _NOTE, _ACCUSED, _START_UP = range(4)
+_CELLS_SIZE = 4 * 8
 _LONGEST_STACK = 2**16
 
 
@@ -41,6 +41,11 @@ class Pulse:
         self._cells[_BEATS] = self._count = self._count + 1
         self._cells[_NOTE] = note
 
+    def beat_for_start_up(self, note: int = -1) -> None:
+        """The same, for work that starts a simulator and so deserves more patience."""
+        self._cells[_START_UP] = self._count + 1
+        self.beat(note)
+
     def rest(self) -> None:
         self._cells[_BEATS] = 0
 
@@ -59,6 +64,10 @@ class Pulse:
     @property
     def note(self) -> int:
         return self._cells[_NOTE]
+
+    @property
+    def is_starting_up(self) -> bool:
+        return self._cells[_START_UP] == self._cells[_BEATS] != 0
 
     def accuse(self, beats: int) -> None:
         """Call before sending SIGUSR1."""

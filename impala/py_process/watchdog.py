@@ -10,7 +10,7 @@ from impala.py_process.connection import Connection
 from impala.py_process.process import PyProcess
 
 # Starting Python and importing a simulator is slow whatever the pace of its steps.
-LEAST_START_UP_SECONDS = 60.0
+_LEAST_START_UP_SECONDS = 60.0
 _SECONDS_TO_ANSWER = 1.0
 _LOOK_SECONDS = 0.2
 
@@ -62,7 +62,7 @@ class Watchdog:
             self._watches[connection] = _Watch(progress)
             return
         if connection.is_starting():
-            limit = max(limit, LEAST_START_UP_SECONDS)
+            limit = max(limit, _LEAST_START_UP_SECONDS)
         watch.still_seconds += elapsed
         if watch.still_seconds >= limit and not watch.interrupted:
             watch.still_seconds, watch.interrupted = limit, True

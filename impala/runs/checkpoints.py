@@ -7,6 +7,7 @@ import math
 import os
 import re
 import zipfile
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,8 +22,8 @@ logger = logging.getLogger("impala")
 DEFAULT_POLICY = "default"
 KEPT = 3
 
-_BEST, _HISTORY = "best.npz", "kept"
-_DAMAGE = (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile, NotImplementedError)
+_BEST, _HISTORY, _FORMER_BEST = "best.npz", "kept", "former-best"
+_DAMAGE = (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -66,6 +67,13 @@ def save_best(folder: Path, checkpoint: Checkpoint) -> None:
     _write(folder / _BEST, checkpoint)
 
 
+def set_best_aside(folder: Path) -> Path:
+    """Copies the best checkpoint to where no other replaces it, and returns that place."""
+    best = _load(folder / _BEST)
+    _write(path := folder / _FORMER_BEST / _name(best), best)
+    return path
+
+
 def save_for_good(folder: Path, checkpoint: Checkpoint) -> None:
     _write(folder / _HISTORY / _name(checkpoint), checkpoint)
 
@@ -84,9 +92,10 @@ def load(folder: Path, which: str) -> Checkpoint | None:
             )
     else:
         frames = _parse_frames(which)
+        paths += newest_first(folder / _FORMER_BEST)
         path = min(paths, key=lambda path: abs(_frames_of(path) - frames), default=folder)
     try:
-        return _load(path) if paths else None
+        return _load(path) if path.is_file() else None
     except _DAMAGE as error:
         raise UserError(f"{path} is damaged ({error!r}). Pick another --checkpoint.") from None
 
@@ -139,34 +148,39 @@ def _parse_frames(which: str) -> float:
 
 
 def _write(path: Path, checkpoint: Checkpoint) -> None:
+    arrays: dict[str, Any] = {}
+    for policy, state in checkpoint.policies.items():
+        for part, named in state._asdict().items():
+            arrays |= {f"policies/{policy}/{part}/{name}": array for name, array in named.items()}
     description = {
         "format_version": FORMAT_VERSION,
+        "arrays": len(arrays),
         "policies": list(checkpoint.policies),
         "spaces": checkpoint.spaces,
         "progress": checkpoint.progress._asdict(),
         "score": checkpoint.score and checkpoint.score._asdict(),
     }
-    arrays: dict[str, Any] = {"description": np.array(json.dumps(description))}
-    for policy, state in checkpoint.policies.items():
-        for part, named in state._asdict().items():
-            arrays |= {f"policies/{policy}/{part}/{name}": array for name, array in named.items()}
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(path) as file:
-        np.savez(file, **arrays)
+        np.savez(file, description=json.dumps(description), **arrays)
 
 
 def _load(path: Path) -> Checkpoint:
+    # An archive's index has no checksum. Reading an entry checks its name.
     with np.load(path, allow_pickle=False) as archive:
-        description = json.loads(archive["description"].item())
+        arrays = dict(archive)
+    description = json.loads(str(arrays.pop("description")))
+    if len(arrays) != description.get("arrays", len(arrays)):
+        raise ValueError("Arrays are missing.")
 
-        def under(prefix: str) -> Arrays:
-            names = (name for name in archive.files if name.startswith(prefix))
-            return {name.removeprefix(prefix): archive[name] for name in names}
+    def under(prefix: str) -> Arrays:
+        names = (name for name in arrays if name.startswith(prefix))
+        return {name.removeprefix(prefix): arrays[name] for name in names}
 
-        policies = {
-            policy: PolicyState(*(under(f"policies/{policy}/{p}/") for p in PolicyState._fields))
-            for policy in description["policies"]
-        }
+    policies = {
+        policy: PolicyState(*(under(f"policies/{policy}/{p}/") for p in PolicyState._fields))
+        for policy in description["policies"]
+    }
     progress, score = Progress(**description["progress"]), description.get("score")
     version = description["format_version"]
     return Checkpoint(policies, description["spaces"], progress, score and Score(**score), version)

@@ -58,11 +58,11 @@ def run_test(setup: Setup) -> Result:
     return Result(setup.folder.path, progress.frames, progress.seconds, mean, test=results)
 
 
-def evaluate(setup: Setup, weights: Arrays, goes_on: Callable[[], bool]) -> dict[str, float] | None:
+def evaluate(setup: Setup, weights: Arrays, stops: Callable[[], object]) -> dict[str, float] | None:
     """Returns the scalars of one evaluation within a training run, or None if it was stopped."""
     assert setup.evaluation is not None
     config, levels = setup.evaluation
-    if (returns := play(levels, setup.spaces, config, weights, lambda *_: goes_on())) is None:
+    if (returns := play(levels, setup.spaces, config, weights, lambda *_: not stops())) is None:
         return None
     means = {level: statistics.fmean(values) for level, values in returns.items()}
     logger.info("Evaluation: %s", ", ".join(f"{name} {mean:.1f}" for name, mean in means.items()))

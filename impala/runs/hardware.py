@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import gc
+import logging
 import math
 import os
 import platform
@@ -15,6 +16,8 @@ from typing import Any, NamedTuple
 
 from impala.config import Config
 from impala.networks.choice import SMALLEST_SIDE
+
+logger = logging.getLogger("impala")
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _EFFICIENT_INFERENCE_BATCH = 12
@@ -102,6 +105,11 @@ def start_tensorflow(config: Config) -> Device:
     gpus = tf.config.get_visible_devices("GPU")
     if gpus and config.deterministic:
         tf.config.experimental.enable_op_determinism()
+    if config.deterministic and "TF_NUM_INTRAOP_THREADS" not in os.environ:
+        logger.warning(
+            "TensorFlow was imported before the run, so its threads follow the cores, and the run "
+            "may differ on another number of them. Call train before importing it."
+        )
     precision = config.precision
     if precision == "auto":
         if gpus:

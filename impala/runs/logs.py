@@ -1,6 +1,5 @@
 """The files that a run appends to: JSON lines and TensorBoard events."""
 
-import fnmatch
 import json
 import logging
 import math
@@ -15,7 +14,8 @@ import tensorflow as tf
 
 logger = logging.getLogger("impala")
 
-_EVENT_FILES = "events.out.tfevents.*"
+_EVENT_SUFFIX = ".impala"  # Other programs may have event files in the same folder.
+_EVENT_FILES = f"events.out.tfevents.*{_EVENT_SUFFIX}"
 _COLUMN_DTYPES = (tf.string, tf.float32, tf.int64)  # Of a scalar's tag, value and frames.
 
 
@@ -67,13 +67,13 @@ class Events:
 
     def __init__(self, folder: Path, sizes: Mapping[str, int]) -> None:
         self._folder = folder
-        # Checkpoints of format 1 know the sizes of the other logs only.
-        if not sizes or fnmatch.filter(sizes, _EVENT_FILES):
-            for path in sorted(folder.glob(_EVENT_FILES)):
-                _cut_back(path, sizes.get(path.name, 0), folder / "events.abandoned")
-                if path.name not in sizes:
-                    path.unlink()
-        self._writer = tf.summary.create_file_writer(str(folder), max_queue=10_000)
+        for path in sorted(folder.glob(_EVENT_FILES)):
+            _cut_back(path, sizes.get(path.name, 0), folder / "events.abandoned")
+            if path.name not in sizes:
+                path.unlink()
+        self._writer = tf.summary.create_file_writer(
+            str(folder), max_queue=10_000, filename_suffix=_EVENT_SUFFIX
+        )
         self._scalars: list[tuple[str, float, int]] = []
         # A quick level ends thousands of episodes a second, too many for one eager call each.
         self._write = tf.function(self._write_scalars, autograph=False).get_concrete_function(

@@ -66,11 +66,17 @@ class Policy:
             np.array([last_reward], np.float32),
             np.array([self._is_first]),
             self._state,
-            None if action_mask is None else flat_mask(action_mask)[None].astype(bool),
+            None if action_mask is None else self._as_mask(action_mask),
             None if greedy else self._random.integers(2**31, size=2, dtype=np.int32),
         )
         self._is_first = False
         return map_parts(lambda part: part.pick(action).numpy()[0], self._spaces.action)
+
+    def _as_mask(self, action_mask: Nest) -> np.ndarray:
+        flags, options = flat_mask(action_mask), self._served.mask_spec.shape[1]
+        if len(flags) != options:
+            raise UserError(f"action_mask has {len(flags)} flags. Pass {options}, one an option.")
+        return flags[None].astype(bool)
 
 
 def _as_batch(part: Part, observation: Nest) -> Any:
@@ -83,4 +89,6 @@ def _as_batch(part: Part, observation: Nest) -> Any:
             f"{part.name('observation')} has the shape {values.shape}, but the agent was trained "
             f"on {part.space.shape}. Pass one observation, preprocessed as in training."
         )
+    if values.dtype.kind == "f" and not np.isfinite(values).all():
+        raise UserError(f"{part.name('observation')} has a NaN or an infinity: {values}.")
     return values[None].astype(object) if values.dtype.kind in "SU" else values[None]

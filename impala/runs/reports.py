@@ -14,7 +14,7 @@ from impala.actors.feed import ActorSeconds
 from impala.environments.pool import EnvironmentPool, Episode
 from impala.result import SummaryCallback
 from impala.runs import console, hardware, suites
-from impala.runs.bottleneck import diagnose, read_clocks
+from impala.runs.bottleneck import Clocks, diagnose, read_clocks
 from impala.runs.checkpoints import Progress
 from impala.runs.logs import Events, JsonLines, json_number
 from impala.runs.returns import RecentReturns
@@ -31,6 +31,7 @@ class _Interval:
 
     def __init__(self, trainer: Trainer, actor_seconds: ActorSeconds) -> None:
         self.start = read_clocks(actor_seconds, trainer.update_seconds)
+        self.paused: Clocks | None = None
         self.steps_before = trainer.steps
         self.updates = 0
         self.sums: dict[str, Any] = collections.defaultdict(float)
@@ -81,6 +82,10 @@ class Reporter:
         for episode in episodes:
             self._log_episode(episode, frames, seconds)
         self._episodes.flush()
+
+    def pause(self, actor_seconds: ActorSeconds) -> None:
+        """Leaves the time until the next summary out of the speed and its diagnosis."""
+        self._interval.paused = read_clocks(actor_seconds, self._trainer.update_seconds)
 
     def add_evaluation(self, scalars: Mapping[str, float]) -> None:
         """Call after an update and before `poll`, which then writes a summary with these."""
@@ -153,10 +158,11 @@ class Reporter:
         self._interval = _Interval(trainer, actor_seconds)
         self._summaries += 1
         seconds = self._seconds()
-        diagnosis = diagnose(interval.start, self._interval.start, self._cores)
+        end = interval.paused or self._interval.start
+        diagnosis = diagnose(interval.start, end, self._cores)
         if "action_counts" in interval.sums:
             self._events.histogram("action", interval.sums.pop("action_counts"), trainer.frames)
-        elapsed = self._interval.start.wall - interval.start.wall
+        elapsed = end.wall - interval.start.wall
         scalars = {
             "steps_per_second": (trainer.steps - interval.steps_before) / elapsed,
             "learning_rate": self._learning_rate,

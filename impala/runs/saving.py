@@ -1,5 +1,6 @@
 """Decides when a training run saves, and what: the latest, the best, and those kept for good."""
 
+import logging
 import math
 import time
 from typing import TYPE_CHECKING
@@ -11,6 +12,8 @@ from impala.runs.setup import Setup
 if TYPE_CHECKING:
     from impala.runs.reports import Reporter
     from impala.runs.trainer import Trainer
+
+logger = logging.getLogger("impala")
 
 _BEST_SECONDS = 30.0  # A rising score would otherwise be saved after every update.
 
@@ -53,8 +56,10 @@ class Saver:
 
     def offer(self, score: Score) -> None:
         """Saves the present weights as the best, unless an earlier score of this kind beats it."""
-        best = self._best
-        if best is None or best.measured_on != score.measured_on or score.value > best.value:
+        if self._best and self._best.measured_on != score.measured_on:
+            path, self._best = checkpoints.set_best_aside(self._folder), None
+            logger.info("Scores are measured another way now. The best so far stays as %s.", path)
+        if self._best is None or score.value > self._best.value:
             checkpoints.save_best(self._folder, self._checkpoint()._replace(score=score))
             self._best = score
 

@@ -114,6 +114,9 @@ def _train(
     saver = Saver(setup, trainer, reporter)
     evaluations = Milestones(config.eval_every, trainer.frames)
 
+    def time_is_up() -> bool:
+        return config.max_seconds is not None and time.monotonic() - started >= config.max_seconds
+
     def reason_to_stop() -> str | None:
         if stop.signal_name:
             return f"Stopped by {stop.signal_name}"
@@ -121,14 +124,16 @@ def _train(
             return "Stopped by the callback"
         if trainer.frames >= config.total_environment_frames:
             return "Finished"
-        if config.max_seconds is not None and time.monotonic() - started >= config.max_seconds:
+        if time_is_up():
             return f"Trained for {config.max_seconds:g} s"
         if config.target_return is not None and reporter.returns.has_reached(config.target_return):
             return f"Reached the target return of {config.target_return:g}"
         return None
 
     def evaluate() -> None:
-        if scalars := evaluation.evaluate(setup, trainer.weights(), lambda: not stop.signal_name):
+        reporter.pause(feed.seconds())
+        weights = trainer.weights()
+        if scalars := evaluation.evaluate(setup, weights, lambda: stop.signal_name or time_is_up()):
             reporter.add_evaluation(scalars)
             saver.offer(Score(scalars["mean_return"], config.eval_levels or config.level_name))
 

@@ -15,7 +15,9 @@ def column(values, dtype=tf.float32):
     return tf.cast(tf.constant(values)[:, None], dtype)
 
 
-def objective(rewards, values, behaviour=None, terminated=(), invalid=(), logits=None, **settings):
+def objective(
+    rewards, values, behaviour=None, terminated=(), invalid=(), logits=None, beyond=None, **settings
+):
     """Returns the objective of one unroll under a uniform policy over two actions."""
     times = range(len(rewards))
     steps = Step(*[None] * len(Step._fields))._replace(
@@ -27,7 +29,7 @@ def objective(rewards, values, behaviour=None, terminated=(), invalid=(), logits
     decisions = Decision(column([0 for _ in times], tf.int32), log_probabilities, None, None)
     policy = Categorical(tf.zeros([len(times), 1, 2]) if logits is None else logits)
     config = Config(**{"discounting": 0.5, "reward_clipping": "none", **settings})
-    outputs = AgentOutputs(policy, column(values) if isinstance(values, list) else values)
+    outputs = AgentOutputs(policy, column(values) if isinstance(values, list) else values, beyond)
     return impala_objective(outputs, Trajectory((), steps, decisions), config)
 
 
@@ -114,3 +116,8 @@ def test_rewards_are_scaled_then_clipped(clipping, expected):
 def test_a_batch_with_nothing_valid_gives_zeros():
     result = objective([1, 1], [1, 2], invalid=[1], loss_reduction="mean")
     assert {float(x) for x in [*result.losses.values(), *result.metrics.values()]} == {0}
+
+
+def test_means_beyond_their_bounds_cost_on_valid_transitions():
+    losses = objective(**EPISODES, beyond=column([1, 2, 4, 8, 16, 32]), bounds_cost=0.5).losses
+    assert losses["bounds_loss"] == 0.5 * (1 + 2 + 8 + 16)

@@ -55,3 +55,14 @@ def test_a_mask_covers_each_choice_of_a_composite_action():
     mask = tf.tile([[False, True, True, False, False, False, True]], [50, 1])
     draw = actions.distribution(tf.zeros([50, actions.size]), mask).sample(SEED)
     assert np.all(draw["a"] == 1) and np.all(draw["b"].numpy() == [0, 2])
+
+
+def test_only_a_mean_beyond_its_bound_overshoots():
+    def overshoot(space, outputs):
+        return Actions(WeightStore(0, False), space).overshoot(tf.constant(outputs))
+
+    box = Box(np.float32([0, -np.inf, 5]), np.float32([8, np.inf, np.inf]))
+    # In the network's units, the first axis spans -1 to 1, and the last begins at -1.
+    outputs = [[9.0, 0.9, 1e6, 50], [9, -3, -1e6, -4], [9, 1.5, 0, -1]]
+    assert overshoot(Tuple([Discrete(1), box]), outputs).numpy().tolist() == [0, 4 + 9, 0.25]
+    assert overshoot(Discrete(1), [[9.0]]) is None

@@ -4,7 +4,6 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from impala.config import Config
-from impala.errors import UserError
 from impala.learner.synthetic import random_batch
 from impala.networks.agent import Agent
 from tests.networks import reference
@@ -197,8 +196,3 @@ def test_loading_other_weights_is_refused():
         agent.load_weights(build(VECTOR, core="lstm")[0].named_weights())
     with pytest.raises(ValueError, match="incompatible"):
         agent.load_weights(build(VECTOR, actions=4)[0].named_weights())
-
-
-def test_continuous_actions_are_refused():
-    with pytest.raises(UserError, match="Only Discrete actions"):
-        Agent(VECTOR, VECTOR, Config(torso="mlp"))

@@ -35,8 +35,6 @@ def test_auto_is_nature_for_large_enough_images(space, torso):
         (VECTOR, "deep", "reads images.*--torso=mlp"),
         (image(35, 84, 3), "nature", "at least 36x36.*35x84"),
         (image(3, 19, 30), "shallow", "at least 20x20.*19x30"),
-        (spaces.Tuple([spaces.Sequence(VECTOR)]), "auto", "cannot read a Sequence"),
-        (spaces.Dict(), "auto", "nothing to read"),
     ],
 )
 def test_a_torso_that_cannot_read_the_space_is_refused(space, torso, message):

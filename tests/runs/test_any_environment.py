@@ -1,5 +1,7 @@
 """Every kind of space, and the user's own code, through whole runs."""
 
+import threading
+
 import gymnasium
 import numpy as np
 import pytest
@@ -18,6 +20,8 @@ QUICK = {"num_actors": 32, "batch_size": 32, "unroll_length": 4, "learning_rate"
 def test_every_part_of_an_observation_can_steer_every_kind_of_action(tmp_path, core):
     settings = {"torso": "shallow", "core": core, "core_size": 64, "normalize_observations": True}
     settings |= {"target_return": 5.8, "total_environment_frames": 150_000, **QUICK}
+    # Values near 6 would saturate the LSTM before it had read anything.
+    settings |= {"reward_scale": 0.1, "entropy_cost": 0.001}
     result = train(Config(level_name=level("Everything"), logdir=tmp_path, **settings))
     # With any one of its six cues unread, the best mean is 5.5.
     assert result.mean_return >= 5.8
@@ -51,9 +55,20 @@ def test_a_users_torso_is_trained_saved_and_loaded(tmp_path, torso):
     assert [policy.act([0, cue], greedy=True) for cue in (0, 1)] == [0, 1]
 
 
-def test_a_torso_with_the_wrong_output_is_refused(tmp_path):
-    with pytest.raises(UserError, match=r"must return a \[batch, features\] tensor"):
-        train(Config(level_name="CartPole-v1", logdir=tmp_path, torso="tests.toy_torsos:FlatTorso"))
+@pytest.mark.parametrize(
+    ("torso", "message"),
+    [("FlatTorso", r"a \[batch, features\] tensor"), ("FixedBatchTorso", "batch of unknown size")],
+)
+def test_a_torso_that_could_not_be_exported_is_refused(tmp_path, torso, message):
+    with pytest.raises(UserError, match=message):
+        train(Config(level_name="CartPole-v1", logdir=tmp_path, torso=f"tests.toy_torsos:{torso}"))
+
+
+def test_a_factory_that_no_worker_could_call_is_refused(tmp_path):
+    lock = threading.Lock()
+    for factory, message in ((Match(), "cannot be called"), (lambda: lock, "cannot be sent")):
+        with pytest.raises(UserError, match=message):
+            train(Config(logdir=tmp_path), env_factory=factory)
 
 
 @pytest.mark.parametrize("name", ["CartPole-v1", "doom_basic"])

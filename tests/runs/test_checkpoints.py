@@ -36,6 +36,24 @@ def test_a_damaged_checkpoint_falls_back_loudly(tmp_path, caplog, damage):
         checkpoints.load_latest(tmp_path)
 
 
+def test_no_flipped_bit_in_the_index_loads_as_something_else(tmp_path):
+    checkpoints.save(tmp_path, at(1))
+    checkpoints.save(tmp_path, at(2))
+    newer = max(tmp_path.iterdir())
+    whole = newer.read_bytes()
+    for place in range(whole.index(b"PK\x01\x02"), len(whole)):
+        damaged = bytearray(whole)
+        damaged[place] ^= 1 << place % 8
+        newer.write_bytes(damaged)
+        loaded = checkpoints.load_latest(tmp_path)
+        np.testing.assert_equal(loaded, at(loaded.progress.frames))
+
+
+def test_the_best_opens_before_any_other_is_saved(tmp_path):
+    checkpoints.save_best(tmp_path, at(7))
+    assert checkpoints.load(tmp_path, "best").progress.frames == 7
+
+
 def test_a_failed_save_destroys_nothing(tmp_path):
     checkpoints.save(tmp_path, at(1))
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}

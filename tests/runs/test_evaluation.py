@@ -75,6 +75,19 @@ def test_evaluation_on_another_level_lands_in_the_same_logs(tmp_path):
     assert {line["level"] for line in read_lines(tmp_path / "episodes.jsonl")} == {MATCH}
     assert checkpoints.best_score(tmp_path / "checkpoints") == (max(scores.values()), RICH)
 
+    best = checkpoints.load(tmp_path / "checkpoints", "best")
+    train(Config(logdir=tmp_path, eval_levels=MATCH, total_environment_frames=480))
+    (former,) = (tmp_path / "checkpoints" / "former-best").iterdir()
+    assert checkpoints.load_latest(former.parent).score == best.score
+
+
+def test_an_endless_evaluation_ends_with_the_time_and_is_not_counted_as_training(tmp_path):
+    settings = {"eval_every": 160, "max_seconds": 3, **SMALL}
+    assert train(Config(level_name=level("Endless"), logdir=tmp_path, **settings)).frames == 160
+    before, last = read_lines(tmp_path / "metrics.jsonl")[-2:]
+    counted_seconds = (last["steps"] - before["steps"]) / last["steps_per_second"]
+    assert counted_seconds < (last["seconds"] - before["seconds"]) / 2
+
 
 def test_a_video_has_a_picture_for_each_step(tmp_path):
     settings = {**SMALL, "num_actors": 2, "env_wrappers": "tests.toy_levels:cut_short"}

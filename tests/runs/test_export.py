@@ -79,3 +79,7 @@ def test_masks_from_info_are_a_fifth_argument(tmp_path):
     assert actions.numpy().tolist() == [0, 1, 2, 3, 4]
     with pytest.raises(UserError, match="trained with masks"):
         loaded.act([0])
+    with pytest.raises(UserError, match="has 2 flags"):
+        loaded.act([0], action_mask=[1, 1])
+    with pytest.raises(UserError, match="NaN"):
+        loaded.act([np.nan], action_mask=masks[0])

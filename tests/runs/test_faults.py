@@ -56,6 +56,20 @@ def test_a_slow_simulator_is_not_a_hung_one(tmp_path):
     assert latest(tmp_path).progress.restarts == 0
 
 
+def test_a_simulator_may_take_longer_to_restart_than_to_step(tmp_path):
+    (tmp_path / "token").touch()
+    kwargs = {"fault": "raise", "token": str(tmp_path / "token"), "start_seconds": 1.5}
+    settings = {"env_kwargs": kwargs, "step_timeout": 0.7, "num_actors": 1, "batch_size": 1}
+    train(Config(level_name=level("Faulty"), logdir=tmp_path, **settings), lambda _: True)
+    assert latest(tmp_path).progress.restarts == 1
+
+
+def test_healthy_neighbours_do_not_excuse_a_level_that_kills_its_worker(tmp_path):
+    settings = {"level_name": f"{level('Brief')},{level('Fatal')}", "num_workers": 1, **SMALL}
+    with pytest.raises(RunError, match="in environment 1, failed 4 times"):
+        train(Config(logdir=tmp_path, max_seconds=60, **settings))
+
+
 @pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP])
 def test_a_killed_or_frozen_doom_engine_is_replaced(tmp_path, capsys, blow):
     struck, shared_before = [], set(Path("/dev/shm").glob("ViZDoom*"))

@@ -131,6 +131,14 @@ def test_a_damaged_checkpoint_costs_one_interval_and_the_logs_follow(tmp_path, c
     assert_one_time_axis(tmp_path)
 
 
+def test_another_programs_events_are_left_alone(tmp_path):
+    (theirs := tmp_path / "events.out.tfevents.1.host").write_text("theirs")
+    train(Config(level_name=level("Recall"), logdir=tmp_path, total_environment_frames=16, **SMALL))
+    theirs.write_text("theirs, and more")
+    resume_for_one_update(tmp_path, total_environment_frames=64)
+    assert theirs.read_text() == "theirs, and more"
+
+
 def test_a_resume_restores_everything(tmp_path):
     settings = {"popart": True, "normalize_observations": True, "core": "lstm", "core_size": 8}
     config = Config(level_name=level("Recall"), logdir=tmp_path, **settings, **SMALL)

@@ -64,6 +64,10 @@ def impala_objective(
         "baseline_loss": config.baseline_cost * scale * tf.nn.l2_loss(errors),
         "entropy_loss": -config.entropy_cost * scale * entropy,
     }
+    if outputs.overshoot is not None:
+        # Far beyond a bound every draw is clipped to the same action, so nothing else pulls back.
+        overshoot = tf.reduce_sum(weights * outputs.overshoot[:-1])
+        losses["bounds_loss"] = config.bounds_cost * scale * overshoot
 
     def variance(x: tf.Tensor) -> tf.Tensor:
         return tf.reduce_sum(weights * tf.square(x - tf.reduce_sum(weights * x) / count)) / count
