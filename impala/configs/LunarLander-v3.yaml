@@ -1,10 +1,10 @@
-num_actors: 64
-batch_size: 32
-unroll_length: 16
+# With short unrolls the policy follows the critic's errors, and unlearns landing.
+num_actors: 16
+batch_size: 8
+unroll_length: 128
 discounting: 0.995
-vtrace_lambda: 0.95
 learning_rate: 3e-3
-entropy_cost: 0.002
-reward_scale: 0.03
+entropy_cost: 0.0005
+reward_scale: 0.01
 normalize_observations: true
-total_environment_frames: 2e6
+total_environment_frames: 1.5e6
