@@ -1,4 +1,4 @@
-"""Records an environment's episodes as WebM files."""
+"""Records an environment's episodes as MP4 files, in VP9, which browsers play."""
 
 from pathlib import Path
 from typing import Any
@@ -14,14 +14,14 @@ _LEAST_HEIGHT = 240  # Players blur what they have to enlarge.
 
 
 class Recorded(Environment):
-    """Each episode becomes `FOLDER/PREFIX-SEED-EPISODE-returnN.webm`, with a picture a step."""
+    """Each episode becomes `FOLDER/PREFIX-SEED-EPISODE-returnN.mp4`, with a picture a step."""
 
     def __init__(self, name: str, recipe: Recipe, folder: Path, prefix: str, seed: int) -> None:
         self._inner = inner = recipe.build(seed)
         self.observation_space, self.action_space = inner.observation_space, inner.action_space
         self._name = name
         self._stem = f"{prefix}-{seed}"
-        self._partial = folder / f".{self._stem}.webm"
+        self._partial = folder / f".{self._stem}.mp4"
         self._writer: Any = None
         self._episodes = 0
         self._return = 0.0
@@ -48,7 +48,7 @@ class Recorded(Environment):
         self._add_picture()
         if terminated or truncated:
             self._release()
-            name = f"{self._stem}-{self._episodes}-return{self._return:.5g}.webm"
+            name = f"{self._stem}-{self._episodes}-return{self._return:.5g}.mp4"
             self._partial.replace(self._partial.with_name(name))
         return result
 
@@ -66,7 +66,7 @@ class Recorded(Environment):
         picture = picture.astype(np.uint8).repeat(zoom, 0).repeat(zoom, 1)
         if not self._writer:
             self._partial.parent.mkdir(parents=True, exist_ok=True)
-            codec, size = cv2.VideoWriter.fourcc(*"VP80"), picture.shape[1::-1]
+            codec, size = cv2.VideoWriter.fourcc(*"vp09"), picture.shape[1::-1]
             self._writer = cv2.VideoWriter(str(self._partial), codec, _PICTURES_PER_SECOND, size)
         self._writer.write(cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))
 

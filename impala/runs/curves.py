@@ -4,6 +4,7 @@ import collections
 import json
 import math
 import os
+import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from impala.runs.folder import RunFolder, atomic_write
 _POINTS = 60
 _LARGEST_READ_BYTES = 2**23  # A longer log is sampled evenly.
 _PIECES = 1024
+_LEGEND_WIDTH = 75  # Characters that fit the narrowest figure.
 # Runs that differ only in these are repeats of one experiment.
 _INCIDENTAL = ("logdir", "seed", "summary_seconds", "checkpoint_seconds", "max_seconds", "profile")
 _AXES = {"frames": "Frames", "seconds": "Seconds of training"}
@@ -54,6 +56,9 @@ def draw(folders: Sequence[RunFolder], path: Path, axis: str = "frames") -> None
     figure.supylabel("Mean episode return", fontsize=10)
     if len(folders) > 1 and lines:
         names = [f"{label} (n={labels.count(label)})".replace("$", r"\$") for label in lines]
+        names = [textwrap.fill(name, _LEGEND_WIDTH, break_long_words=False) for name in names]
+        legend_inches = 0.2 * sum(name.count("\n") + 1 for name in names)
+        figure.set_figheight(figure.get_figheight() + legend_inches)
         title = "Mean over seeds, shaded from the lowest to the highest"
         figure.legend(lines.values(), names, loc="outside upper center", title=title, frameon=False)
     with atomic_write(path) as file:
