@@ -130,7 +130,7 @@ def dump(arguments: argparse.Namespace) -> None:
 
 def main() -> None:
     arguments = parse_arguments()
-    # TensorFlow reads these once, as it is imported. They are the trainer's settings.
+    # TensorFlow reads these once, as it is imported. With no actor beside it, ops run in turn.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     os.environ.setdefault("TF_NUM_INTEROP_THREADS", "-1")

@@ -42,9 +42,8 @@ def parse_arguments() -> argparse.Namespace:
     )
     add = parser.add_argument
     caps = ", ".join(f"{name} {task.cap_seconds}" for name, task in TASKS.items())
-    usual = [name for name in TRAINERS if name != "sf-serial"]
     add("--tasks", nargs="+", choices=TASKS, default=["cartpole", "doom"], help="what to learn")
-    add("--trainers", nargs="+", choices=TRAINERS, default=usual, help="who learns it")
+    add("--trainers", nargs="+", choices=TRAINERS, default=TRAINERS, help="who learns it")
     add("--seeds", nargs="+", type=int, default=[1, 2, 3], help="a run for each")
     add("--cap_seconds", type=float, help=f"time limit of a run, in place of {caps}")
     add("--venvs", type=Path, default=venvs.default_folder(), help="where peers are installed")
@@ -73,7 +72,9 @@ def run_once(arguments: argparse.Namespace, name: str, trainer: str, seed: int) 
     with run_folder(arguments.keep, f"{name}-{trainer}-{seed}-") as folder:
         if trainer == OURS:
             flags = {"level_name": workload.level, "logdir": folder, "seed": seed}
-            command = trainers.our_command(flags | {"target_return": target})
+            # The peers step single environments too.
+            flags |= {"target_return": target, "native_vector_env": "false"}
+            command = trainers.our_command(flags)
         else:
             cores = results.available_cores()
             # On a small MLP, handing work to other threads costs more than the work.

@@ -6,9 +6,11 @@ queues or logging, and each part has the caches to itself.
 
 import contextlib
 import json
+import os
 import sys
 import time
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import psutil
@@ -36,7 +38,10 @@ def cpu_microseconds(work: Callable[[], object], samples: int) -> float:
 
 
 def time_environment(run: setup.Setup) -> float:
-    actions = np.random.default_rng(0).integers(run.spaces.action.n, size=200).tolist()
+    actions = np.random.default_rng(0).integers(run.spaces.action.n, size=200)
+    # As in training, Doom's engine shares a core with its caller, which is quickest.
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
     with contextlib.closing(run.levels.recipes[0].build(seed=0)) as env:
         env.reset()
 
@@ -46,7 +51,9 @@ def time_environment(run: setup.Setup) -> float:
                 if terminated or truncated:
                     env.reset()
 
-        return cpu_microseconds(play, len(actions))
+        microseconds = cpu_microseconds(play, len(actions))
+    os.sched_setaffinity(0, cores)
+    return microseconds
 
 
 def time_networks(run: setup.Setup) -> tuple[float, float]:
@@ -55,6 +62,7 @@ def time_networks(run: setup.Setup) -> tuple[float, float]:
     device = hardware.start_tensorflow(config)
     import tensorflow as tf
 
+    from impala.graphs import compile_step
     from impala.learner.synthetic import random_batch
     from impala.learner.update import Learner
     from impala.runs.trainer import build_agent
@@ -70,18 +78,27 @@ def time_networks(run: setup.Setup) -> tuple[float, float]:
     sample = batch_of(rows)
     step = tf.nest.map_structure(lambda part: part[0], sample.steps)
 
-    @tf.function
-    def act(step: object, state: object) -> tf.Tensor:
-        # Inside a graph loop, as when training, so that the call itself is not counted.
-        action = tf.zeros([rows], tf.int32)
-        for draw in tf.range(repeats):
-            action += actor.act(step, state, tf.stack([draw, draw]))[0]
-        return action
+    def compiled(function: Callable[[Any], object], example: object) -> Callable[[], object]:
+        """Compiles as training does. The example stays an argument, or it would be folded."""
+        parts = tf.nest.flatten(example)
+        run = compile_step(
+            lambda *parts: function(tf.nest.pack_sequence_as(example, parts)),
+            config,
+            *map(tf.TensorSpec.from_tensor, parts),
+        )
+        return lambda: run(*parts)
 
-    update, batch = tf.function(Learner(agent, config).update), batch_of(config.batch_size)
+    def act(inputs: tuple) -> tf.Tensor:
+        # Inside a graph loop, as when training, so that the call itself is not counted.
+        def body(draw: tf.Tensor, total: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            return draw + 1, total + actor.act(*inputs, tf.stack([draw, draw]))[0]
+
+        return tf.while_loop(lambda draw, _: draw < repeats, body, (0, tf.zeros([rows], tf.int32)))
+
+    update = compiled(Learner(agent, config).update, batch_of(config.batch_size))
     return (
-        cpu_microseconds(lambda: act(step, sample.initial_state), rows * repeats),
-        cpu_microseconds(lambda: update(batch), config.unroll_length * config.batch_size),
+        cpu_microseconds(compiled(act, (step, sample.initial_state)), rows * repeats),
+        cpu_microseconds(update, config.unroll_length * config.batch_size),
     )
 
 

@@ -32,10 +32,11 @@ def main() -> int:
     command = Command([sys.executable, "-m", "impala.train", *sys.argv[1:]])
     with tempfile.TemporaryDirectory() as folder, launch(command, Path(folder, "log")) as tree:
         while tree.watch(_SAMPLE_SECONDS):
-            samples.append((time.time() - tree.launched, tree.weigh(), count_open_files(tree)))
+            seconds = time.time() - tree.launched
+            samples.append((seconds, tree.own_megabytes(), count_open_files(tree)))
     if len(samples) < 4:
         sys.exit("The run was too short to divide into quarters.")
-    print("| Minutes | Median PSS, MB | Median open files |\n|---|---|---|")
+    print("| Minutes | Median MB, without libraries | Median open files |\n|---|---|---|")
     medians = []
     for quarter in np.array_split(samples, 4):
         seconds, *figures = quarter.T

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -85,6 +86,15 @@ class ProcessTree:
         self._weighed = time.time()
         return total / 1e6
 
+    def own_megabytes(self) -> float:
+        """Leaves out mapped libraries, whose share depends on what else the machine runs."""
+        kilobytes = 0
+        for process in self.members():
+            with contextlib.suppress(OSError):
+                status = Path(f"/proc/{process.pid}/status").read_text()
+                kilobytes += sum(map(int, re.findall(r"Rss(?:Anon|Shmem):\s+(\d+)", status)))
+        return kilobytes * 1024 / 1e6
+
     def error(self, what: str) -> RunError:
         ending = self._log.read_text(errors="replace").splitlines()[-25:]
         return RunError("\n    ".join([f"{what}; its output ends:", *ending]))
@@ -121,6 +131,12 @@ class ProcessTree:
                 self._inodes |= _shared_inodes(process.pid)
             with contextlib.suppress(psutil.Error):
                 process.kill()
+
+
+def resident_megabytes(process: psutil.Process) -> float:
+    with contextlib.suppress(psutil.Error):
+        return process.memory_info().rss / 1e6
+    return 0.0
 
 
 def _shared_inodes(pid: int) -> set[int]:

@@ -60,6 +60,7 @@ def learning_table(results: Record) -> str:
         groups = grouped(results["runs"], workload)
         times = {name: _to_target(runs, "seconds") for name, runs in groups.items()}
         best = min((median(times[name]) for name in times if name in PEERS), default=math.inf)
+        caps = [run["cap_seconds"] for name in groups if name in PEERS for run in groups[name]]
         for name, runs in groups.items():
             seconds = median(times[name])
             rows.append(
@@ -69,12 +70,18 @@ def learning_table(results: Record) -> str:
                     _finite_text(seconds),
                     ", ".join(map(_outcome, runs)),
                     _finite_text(median(_to_target(runs, "frames"))),
-                    f"{seconds / best:.2f}" if math.isfinite(seconds + best) else "",
+                    _time_ratio(seconds, best, caps),
                 ]
             )
     header = ["Task", "Trainer", "Seconds", "By seed", "Frames", "x best peer's time"]
     title = f"Time to the target, start-up included; medians. {hardware(results)}."
     return "\n".join([title, "", *_table(header, rows)]) + "\n"
+
+
+def _time_ratio(seconds: float, best: float, caps: Sequence[float]) -> str:
+    if not (caps and math.isfinite(seconds)):
+        return ""
+    return f"{seconds / best:.2f}" if math.isfinite(best) else f"under {seconds / min(caps):.2f}"
 
 
 def _to_target(runs: Sequence[Record], key: str) -> list[float]:
@@ -85,7 +92,8 @@ def _to_target(runs: Sequence[Record], key: str) -> list[float]:
 def _outcome(run: Record) -> str:
     if "error" in run:
         return "failed"
-    return f"{run['seconds']:,.0f}" if run["reached"] else f"over {run['cap_seconds']:,.0f}"
+    seconds = f"{min(run['seconds'], run['cap_seconds']):,.0f}"
+    return seconds if run["reached"] else f"over {seconds}"
 
 
 def _finite_text(value: float) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rivals.journal import METRICS, Tail
-from rivals.process_tree import Command, launch
+from rivals.process_tree import Command, launch, resident_megabytes
 from rivals.results import Record
 
 # Queues fill while the first update compiles, and the burst that empties them is not a steady rate.
@@ -40,6 +40,8 @@ def measure(command: Command, folder: Path, seconds: float) -> Record:
             if time.time() - (updates[-1]["time"] if updates else tree.launched) > PATIENCE_SECONDS:
                 raise tree.error(f"made no update for {PATIENCE_SECONDS:.0f} s")
         tree.weigh()
+        workers = [member for member in tree.members() if member.pid != tree.pid]
+        largest_worker = max(map(resident_megabytes, workers), default=0.0)
     first, last = ends
     steps, elapsed = last["steps"] - first["steps"], last["time"] - first["time"]
     return {
@@ -48,6 +50,7 @@ def measure(command: Command, folder: Path, seconds: float) -> Record:
         "window_seconds": elapsed,
         "startup_seconds": updates[0]["time"] - tree.launched,
         "peak_megabytes": tree.peak_megabytes,
+        "worker_megabytes": largest_worker,
     }
 
 

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-# Everybody gets the same simulators.
+# Everybody gets the same Atari and Doom. Sample Factory needs an older Gymnasium.
 _COMMON = ("torch==2.13.0", "ale-py==0.12.1", "vizdoom==1.3.3")
 _OPENCV = "opencv-python-headless==5.1.0.95"
 

@@ -17,6 +17,8 @@ from impala.py_process.pulse import own_pulse
 from impala.spaces import flat_mask
 from impala.trajectory import Nest
 
+_IDLE = RowStatus.IDLE.value  # NumPy is slow to compare with an enum's member.
+
 
 @dataclasses.dataclass(slots=True)
 class _Row:
@@ -130,7 +132,7 @@ class SerialHost(Host):
         self._step.first[index] = True
         self._step.level[index] = row.level
         row.playing = environment
-        if self._status[index] == RowStatus.IDLE:
+        if self._status[index] == _IDLE:
             self._status[index] = RowStatus.STARTS
             self._has_new_rows = True
 

@@ -10,7 +10,7 @@ from impala.actors.feed import ActorSeconds
 
 _FULLY_BUSY = 0.85
 _ADVICE_WITH_IDLE_CORES = {
-    "environments": "raise --num_workers",
+    "environments": "raise --num_workers, and --num_actors with it",
     "inference": "raise --num_actors for larger batches, or pick a smaller --torso",
     "learner": "raise --num_threads, pick a smaller --torso, or use a GPU",
 }

@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+from impala import Config
+from impala.runs import hardware
 from impala.runs.hardware import available_cores
 
 
@@ -27,3 +29,19 @@ def test_cores_follow_affinity_and_quotas(tmp_path, monkeypatch, membership, fil
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert available_cores(tmp_path, tmp_path / "membership") == expected
+
+
+@pytest.mark.parametrize(
+    ("cores", "settings", "workers", "threads"),
+    [
+        (1, {"torso": "mlp"}, 2, 1),
+        (8, {"torso": "mlp"}, 8, 4),
+        (8, {"torso": "deep", "num_actors": 480}, 16, 8),
+        (8, {"torso": "mlp", "deterministic": True}, 2, 1),
+    ],
+)
+def test_workers_and_threads_follow_the_cores(monkeypatch, cores, settings, workers, threads):
+    monkeypatch.setattr(hardware, "available_cores", lambda: cores)
+    config = Config(**settings)
+    assert hardware.count_workers(config, one_per_process=False) == workers
+    assert hardware.count_threads(config) == threads

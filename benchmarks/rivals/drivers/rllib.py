@@ -15,6 +15,7 @@ from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.env.wrappers.atari_wrappers import NormalizedImageEnv, wrap_atari_for_new_api_stack
 from ray.tune.registry import register_env
 
+from rivals.drivers.bare import make_bare
 from rivals.job import Job
 from rivals.journal import Journal
 from rivals.workloads import MLP_SIZES, Workload
@@ -57,7 +58,7 @@ def make_environment(job: Job, _config: Any) -> gymnasium.Env:
         from rivals.drivers.doom import make_doom
 
         return NormalizedImageEnv(make_doom(workload.frame, workload.action_repeat))
-    return gymnasium.make(workload.level)
+    return make_bare(workload.level)
 
 
 def network(workload: Workload) -> DefaultModelConfig:

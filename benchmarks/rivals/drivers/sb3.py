@@ -13,6 +13,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack
 
+from rivals.drivers.bare import make_bare
 from rivals.job import Job
 from rivals.journal import Journal
 from rivals.workloads import MLP_SIZES
@@ -56,7 +57,7 @@ def make_environment(job: Job) -> gymnasium.Env:
         from rivals.drivers.doom import make_doom
 
         return make_doom((60, 80) if job.published else workload.frame, workload.action_repeat)
-    return gymnasium.make(workload.level)
+    return make_bare(workload.level)
 
 
 def common_model(job: Job) -> BaseAlgorithm:
@@ -90,8 +91,10 @@ def published_model(job: Job) -> BaseAlgorithm:
                 inner, lambda reward: reward * _DOOM_REWARD_SCALE
             ),
         )
-        return PPO("CnnPolicy", environments, n_steps=128, seed=job.seed)
-    environments = make_vec_env(job.workload.level, 8)
+        # The network that its MultiInputPolicy builds for a screen.
+        network = {"features_extractor_kwargs": {"features_dim": 256}, "net_arch": [64, 64]}
+        return PPO("CnnPolicy", environments, n_steps=128, policy_kwargs=network, seed=job.seed)
+    environments = make_vec_env(lambda: make_environment(job), 8)
     if job.options["algorithm"] == "a2c":
         # RL Baselines3 Zoo, hyperparams/a2c.yml (02846e4), CartPole-v1.
         return A2C("MlpPolicy", environments, ent_coef=0.0, seed=job.seed)

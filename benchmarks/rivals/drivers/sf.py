@@ -16,6 +16,7 @@ from sample_factory.cfg.arguments import parse_full_cfg, parse_sf_args
 from sample_factory.envs.env_utils import register_env
 from sample_factory.train import make_runner
 
+from rivals.drivers.bare import make_bare
 from rivals.job import Job
 from rivals.journal import Journal
 from rivals.workloads import MLP_SIZES
@@ -46,7 +47,7 @@ def make_environment(
         scenario = os.path.join(vizdoom.scenarios_path, "basic.cfg")
         spec = DoomSpec("doom_basic", scenario, gymnasium.spaces.Discrete(4), _DOOM_REWARD_SCALE)
         return make_doom_env_impl(spec, cfg, env_config)
-    return gymnasium.make(job.workload.level)
+    return make_bare(job.workload.level)
 
 
 def common_settings(job: Job) -> dict[str, Any]:

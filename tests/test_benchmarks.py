@@ -1,0 +1,36 @@
+"""The benchmarks' arithmetic, on made-up records."""
+
+import importlib
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture
+def rivals(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
+    return lambda name: importlib.import_module(f"rivals.{name}")
+
+
+def test_a_window_skips_the_warm_up_and_ends_on_an_update(rivals):
+    updates = [{"time": time} for time in (0, 1, 4, 6, 8, 10, 12, 14)]
+    window = rivals("throughput").window
+    assert window(updates, seconds=7) == ({"time": 4}, {"time": 12})
+    assert window(updates, seconds=11) is None
+
+
+def test_a_target_needs_a_hundred_episodes(rivals):
+    curve = rivals("time_to_target").Curve(target=10)
+    curve.extend([{"return": 50, "seconds": n, "frames": n} for n in range(1, 200)])
+    assert curve.reached and curve.points[-1] == (100, 100, 50)
+
+
+def test_a_miss_counts_as_slower_than_any_hit(rivals):
+    def run(trainer, seconds):
+        task = {"workload": "doom", "target": 70, "cap_seconds": 100, "frames": 1}
+        return {"trainer": trainer, "seconds": seconds, "reached": seconds < 100, **task}
+
+    results = rivals("results").resume(Path("absent.json"))
+    results["runs"] = [run("impala", 20), *(run("sb3-ppo", seconds) for seconds in (10, 100, 100))]
+    table = rivals("tables").learning_table(results)
+    assert "| under 0.20 |" in table and "| not reached | 10, over 100, over 100 |" in table
