@@ -11,7 +11,7 @@ demo: $(VENV)/.installed
 	$(BIN)/impala-train --mode=test --logdir=$$logdir --test_num_episodes=100
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

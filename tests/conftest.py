@@ -1,3 +1,4 @@
+import signal
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,8 @@ from impala.runs.hardware import start_tensorflow
 
 # As a run does, so that the tests cover the threading and kernels that users get.
 start_tensorflow(Config(torso="mlp", num_threads=1))
+# A shell starts background jobs with Ctrl-C ignored, and some tests press it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

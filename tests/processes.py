@@ -1,6 +1,7 @@
-"""Waiting for things that other processes do."""
+"""Watching and waiting for things that other processes do."""
 
 import time
+from pathlib import Path
 
 import psutil
 
@@ -21,3 +22,12 @@ def is_gone(process):
 
 def wait_until_gone(processes):
     wait_until(lambda: all(map(is_gone, processes)), seconds=20)
+
+
+def shared_memory_of_engines(processes):
+    """Only their own files, since other tests run Doom at the same time."""
+    engines = [process for process in processes if process.name() == "vizdoom"]
+    paths = {Path(region.path) for engine in engines for region in engine.memory_maps()}
+    shared = [path for path in paths if path.parent == Path("/dev/shm")]
+    assert len(shared) == 3 * len(engines) > 0  # A screen and two queues each.
+    return shared

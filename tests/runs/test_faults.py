@@ -5,7 +5,6 @@ import os
 import re
 import signal
 import time
-from pathlib import Path
 
 import numpy as np
 import psutil
@@ -14,7 +13,7 @@ import pytest
 from impala import Config, RunError
 from impala.train import train
 from tests.pipeline import SMALL, latest, read_lines, start_command
-from tests.processes import is_gone
+from tests.processes import is_gone, shared_memory_of_engines
 from tests.toy_levels import level
 
 
@@ -72,11 +71,12 @@ def test_healthy_neighbours_do_not_excuse_a_level_that_kills_its_worker(tmp_path
 
 @pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP])
 def test_a_killed_or_frozen_doom_engine_is_replaced(tmp_path, capsys, blow):
-    struck, shared_before = [], set(Path("/dev/shm").glob("ViZDoom*"))
+    struck, shared = [], []
 
     def strike_once(summary):
         if not struck:
             family = psutil.Process().children(recursive=True)
+            shared.extend(shared_memory_of_engines(family))
             struck.append(next(child for child in family if child.name() == "vizdoom"))
             struck[0].send_signal(blow)
         return summary["restarts"] > 0
@@ -87,7 +87,7 @@ def test_a_killed_or_frozen_doom_engine_is_replaced(tmp_path, capsys, blow):
     assert result.reason == "Stopped by the callback"
     assert re.search(r"\(doom_basic\).* being replaced", "".join(capsys.readouterr()))
     assert is_gone(struck[0])
-    assert set(Path("/dev/shm").glob("ViZDoom*")) <= shared_before
+    assert not any(path.exists() for path in shared)
 
 
 def test_a_fault_that_keeps_returning_ends_the_command_with_its_cause(tmp_path):

@@ -11,26 +11,33 @@ from tests.pipeline import batches, learn, pipeline, read_lines
 from tests.toy_levels import level
 
 
-@pytest.mark.parametrize("native_vector_env", [True, False])
-def test_cartpole_learns_with_its_preset_and_the_test_agrees(tmp_path, native_vector_env):
-    train(
-        Config(
-            level_name="CartPole-v1",
-            logdir=tmp_path,
-            target_return=300,
-            native_vector_env=native_vector_env,
-        )
-    )
-    episodes = read_lines(tmp_path / "episodes.jsonl")
+def learn_cartpole(logdir, **settings):
+    train(Config(level_name="CartPole-v1", logdir=logdir, target_return=300, **settings))
+    episodes = read_lines(logdir / "episodes.jsonl")
     assert np.mean([episode["return"] for episode in episodes[:100]]) < 40
     assert np.mean([episode["return"] for episode in episodes[-100:]]) >= 290
     assert all(episode["return"] == episode["length"] <= 500 for episode in episodes)
     assert episodes[-1]["frames"] < 1e6
+    return episodes
 
-    train(Config(mode="test", logdir=tmp_path, test_num_episodes=30))
+
+def test_cartpole_learns_on_single_environments(tmp_path):
+    learn_cartpole(tmp_path, native_vector_env=False)
+
+
+def test_cartpole_learns_with_its_preset_and_the_test_agrees(tmp_path):
+    episodes = learn_cartpole(tmp_path)
+    # The policy still swings widely from update to update, so a mean that lags cannot stand for
+    # the saved weights. Those are played again, held still.
+    still = Config(logdir=tmp_path, learning_rate=0, target_return=None)
+    train(still.replace(total_environment_frames=episodes[-1]["frames"] + 70_000))
+    frozen = [line["return"] for line in read_lines(tmp_path / "episodes.jsonl")[len(episodes) :]]
+
+    train(Config(mode="test", logdir=tmp_path, test_num_episodes=64))
     result = json.loads((tmp_path / "test.json").read_text())["levels"]["CartPole-v1"]
-    assert len(result["returns"]) == 30
-    assert result["mean"] > 200
+    assert len(result["returns"]) == 64
+    assert result["mean"] > 100  # Random play gets 22.
+    assert result["mean"] == pytest.approx(np.mean(frozen), rel=0.25)
 
 
 @pytest.mark.parametrize(("core", "low", "high"), [("lstm", 0.95, 1.0), ("none", 0.4, 0.6)])

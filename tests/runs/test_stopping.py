@@ -4,7 +4,6 @@ import contextlib
 import os
 import resource
 import signal
-from pathlib import Path
 
 import numpy as np
 import psutil
@@ -14,7 +13,7 @@ from impala import Config, UserError
 from impala.runs import checkpoints
 from impala.train import train
 from tests.pipeline import SMALL, events_in, latest, read_lines, start_command
-from tests.processes import wait_until, wait_until_gone
+from tests.processes import shared_memory_of_engines, wait_until, wait_until_gone
 from tests.toy_levels import level
 
 OFTEN = ["--level_name=CartPole-v1", "--checkpoint_seconds=0.3", "--summary_seconds=0.05"]
@@ -51,18 +50,18 @@ def test_a_stopped_run_saves_and_leaves_nothing_behind(tmp_path, monkeypatch, st
     logdir, scratch = tmp_path / "run", tmp_path / "scratch"
     scratch.mkdir()
     monkeypatch.setenv("TMPDIR", str(scratch))
-    shared_before = set(Path("/dev/shm").glob("ViZDoom*"))
     flags = ["--level_name=doom_basic", "--num_actors=2", "--batch_size=2", "--summary_seconds=0.2"]
     with running(logdir, *flags, cwd=scratch, process_group=0) as run:
         family = psutil.Process(run.pid).children(recursive=True)
         assert len(family) == 5  # Two workers, each with its engine, and the janitor.
+        shared = shared_memory_of_engines(family)
         # One worker is stuck in its engine, and so cannot clear up after itself.
         next(process for process in family if process.name() == "vizdoom").suspend()
         os.killpg(run.pid, stop)
         output, errors = run.communicate()
     wait_until_gone(family)
     assert not list(scratch.iterdir())
-    assert set(Path("/dev/shm").glob("ViZDoom*")) <= shared_before
+    assert not any(path.exists() for path in shared)
     if stop != signal.SIGKILL:
         assert (run.returncode, errors) == (128 + stop, "")
         assert "steps/s" in output and "\r" not in output
