@@ -1,0 +1,14 @@
+"""Pommerman (Resnick et al. 2018): its rules, its baseline player and a PettingZoo environment."""
+
+from impala.errors import UserError
+
+try:
+    from impala.environments.pommerman.game import Game
+    from impala.environments.pommerman.simple_agent import SimpleAgent
+    from impala.environments.pommerman.zoo import PommermanEnv as parallel_env
+except ModuleNotFoundError as error:
+    raise UserError(
+        f"Pommerman needs {error.name}. Install it with: pip install '.[pommerman]'"
+    ) from error
+
+__all__ = ["Game", "SimpleAgent", "parallel_env"]
