@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 from pettingzoo.test import parallel_api_test, parallel_seed_test
@@ -108,6 +109,8 @@ def test_boards_are_drawn_as_the_reference_draws_them(variant, walls, items):
     assert len(np.unique(boards, axis=0)) == 300
     for start, board in zip(starts, boards, strict=True):
         assert np.count_nonzero(board == 1) == np.count_nonzero(board == 2) == walls
+        _, regions = cv2.connectedComponents((board != 1).astype(np.uint8), connectivity=4)
+        assert np.count_nonzero((board == 0) & (regions != regions[-2, -2])) <= 4
         mirrored = np.where(board < 10, board, 0)
         assert (mirrored == mirrored.T).all()
         assert [board[row, column] for row, column, _ in start["hidden"]] == [2] * items

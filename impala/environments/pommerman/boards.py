@@ -2,10 +2,10 @@
 
 from typing import Any
 
-import cv2
 import numpy as np
 
 from impala.environments.pommerman import codes
+from impala.environments.pommerman.state import neighbours_on
 
 _MOST_CUT_OFF_PASSAGES = 4
 
@@ -51,5 +51,10 @@ def _inward(start: int) -> slice:
 
 
 def _count_cut_off_passages(board: np.ndarray) -> int:
-    _, regions = cv2.connectedComponents((board != codes.RIGID).astype(np.uint8), connectivity=4)
-    return int(np.count_nonzero((board == codes.PASSAGE) & (regions != regions[-2, -2])))
+    size, cells = len(board), board.ravel()
+    neighbours, is_open = neighbours_on(size), cells != codes.RIGID
+    reached = np.zeros(size * size + 1, bool)  # The last place is OFF_BOARD's.
+    reached[(size - 2) * (size + 1)] = True  # The bottom right start.
+    while ((wider := reached[neighbours].any(1) & is_open) != reached[:-1]).any():
+        reached[:-1] = wider
+    return int(np.count_nonzero((cells == codes.PASSAGE) & ~wider))
