@@ -30,12 +30,22 @@ def count_open_files(tree: ProcessTree) -> int:
 def main() -> int:
     samples = []
     command = Command([sys.executable, "-m", "impala.train", *sys.argv[1:]])
-    with tempfile.TemporaryDirectory() as folder, launch(command, Path(folder, "log")) as tree:
-        while tree.watch(_SAMPLE_SECONDS):
-            seconds = time.time() - tree.launched
-            samples.append((seconds, tree.own_megabytes(), count_open_files(tree)))
+    try:
+        with tempfile.TemporaryDirectory() as folder, launch(command, Path(folder, "log")) as tree:
+            while tree.watch(_SAMPLE_SECONDS):
+                seconds = time.time() - tree.launched
+                samples.append((seconds, tree.own_megabytes(), count_open_files(tree)))
+    finally:
+        # A run that is stopped, or dies of a leak, has samples worth seeing too.
+        is_flat = report(samples)
+    return int(not is_flat)
+
+
+def report(samples: list[tuple[float, float, int]]) -> bool:
+    """Prints the quarters, and returns whether they are flat."""
     if len(samples) < 4:
-        sys.exit("The run was too short to divide into quarters.")
+        print("The run was too short to divide into quarters.")
+        return False
     print("| Minutes | Median MB, without libraries | Median open files |\n|---|---|---|")
     medians = []
     for quarter in np.array_split(samples, 4):
@@ -45,7 +55,7 @@ def main() -> int:
         print(
             f"| {seconds[0] / 60:.0f} to {seconds[-1] / 60:.0f} | {megabytes:,.0f} | {files:.0f} |"
         )
-    return int((medians[3] > _ALLOWED_GROWTH * medians[1]).any())
+    return bool((medians[3] <= _ALLOWED_GROWTH * medians[1]).all())
 
 
 if __name__ == "__main__":

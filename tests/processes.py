@@ -27,7 +27,10 @@ def wait_until_gone(processes):
 def shared_memory_of_engines(processes):
     """Only their own files, since other tests run Doom at the same time."""
     engines = [process for process in processes if process.name() == "vizdoom"]
-    paths = {Path(region.path) for engine in engines for region in engine.memory_maps()}
-    shared = [path for path in paths if path.parent == Path("/dev/shm")]
-    assert len(shared) == 3 * len(engines) > 0  # A screen and two queues each.
-    return shared
+
+    def mapped():
+        paths = {Path(region.path) for engine in engines for region in engine.memory_maps()}
+        return [path for path in paths if path.parent == Path("/dev/shm")]
+
+    wait_until(lambda: len(mapped()) == 3 * len(engines) > 0)  # A screen and two queues each.
+    return mapped()

@@ -34,3 +34,22 @@ def test_a_miss_counts_as_slower_than_any_hit(rivals):
     results["runs"] = [run("impala", 20), *(run("sb3-ppo", seconds) for seconds in (10, 100, 100))]
     table = rivals("tables").learning_table(results)
     assert "| under 0.20 |" in table and "| not reached | 10, over 100, over 100 |" in table
+
+
+def test_a_soak_that_is_cut_short_still_shows_its_samples(rivals, monkeypatch, capsys):
+    tree = rivals("process_tree")
+    soak, sizes = importlib.import_module("soak"), iter(range(100, 900, 100))
+
+    def watch(self, seconds):
+        if (size := next(sizes, None)) is None:
+            raise tree.RunError("exited with status 143")
+        monkeypatch.setattr(self, "own_megabytes", lambda: size)
+        return True
+
+    monkeypatch.setattr(tree.ProcessTree, "watch", watch)
+    monkeypatch.setattr(soak, "Command", lambda _: tree.Command(["true"]))
+    with pytest.raises(tree.RunError):
+        soak.main()
+    assert "| 750 |" in capsys.readouterr().out
+    assert soak.report([(second, 500.0, 40) for second in range(8)])
+    assert not soak.report([(second, 500.0, 40 + second) for second in range(8)])

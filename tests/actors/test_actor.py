@@ -41,11 +41,9 @@ def test_the_learner_replays_exactly_what_the_actor_did(tmp_path, use_xla):
         )
 
     assert max(log_rhos(batch).max() for batch in seen) < 1e-3
-    last = seen[-1]
-    forgetful = last._replace(
-        initial_state=tf.nest.map_structure(np.zeros_like, last.initial_state)
-    )
-    assert log_rhos(forgetful).max() > 0.05
+    # Not every batch needs its state: all of its unrolls may open with a new episode.
+    blank = tf.nest.map_structure(np.zeros_like, seen[0].initial_state)
+    assert any(log_rhos(batch._replace(initial_state=blank)).max() > 0.05 for batch in seen)
 
     for steps, decisions in ((batch.steps, batch.decisions) for batch in seen):
         within = ~steps.first[1:]

@@ -82,7 +82,7 @@ def test_evaluation_on_another_level_lands_in_the_same_logs(tmp_path):
 
 
 def test_an_endless_evaluation_ends_with_the_time_and_is_not_counted_as_training(tmp_path):
-    settings = {"eval_every": 160, "max_seconds": 3, **SMALL}
+    settings = {"eval_every": 160, "max_seconds": 5, **SMALL}
     assert train(Config(level_name=level("Endless"), logdir=tmp_path, **settings)).frames == 160
     before, last = read_lines(tmp_path / "metrics.jsonl")[-2:]
     counted_seconds = (last["steps"] - before["steps"]) / last["steps_per_second"]

@@ -26,13 +26,14 @@ def test_a_task_with_a_thousandth_of_the_reward_learns_only_with_popart(tmp_path
 def test_the_doom_suite_shares_one_network_and_has_a_curve_for_each_level(tmp_path):
     settings = {"num_actors": 8, "batch_size": 4, "unroll_length": 8, "core": "none"}
     settings |= {"env_wrappers": "tests.toy_levels:cut_short", "total_environment_frames": 1500}
-    train(Config(level_name="doom", logdir=tmp_path, **settings))
+    # Workers take turns, or the first to start could play the whole of so short a run.
+    train(Config(level_name="doom", logdir=tmp_path, deterministic=True, **settings))
     assert all(events_in(tmp_path).Tensors(f"{name}/episode_return") for name in SUITE)
     assert latest(tmp_path).policies["default"].learner["popart/unrolls"].all()
 
 
 def test_atari_games_get_human_normalised_scores(tmp_path):
-    settings = {"num_actors": 2, "batch_size": 2, "torso": "shallow"}
+    settings = {"num_actors": 2, "batch_size": 2, "torso": "shallow", "deterministic": True}
     settings |= {"env_wrappers": "tests.toy_levels:cut_short", "total_environment_frames": 200}
     train(Config(level_name="ALE/Pong-v5,ALE/Breakout-v5", logdir=tmp_path, **settings))
     # Nobody scores in three steps. Random and human returns: -20.7 and 14.6; 1.7 and 30.5.
