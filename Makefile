@@ -10,8 +10,9 @@ demo: $(VENV)/.installed
 	$(BIN)/impala-train --level_name=doom_basic --logdir=$$logdir --max_seconds=175; \
 	$(BIN)/impala-train --mode=test --logdir=$$logdir --test_num_episodes=100
 
+# Many images turn bytecode off, and then each of the tests' hundreds of workers compiles the source.
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
+	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
