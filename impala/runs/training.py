@@ -1,6 +1,7 @@
 """The life of a training run: start, update until told to stop, save."""
 
 import contextlib
+import gc
 import logging
 import time
 from collections.abc import Iterator
@@ -179,3 +180,5 @@ def _draw_curve(setup: Setup) -> None:
         curves.draw([setup.folder], setup.folder.path / "curve.png")
     except UserError as error:  # A picture is no reason to stop training.
         logger.warning("The learning curve is not drawn: %s", error)
+    # A figure is megabytes of cycles, and training allocates too little to set off a collection.
+    gc.collect()

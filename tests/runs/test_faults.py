@@ -9,6 +9,7 @@ import time
 import numpy as np
 import psutil
 import pytest
+from matplotlib.figure import Figure
 
 from impala import Config, RunError
 from impala.train import train
@@ -122,12 +123,13 @@ def test_a_stalled_learner_lets_nothing_pile_up(tmp_path):
     assert max(line["policy_lag"] for line in read_lines(tmp_path / "metrics.jsonl")) <= 4
 
 
-def test_training_twice_in_one_process_leaves_no_file_open(tmp_path):
+def test_training_twice_in_one_process_leaves_no_file_open_and_no_figure(tmp_path):
     counts = []
     for name in "abc":
         settings = {"total_environment_frames": 32, **SMALL}
         result = train(Config(level_name=level("Recall"), logdir=tmp_path / name, **settings))
         assert (result.logdir, result.frames, result.reason) == (tmp_path / name, 32, "Finished")
+        assert not any(type(thing) is Figure for thing in gc.get_objects())
         gc.collect()
         counts.append(len(os.listdir("/proc/self/fd")))
     assert counts[2] <= counts[0]
