@@ -31,7 +31,6 @@ class Game:
     def _load(self, name: str, lists: Mapping[str, Any]) -> None:
         self._name, self._variant = name, codes.find_variant(name)
         self._state = state.from_lists(self._variant, lists)
-        self._step = int(lists["step"])
         self._players = len(self._variant.starts)
         self._heard = np.zeros((self._players, 2), np.int16)
 
@@ -51,9 +50,8 @@ class Game:
             raise UserError(f"A move is 0 to {codes.NUM_MOVES - 1}, but the actions are {actions}.")
         if self._variant.has_radio:
             self._heard = self._pass_words(actions)
-        living = tick(self._state, np.array(moves, np.int64), self._variant.blast_cap)
-        self._step += 1
-        rewards, done = _judge(self._name, living, self._step >= codes.MAX_TICKS)
+        living, step = tick(self._state, np.array(moves, np.int64), self._variant.blast_cap)
+        rewards, done = _judge(self._name, living, step >= codes.MAX_TICKS)
         return list(rewards), done
 
     def state(self) -> dict[str, Any]:

@@ -154,10 +154,9 @@ def _flee(scene: _Scene, paths: _Paths) -> int:
         if _can_go(scene, move):
             beside = scene.neighbours[scene.here, move]
             for cell, distance in enumerate(_search(scene, beside, scene.here).distance):
-                is_clear = (
-                    distance > threat[move] or _direction(scene.size, beside, cell) == _NO_MOVE
-                )
-                if scene.is_open[cell] and distance < _FAR and is_clear:
+                if scene.is_open[cell] and _is_shelter(
+                    scene.size, beside, cell, distance, threat[move]
+                ):
                     return move
     return codes.STOP
 
@@ -165,12 +164,16 @@ def _flee(scene: _Scene, paths: _Paths) -> int:
 @numba.njit(cache=True)
 def _has_shelter(scene: _Scene, paths: _Paths, blast: int) -> bool:
     for cell, distance in enumerate(paths.distance):
-        is_reached = scene.board[cell] == codes.PASSAGE and distance < _FAR
-        if is_reached and (
-            distance > blast or _direction(scene.size, scene.here, cell) == _NO_MOVE
-        ):
+        is_passage = scene.board[cell] == codes.PASSAGE
+        if is_passage and _is_shelter(scene.size, scene.here, cell, distance, blast):
             return True
     return False
+
+
+@numba.njit(cache=True)
+def _is_shelter(size: int, start: int, cell: int, distance: int, blast: int) -> bool:
+    """Whether `cell` can be reached from `start`, and is clear of a blast there."""
+    return distance < _FAR and (distance > blast or _direction(size, start, cell) == _NO_MOVE)
 
 
 @numba.njit(cache=True)

@@ -9,13 +9,13 @@ from impala.environments.pommerman.state import State
 
 
 @numba.njit(cache=True)
-def tick(state: State, moves: np.ndarray, blast_cap: int) -> int:
-    """Returns who is alive afterwards, as a bit for each agent."""
+def tick(state: State, moves: np.ndarray, blast_cap: int) -> tuple[int, int]:
+    """Returns who is alive afterwards, as a bit for each agent, and the ticks played."""
     _age_flames(state)
     move(state, moves, blast_cap)
     _set_off_bombs(state)
     state.counts[0].step += 1
-    return _redraw(state)
+    return _redraw(state), state.counts[0].step
 
 
 @numba.njit(cache=True)
