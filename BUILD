@@ -28,7 +28,10 @@ py_library(
 py_library(
     name = "environments",
     srcs = glob(["impala/environments/**/*.py"]),
-    data = glob(["impala/environments/**/*.csv"]),
+    data = glob([
+        "impala/environments/**/*.csv",
+        "impala/environments/**/*.yaml",
+    ]),
     deps = [
         ":py_process",
         ":settings",

@@ -1,4 +1,4 @@
-"""Measures wall time and frames to a target return, start-up included.
+"""Measures wall time and frames to a target return, start-up included, or a preset's score.
 
 We run with no tuning flags and the peers with their published settings, which are cited in
 rivals/drivers. Results are saved after every run, and a later call replaces only the runs that it
@@ -12,12 +12,13 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from rivals import results, time_to_target, trainers, venvs
+from rivals import results, scored, time_to_target, trainers, venvs
 from rivals.job import Job
 from rivals.plot import draw
 from rivals.process_tree import RunError
 from rivals.results import Record
-from rivals.tables import learning_table
+from rivals.scored import SCORED
+from rivals.tables import learning_table, scores_table
 from rivals.trainers import OURS
 from rivals.workloads import WORKLOADS
 
@@ -33,6 +34,7 @@ TASKS = {
     "doom": Task(70, 360, ("sb3-ppo", "sf-async", "sf-serial")),
     "pong": Task(18, 6 * 3600, ()),
 }
+SCORED_CAP_SECONDS = 3600
 TRAINERS = [OURS, *TASKS["cartpole"].peers]
 
 
@@ -42,7 +44,9 @@ def parse_arguments() -> argparse.Namespace:
     )
     add = parser.add_argument
     caps = ", ".join(f"{name} {task.cap_seconds}" for name, task in TASKS.items())
-    add("--tasks", nargs="+", choices=TASKS, default=["cartpole", "doom"], help="what to learn")
+    caps += f", and {SCORED_CAP_SECONDS} for the rest"
+    tasks = [*TASKS, *SCORED]
+    add("--tasks", nargs="+", choices=tasks, default=["cartpole", "doom"], help="what to learn")
     add("--trainers", nargs="+", choices=TRAINERS, default=TRAINERS, help="who learns it")
     add("--seeds", nargs="+", type=int, default=[1, 2, 3], help="a run for each")
     add("--cap_seconds", type=float, help=f"time limit of a run, in place of {caps}")
@@ -92,6 +96,18 @@ def run_once(arguments: argparse.Namespace, name: str, trainer: str, seed: int) 
     return identity | {"target": target, "cap_seconds": cap} | figures
 
 
+def score_once(arguments: argparse.Namespace, name: str, trainer: str, seed: int) -> Record:
+    cap = arguments.cap_seconds or SCORED_CAP_SECONDS
+    with run_folder(arguments.keep, f"{name}-{seed}-") as folder:
+        try:
+            figures = scored.measure(SCORED[name], Path(folder), seed, cap)
+        except RunError as error:
+            figures = {"error": str(error)}
+    print(f"{name}, seed {seed}: {figures}", flush=True)
+    identity = {"workload": name, "trainer": trainer, "seed": seed}
+    return identity | {"target": SCORED[name].target} | figures
+
+
 def benchmark(arguments: argparse.Namespace) -> Record:
     saved = results.resume(arguments.results)
     plan = [
@@ -99,12 +115,13 @@ def benchmark(arguments: argparse.Namespace) -> Record:
         for name in arguments.tasks
         for seed in arguments.seeds
         for trainer in arguments.trainers
-        if trainer == OURS or trainer in TASKS[name].peers
+        if trainer == OURS or (name in TASKS and trainer in TASKS[name].peers)
     ]
     for peer in sorted({trainer for _, trainer, _ in plan} - {OURS}):
         venvs.install(arguments.venvs, trainers.PEERS[peer].package)
     for name, trainer, seed in plan:
-        results.add(saved, run_once(arguments, name, trainer, seed))
+        measure = score_once if name in SCORED else run_once
+        results.add(saved, measure(arguments, name, trainer, seed))
         results.save(arguments.results, saved)
     return saved
 
@@ -114,10 +131,16 @@ def main() -> int:
     saved = results.load(arguments.results) if arguments.report else benchmark(arguments)
     if not saved["runs"]:
         sys.exit("None of these trainers has published settings for these tasks.")
-    table = learning_table(saved)
+    timed, tested = (
+        saved | {"runs": [run for run in saved["runs"] if run["workload"] in names]}
+        for names in (TASKS, SCORED)
+    )
+    parts = (learning_table, timed), (scores_table, tested)
+    table = "\n".join(tabulate(part) for tabulate, part in parts if part["runs"])
     arguments.results.with_suffix(".md").write_text(table)
     print(f"\n{table}", end="")
-    draw(saved, arguments.plot or arguments.results.with_suffix(".png"))
+    if timed["runs"]:
+        draw(timed, arguments.plot or arguments.results.with_suffix(".png"))
     return int(any("error" in run for run in saved["runs"]))
 
 

@@ -38,7 +38,8 @@ def cpu_microseconds(work: Callable[[], object], samples: int) -> float:
 
 
 def time_environment(run: setup.Setup) -> float:
-    actions = np.random.default_rng(0).integers(run.spaces.action.n, size=200)
+    (spaces,) = run.spaces.values()
+    actions = np.random.default_rng(0).integers(spaces.action.n, size=200)
     # As in training, Doom's engine shares a core with its caller, which is quickest.
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(cores)})
@@ -65,13 +66,14 @@ def time_networks(run: setup.Setup) -> tuple[float, float]:
     from impala.graphs import compile_step
     from impala.learner.synthetic import random_batch
     from impala.learner.update import Learner
-    from impala.runs.trainer import build_agent
+    from impala.runs.agents import build_agent
 
-    agent = build_agent(run.spaces, config, device, for_acting=False)
-    actor = build_agent(run.spaces, config, device, for_acting=True)
+    (spaces,) = run.spaces.values()
+    agent = build_agent(spaces, config, device, for_acting=False)
+    actor = build_agent(spaces, config, device, for_acting=True)
 
     def batch_of(size: int) -> object:
-        batch = random_batch(agent, run.spaces.observation, config.unroll_length, size)
+        batch = random_batch(agent, spaces.observation, config.unroll_length, size)
         return tf.nest.map_structure(tf.convert_to_tensor, batch)
 
     rows, repeats = config.num_actors // 2, 20

@@ -15,6 +15,9 @@ LEVELS = "Environments"
 ATARI = "Atari"
 DOOM = "Doom"
 LAB = "DeepMind Lab"
+EXCHANGE = "The exchange"
+GAMES = "Several players"
+TEACHER = "Teacher"
 NETWORK = "Network"
 LOSS = "Loss"
 OPTIMIZER = "Optimiser"
@@ -70,15 +73,15 @@ class Config:
         "explore_goal_locations_small",
         LEVELS,
         "A Gymnasium id (CartPole-v1, ALE/Pong-v5, my_module:MyEnv-v0), a Doom scenario "
-        "(doom_basic), a DeepMind Lab level, a comma-separated list, or a suite (dmlab30, atari57, "
-        "doom).",
+        "(doom_basic), a DeepMind Lab level, a game (pommerman_ffa, pettingzoo:classic/rps-v2), "
+        "exchange, a comma-separated list, or a suite (dmlab30, atari57, doom, craft).",
     )
-    num_actors: int = setting(4, LEVELS, "Number of environments.", low=1, high=65536)
+    num_actors: int = setting(4, LEVELS, "Number of environments or games.", low=1, high=65536)
     num_action_repeats: int = setting(4, LEVELS, "Frames for which an action is held.", low=1)
     width: int = setting(96, LEVELS, "Frame width for Atari, Doom and Lab.", low=1, high=4096)
     height: int = setting(72, LEVELS, "Frame height for Atari, Doom and Lab.", low=1, high=4096)
     env_kwargs: Mapping[str, Any] = setting(
-        {}, LEVELS, "Keyword arguments for a Gymnasium id, as in '{is_slippery: false}'."
+        {}, LEVELS, "Keyword arguments for the level, as in '{is_slippery: false}'."
     )
     env_wrappers: tuple[str, ...] = setting(
         (), LEVELS, "Functions from a Gymnasium environment to another, as in my_module:fn."
@@ -105,14 +108,62 @@ class Config:
     benchmark_mode: bool = setting(False, LAB, "Play random actions, to time the engine.")
     level_cache_dir: str = setting("", LAB, "Folder in which compiled maps are shared.")
 
+    candles: str = setting("", EXCHANGE, "A CSV file of candles; empty is a synthetic market.")
+
+    opponents: tuple[str, ...] = setting(
+        ("naive",),
+        GAMES,
+        "Whom the learner plays, each NAME or NAME=SHARE: naive (itself), delta_uniform, "
+        "delta_limit or psro (its archive), random, constant:N, run:FOLDER, my_module:MyPlayer, "
+        "and in Pommerman simple and still.",
+    )
+    eval_opponents: tuple[str, ...] = setting(
+        (), GAMES, "Opponents in tests and evaluations, if not the fixed ones of training."
+    )
+    policies: str = setting(
+        "auto",
+        GAMES,
+        "Which seats have one policy; auto is the first of the others that their spaces allow.",
+        choices=("auto", "shared", "role", "seat"),
+    )
+    delta: float = setting(
+        0.0, GAMES, "The oldest share of the archive, which delta schemes skip.", low=0, high=1
+    )
+    archive_every: int = setting(100_000, GAMES, "Frames between additions to the archive.", low=1)
+    archive_size: int = setting(16, GAMES, "The most copies in the archive.", low=2, high=64)
+    reward_shaping: float = setting(
+        0.0, GAMES, "Weight of Pommerman's extra rewards, which no score includes.", low=0
+    )
+
+    progress_signal: str = setting(
+        "none",
+        TEACHER,
+        "What the Exp3 teacher picks levels by; random picks uniformly, and none has no teacher.",
+        choices=("none", "reward", "advantage", "gradient_norm", "random"),
+    )
+    gamma: float = setting(
+        0.2,
+        TEACHER,
+        "The teacher's exploration rate. The discount is --discounting.",
+        above=0,
+        high=1,
+    )
+    switch_tasks_every_k_frames: int = setting(
+        10_000, TEACHER, "Frames between the teacher's choices.", low=1
+    )
+    actors_same_task: bool = setting(
+        True, TEACHER, "If false, each episode draws its own level; needs the signal random."
+    )
+
     torso: str = setting(
         "deep",
         NETWORK,
         "Network that reads the observation; auto is nature for images and mlp otherwise.",
-        choices=("auto", "mlp", "shallow", "nature", "deep", IMPORTED),
+        choices=("auto", "mlp", "shallow", "nature", "deep", "board", IMPORTED),
     )
     core: str = setting("lstm", NETWORK, "Memory.", choices=("none", "lstm"))
     mlp_sizes: tuple[int, ...] = setting((64, 64), NETWORK, "Layer widths of the mlp.", low=1)
+    mlp_activation: str = setting("tanh", NETWORK, "Of the mlp.", choices=("tanh", "relu"))
     core_size: int = setting(256, NETWORK, "Width of the LSTM.", low=1)
     normalize_observations: bool = setting(
         False, NETWORK, "Standardise each value of a Box by its running mean and variance."

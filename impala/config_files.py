@@ -48,8 +48,7 @@ def format_yaml(settings: dict[str, Any]) -> str:
     return yaml.dump(settings, Dumper=_Dumper, sort_keys=False)
 
 
-def read_settings(path: Path) -> dict[str, Any]:
-    """Returns a file's settings. Keys may have dashes and capitals."""
+def read_mapping(path: Path) -> dict[Any, Any]:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
@@ -60,8 +59,13 @@ def read_settings(path: Path) -> dict[str, Any]:
     written = parse_yaml(content, source=str(path)) or {}
     if not isinstance(written, dict):
         raise UserError(f"{path} must hold one 'name: value' line for each setting.")
+    return written
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """Returns a file's settings. Keys may have dashes and capitals."""
     settings: dict[str, Any] = {}
-    for key, value in written.items():
+    for key, value in read_mapping(path).items():
         name = str(key).lower().replace("-", "_").lstrip("_")
         if name in settings:
             raise UserError(f"{path} sets {name} twice. Keep one.")

@@ -14,12 +14,17 @@ policy makes a decision on it. Step `t + 1` holds that decision's outcome: its `
 A step that shows an episode's last observation is a closing step. It is there so that the learner
 can value that observation with the episode's own recurrent state. No environment receives the
 decision made on it, and the transition out of it is neither trained on nor counted.
+
+In a game of several players a row is a seat. It advances only on its own turns, and gets a closing
+step however the game ends for it.
 """
 
 from typing import Any, NamedTuple
 
 Array = Any  # A NumPy array or a tensor.
 Nest = Any  # Arrays in tuples and dicts.
+
+DEFAULT_POLICY = "default"  # The name of a run's policy, unless it has one for each role.
 
 
 class Step(NamedTuple):
@@ -34,6 +39,7 @@ class Step(NamedTuple):
     valid: Array  # bool: the transition into this step really happened
     action_mask: Array  # [..., A] bool, the allowed actions; [..., 0] if the level has no masks
     level: Array  # int32, an index into the run's levels
+    bonus: Array = ()  # In a game, float32: reward shaping, which only the loss reads
 
 
 class Decision(NamedTuple):

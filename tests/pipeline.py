@@ -11,6 +11,7 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 from impala import Config
 from impala.environments.plan import Seeds
 from impala.runs import checkpoints, hardware, setup, training
+from impala.runs.guides import choose_guide
 from impala.runs.trainer import Trainer
 
 SMALL = {"num_actors": 4, "batch_size": 2, "unroll_length": 8, "summary_seconds": 1e-3}
@@ -22,8 +23,20 @@ def pipeline(logdir, use_xla=False, **settings):
     prepared = setup.prepare(Config(logdir=logdir, **settings))
     device = hardware.start_tensorflow(prepared.config)._replace(use_xla=use_xla)
     seeds = Seeds(prepared.config.seed, resumes=0, is_test=False)
-    with training.training_pool(prepared, seeds) as pool:
-        yield Trainer(pool, prepared.config, device, seeds.for_sampling()), pool, prepared.config
+    guide = choose_guide(prepared, seed=0)
+    with training.training_pool(prepared, seeds, guide.order) as pool:
+        yield Trainer(prepared, pool, device, seeds.for_sampling(), guide), pool, prepared.config
+
+
+def agent_of(trainer, policy="default"):
+    return trainer.trainees[policy].agent
+
+
+def set_weights(trainer, change):
+    for trainee in trainer.trainees.values():
+        for name, weight in trainee.agent.named_weights().items():
+            weight.assign(change(name, weight.numpy()))
+        trainee.give_weights()
 
 
 def batches(trainer, count):

@@ -78,6 +78,23 @@ def learning_table(results: Record) -> str:
     return "\n".join([title, "", *_table(header, rows)]) + "\n"
 
 
+def scores_table(results: Record) -> str:
+    rows = []
+    for workload in workloads(results):
+        runs = grouped(results["runs"], workload)[OURS]
+        scores = [run["scores"] for run in runs if "scores" in run]
+        by_seed = [
+            f"{name}: {', '.join(f'{own[name]:.3g}' for own in scores)}"
+            for name in (scores[0] if scores else ())
+        ]
+        by_seed += [f"seed {run['seed']} failed" for run in runs if "error" in run]
+        costs = (_median_text(runs, key, ",.0f") for key in ("seconds", "frames"))
+        rows.append([workload, *costs, "; ".join(by_seed), runs[0]["target"]])
+    header = ["Task", "Seconds", "Frames", "Test scores, by seed", "Target"]
+    title = f"After the preset's training, start-up included; medians. {hardware(results)}."
+    return "\n".join([title, "", *_table(header, rows)]) + "\n"
+
+
 def _time_ratio(seconds: float, best: float, caps: Sequence[float]) -> str:
     if not (caps and math.isfinite(seconds)):
         return ""

@@ -13,8 +13,12 @@ _MODULES = {
     "PyProcessDmLab": "dmlab",
     "PyProcessDoom": "doom",
     "PyProcessGym": "gym",
+    "PyProcessPommerMan": "pommerman.level",
+    "PyProcessCraftLab": "craft.level",
+    "PyProcessExchEnv": "exchange.level",
 }
-__all__ = list(_MODULES)
+# A star import must work without the extras.
+__all__ = [name for name in _MODULES if name != "PyProcessPommerMan"]
 
 
 def __getattr__(name: str) -> Any:

@@ -77,10 +77,10 @@ class Environment(abc.ABC):
 class Recipe(NamedTuple):
     """How to build an environment in another process."""
 
-    cls: type[Environment]
+    cls: type  # An `Environment` or, for a game, a `Table`.
     kwargs: dict[str, Any]  # All of the constructor's arguments; one of them is `seed`.
 
-    def build(self, seed: int) -> Environment:
+    def build(self, seed: int) -> Any:
         return self.cls(**{**self.kwargs, "seed": seed})
 
 
@@ -95,3 +95,4 @@ class Family(NamedTuple):
     one_per_process: bool = False
     # The simulator is a process that takes turns with its worker, which is quickest on one core.
     shares_a_core: bool = False
+    is_game: bool = False  # It has several players.

@@ -1,7 +1,6 @@
 """From a level name to its family, its preset and its recipes."""
 
 import pickle
-import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,16 +11,31 @@ from gymnasium.envs.registration import EnvSpec
 
 from impala.config import Config
 from impala.config_files import read_presets
-from impala.environments import atari, atari_scores, dmlab, doom, gym
+from impala.environments import atari, atari_scores, craft, dmlab, doom, exchange, gym
 from impala.environments.base import Family, Recipe
+from impala.environments.games import pommerman_family, zoo
 from impala.environments.gym_adapter import Wrapped
 from impala.environments.video import Recorded
 from impala.errors import UserError, suggestion
 from impala.user_code import check_name
 
 # The first family that owns a name gets it.
-FAMILIES = (doom.FAMILY, atari.FAMILY, dmlab.FAMILY, gym.FAMILY)
-SUITES = {"dmlab30": dmlab.DMLAB30, "atari57": atari_scores.ATARI57, "doom": doom.SUITE}
+FAMILIES = (
+    doom.FAMILY,
+    atari.FAMILY,
+    zoo.FAMILY,
+    dmlab.FAMILY,
+    gym.FAMILY,
+    pommerman_family.FAMILY,
+    craft.FAMILY,
+    exchange.FAMILY,
+)
+SUITES = {
+    "dmlab30": dmlab.DMLAB30,
+    "atari57": atari_scores.ATARI57,
+    "doom": doom.SUITE,
+    "craft": craft.SUITE,
+}
 FACTORY_LEVEL = "factory"  # Stands for the `env_factory` of `train`.
 
 EnvFactory = Callable[..., gymnasium.Env]
@@ -48,13 +62,15 @@ def expand(level_name: str) -> tuple[list[str], Family]:
                 f"The levels of a run share one family, but {names[0]} is {family.name} and "
                 f"{name} is {other.name}. Train them in separate runs."
             )
+    if family.is_game and len(names) > 1:
+        raise UserError(f"A run plays one game of several players. Pick one of {level_name}.")
     return names, family
 
 
 def preset(level_name: str) -> dict[str, Any]:
     """Returns the family's settings, overlaid with those for this level, or for lists."""
     names, family = expand(level_name)
-    own = names[0].replace("/", "-") if len(names) == 1 else f"{family.name}_list"
+    own = names[0].replace("/", "-").replace(":", "-") if len(names) == 1 else f"{family.name}_list"
     return read_presets([family.name, own])
 
 
@@ -72,11 +88,10 @@ def find_levels(config: Config, is_test: bool, factory: EnvFactory | None = None
 
 def recorded(levels: Levels, folder: Path) -> Levels:
     """Returns levels that write a video of each episode."""
-    recipes = []
-    for name, recipe in zip(levels.names, levels.recipes, strict=True):
-        prefix = re.sub(r"[^\w-]", "_", name)[-100:]
-        kwargs = {"name": name, "recipe": recipe, "folder": folder, "prefix": prefix}
-        recipes.append(Recipe(Recorded, kwargs))
+    recipes = [
+        Recipe(Recorded, {"name": name, "recipe": recipe, "folder": folder})
+        for name, recipe in zip(levels.names, levels.recipes, strict=True)
+    ]
     return levels._replace(recipes=recipes)
 
 
@@ -92,8 +107,8 @@ def _recipe(
         _check_factory(factory)
         return gym.recipe_from(name, EnvSpec(name, factory), config)
     recipe = family.recipe(name, config, is_test)
-    # Wrappers of a Gymnasium id go straight on the user's own environment.
-    if config.env_wrappers and family is not gym.FAMILY:
+    # Those of Gymnasium and PettingZoo go straight on the user's own environment.
+    if config.env_wrappers and family not in (gym.FAMILY, zoo.FAMILY):
         return Recipe(Wrapped, {"name": name, "recipe": recipe, "wrappers": config.env_wrappers})
     return recipe
 

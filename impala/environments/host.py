@@ -1,9 +1,7 @@
 """A batch of environments inside one worker. This is the far end of the pool's graph ops."""
 
 import abc
-import enum
 import json
-import math
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -14,36 +12,24 @@ import tree
 
 from impala.environments import scratch
 from impala.environments.base import Recipe
+from impala.environments.games.seating import Seating
 from impala.environments.plan import RowPlan, Seeds
-from impala.environments.spaces import Spaces, array_specs
-from impala.packing import Packed, Packing
+from impala.environments.sheet import Layout, Sheet
+from impala.packing import Packed
 from impala.py_process.specs import ArraySpec
-from impala.spaces import choice_counts, parts_of
-from impala.trajectory import Array, Nest, Step
-
-
-class RowStatus(enum.IntEnum):
-    IDLE = 0  # The row shows nothing.
-    CONTINUES = 1
-    STARTS = 2  # The row has no past: any partial unroll of it is to be dropped.
-
-
-class Shown(NamedTuple):
-    status: Array  # int8, a `RowStatus`
-    step: Step
+from impala.trajectory import Array
 
 
 class HostOutput(NamedTuple):
-    shown: Packed  # [rows] of `Shown`
-    events: Array  # "" or JSON: {"episodes": [...], "faults": [...]}
+    shown: tuple[Packed, ...]  # For each policy, [rows] of `Shown`
+    events: Array  # "" or JSON: {"episodes": [...], "faults": [...], "oldest_order": [...]}
 
 
 class Assignment(NamedTuple):
     """Everything that a worker is told."""
 
     recipes: Sequence[Recipe]  # By level id.
-    spaces: Spaces
-    num_rows: int  # The same in every worker; rows beyond `plans` stay idle.
+    layouts: Sequence[Layout]  # The same in every worker; rows beyond `plans` stay idle.
     plans: Sequence[RowPlan]
     episodes_done: Sequence[int]  # Of each plan, when this worker replaces another.
     seeds: Seeds
@@ -51,31 +37,13 @@ class Assignment(NamedTuple):
     raise_faults: bool
     core: int | None = None  # The one core that the worker and its simulators may use.
     scratch: Path | None = None
-
-
-def shown_packing(spaces: Spaces) -> Packing:
-    mask_width = sum(choice_counts(spaces.action)) if spaces.has_action_mask else 0
-    flag = ArraySpec([], bool)
-    step = Step(
-        observation=array_specs(spaces.observation),
-        last_action=array_specs(spaces.action),
-        reward=ArraySpec([], np.float32),
-        first=flag,
-        terminated=flag,
-        truncated=flag,
-        valid=flag,
-        action_mask=ArraySpec([mask_width], bool),
-        level=ArraySpec([], np.int32),
-    )
-    return Packing(Shown(ArraySpec([], np.int8), step))
-
-
-def bytes_per_step(spaces: Spaces) -> int:
-    return sum(array.nbytes for array in tree.flatten(shown_packing(spaces).allocate(1)))
+    seating: Seating | None = None
+    # What new episodes are to be: the teacher's level, or the league's count of draws.
+    order: int | None = None
 
 
 class Host(abc.ABC):
-    """Keeps the output arrays and the episode totals. Subclasses step the simulators."""
+    """Keeps the output arrays and the events. Subclasses step the simulators."""
 
     def __init__(self, assignment: Assignment) -> None:
         self._assignment = assignment
@@ -83,46 +51,71 @@ class Host(abc.ABC):
             scratch.move_in(assignment.scratch)
         if assignment.core is not None:
             os.sched_setaffinity(0, {assignment.core})
-        rows, packing = assignment.num_rows, shown_packing(assignment.spaces)
-        self._packed = packing.allocate(rows)
-        self._status, self._step = packing.views(self._packed)
-        self._last_actions = tree.flatten(self._step.last_action)
-        self._floats = {
-            part.name("observation"): values
-            for part in parts_of(assignment.spaces.observation)
-            if (values := part.pick(self._step.observation)).dtype.kind == "f"
-        }
-        self._returns = np.zeros(rows)
-        self._lengths = np.zeros(rows, np.int64)
-        self._infos: list[dict[str, float]] = [{} for _ in range(rows)]
+        self._sheets = list(map(Sheet, assignment.layouts))
+        self._shown = tuple(sheet.packed for sheet in self._sheets)
+        self._order = assignment.order
         self._events: dict[str, list] = {}
 
-    def step(self, *actions: np.ndarray) -> HostOutput:
-        """Moves every row one step, as `impala.trajectory` describes. The first call resets.
+    def step(self, *arguments: np.ndarray) -> HostOutput:
+        """Moves every environment on, as `impala.trajectory` describes. The first call resets.
 
         Args:
-            actions: [rows, ...] for each part of the action space.
+            arguments: [rows, ...] for each part of each policy's action space; then, if the
+                assignment has an order, the present one.
         """
-        for stored, values in zip(self._last_actions, actions, strict=True):
-            stored[...] = values
-        self._advance(actions)
+        if self._order is not None:
+            arguments, self._order = arguments[:-1], int(arguments[-1])
+        self._advance(arguments)
         events, self._events = self._events, {}
-        return HostOutput(self._packed, json.dumps(events) if events else "")
+        return HostOutput(self._shown, json.dumps(events) if events else "")
 
     @abc.abstractmethod
     def _advance(self, actions: Sequence[np.ndarray]) -> None:
-        """Fills `_status` and `_step`, and keeps `_returns` and `_lengths` up to date."""
+        """Fills the sheets."""
 
-    def _take_non_finite(self) -> dict[int, str]:
-        """Wipes any NaN or infinity, and returns the rows that had one, with what to say."""
-        found = {}
-        for name, values in (*self._floats.items(), ("reward", self._step.reward)):
-            # A sum is the quickest test. In float64, only float64's largest values can overflow it.
-            if not math.isfinite(values.sum(dtype=float)):
-                for index in np.argwhere(~np.isfinite(values))[:, 0].tolist():
-                    found[index] = f"The environment gave a NaN or infinite {name}: {values[index]}"
-                values[list(found)] = 0
-        return found
+    def _report(self, kind: str, event: Any) -> None:
+        self._events.setdefault(kind, []).append(event)
+
+    def _report_fault(self, row: int, level: int, cause: str) -> None:
+        """Called while handling the exception."""
+        if self._assignment.raise_faults:
+            raise
+        self._report("faults", {"row": row, "level": level, "cause": cause})
+
+    @staticmethod
+    def _tensor_specs(
+        method_name: str, kwargs: Mapping[str, Any], constructor_kwargs: Mapping[str, Any]
+    ) -> HostOutput:
+        def specs(layout: Layout) -> Packed:
+            return tree.map_structure(
+                lambda array: ArraySpec((layout.rows, *array.shape[1:]), array.dtype),
+                layout.packing().allocate(0),
+            )
+
+        layouts = constructor_kwargs["assignment"].layouts
+        return HostOutput(tuple(map(specs, layouts)), ArraySpec([], str))
+
+
+class OnePlayerHost(Host):
+    """Has a row for each environment, and keeps the totals of its episode."""
+
+    def __init__(self, assignment: Assignment) -> None:
+        super().__init__(assignment)
+        (self._sheet,) = self._sheets
+        self._status, self._step = self._sheet.status, self._sheet.step
+        rows = len(self._status)
+        self._returns = np.zeros(rows)
+        self._lengths = np.zeros(rows, np.int64)
+        self._infos: list[dict[str, float]] = [{} for _ in range(rows)]
+
+    def _advance(self, actions: Sequence[np.ndarray]) -> None:
+        for stored, values in zip(self._sheet.last_actions, actions, strict=True):
+            stored[...] = values
+        self._play(actions)
+
+    @abc.abstractmethod
+    def _play(self, actions: Sequence[np.ndarray]) -> None:
+        """Fills `_status` and `_step`, and keeps `_returns` and `_lengths` up to date."""
 
     def _report_episode(self, index: int, level: int) -> None:
         episode = {
@@ -132,29 +125,9 @@ class Host(abc.ABC):
             "length": int(self._lengths[index]),
             "info": self._infos[index],
         }
-        self._events.setdefault("episodes", []).append(episode)
+        self._report("episodes", episode)
         self._forget_episode(index)
 
     def _forget_episode(self, index: int) -> None:
         self._returns[index] = self._lengths[index] = 0
         self._infos[index] = {}
-
-    @staticmethod
-    def _tensor_specs(
-        method_name: str, kwargs: Mapping[str, Any], constructor_kwargs: Mapping[str, Any]
-    ) -> HostOutput:
-        assignment = constructor_kwargs["assignment"]
-        packed = tree.map_structure(
-            lambda array: ArraySpec((assignment.num_rows, *array.shape[1:]), array.dtype),
-            shown_packing(assignment.spaces).allocate(0),
-        )
-        return HostOutput(packed, ArraySpec([], str))
-
-
-def store(arrays: Nest, index: int | slice, value: Nest) -> None:
-    """Writes one row of a nest. Dicts are matched by key."""
-    if type(arrays) is np.ndarray:
-        arrays[index] = value
-    else:
-        for key in arrays if isinstance(arrays, dict) else range(len(arrays)):
-            store(arrays[key], index, value[key])

@@ -1,6 +1,8 @@
-"""Start-up checks for families that have a fixed list of levels."""
+"""Start-up checks that several families make."""
 
-from collections.abc import Collection
+import importlib.util
+from collections.abc import Collection, Mapping
+from typing import Any
 
 from impala.config import Config
 from impala.errors import UserError, suggestion
@@ -19,3 +21,20 @@ def refuse_env_kwargs(level: str, config: Config) -> None:
             f"env_kwargs ({', '.join(config.env_kwargs)}) would have no effect on {level}, "
             "which takes no keyword arguments. Remove it; --help lists the settings that apply."
         )
+
+
+def require_known_keys(given: Mapping[str, Any], known: Collection[str], owner: str) -> None:
+    for key in given.keys() - set(known):
+        advice = suggestion(str(key), known) or f" It takes {', '.join(known) or 'none'}."
+        raise UserError(f"{owner} has no key {key}.{advice}")
+
+
+def refuse_action_repeats(level: str, config: Config) -> None:
+    if config.num_action_repeats != 1:
+        raise UserError(f"{level} takes a new action at every step. Drop --num_action_repeats.")
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    for module in modules:
+        if importlib.util.find_spec(module) is None:
+            raise UserError(f"This needs {module}. Install it with: pip install '.[{extra}]'")

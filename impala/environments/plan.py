@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+ANY_LEVEL = -1  # As a teacher's order, it lets each row draw its own.
+
 
 class RowPlan(NamedTuple):
     """One row's levels, an episode each, in order."""
@@ -12,6 +14,7 @@ class RowPlan(NamedTuple):
     row: int
     levels: tuple[int, ...]
     repeats: bool  # If false, the row falls idle after the last one.
+    start: int = 0  # Counts on with the episodes, and says which side of a game the learner takes.
 
     def level(self, episodes_done: int) -> int | None:
         if self.repeats or episodes_done < len(self.levels):
@@ -22,7 +25,7 @@ class RowPlan(NamedTuple):
 def training_plans(num_rows: int, num_levels: int) -> list[RowPlan]:
     """Deals levels to rows in turn. With fewer rows than levels, each row rotates through all."""
     if num_rows >= num_levels:
-        return [RowPlan(row, (row % num_levels,), True) for row in range(num_rows)]
+        return [RowPlan(row, (row % num_levels,), True, row) for row in range(num_rows)]
     # Rows start evenly spread, and every level gets the same number of episodes.
     starts = (row * num_levels // num_rows for row in range(num_rows))
     return [
@@ -34,8 +37,11 @@ def training_plans(num_rows: int, num_levels: int) -> list[RowPlan]:
 def evaluation_plans(num_rows: int, num_levels: int, episodes_each: int) -> list[RowPlan]:
     """Fixes each row's episodes beforehand; taking the first to finish would favour short ones."""
     episodes = np.repeat(np.arange(num_levels), episodes_each)
-    shares = np.array_split(episodes, min(num_rows, len(episodes)))
-    return [RowPlan(row, tuple(share.tolist()), False) for row, share in enumerate(shares)]
+    shares = np.array_split(np.arange(len(episodes)), min(num_rows, len(episodes)))
+    return [
+        RowPlan(row, tuple(episodes[share].tolist()), False, int(share[0]))
+        for row, share in enumerate(shares)
+    ]
 
 
 def split_among_workers(plans: list[RowPlan], num_workers: int) -> list[list[RowPlan]]:

@@ -5,17 +5,20 @@ import contextlib
 import json
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from impala.config import Config
 from impala.environments.families import Levels
+from impala.environments.games.host import GameHost
+from impala.environments.games.seating import Seating
 from impala.environments.host import Assignment, Host
 from impala.environments.plan import RowPlan, Seeds, split_among_workers
 from impala.environments.scratch import Scratch
 from impala.environments.serial_host import SerialHost
+from impala.environments.sheet import Layout
 from impala.environments.spaces import Spaces
 from impala.environments.vector_host import VectorHost
 from impala.errors import RunError
@@ -37,34 +40,57 @@ class Episode(NamedTuple):
     episode_return: float  # Raw, over the whole game.
     length: int  # Agent steps.
     info: dict[str, float]
+    # Of a game of several players, whose return is the mean over the learner's seats:
+    seats: Mapping[str, tuple[float, int]] = {}  # Each one's return and length.
+    opponent: str = ""
+    draw: int | None = None  # Against the archive, the league's count of draws.
+    outcome: str | None = None  # Against another player: win, tie or loss.
+
+
+def layouts_for(
+    spaces: Mapping[str, Spaces], seating: Seating | None, environments: int
+) -> list[Layout]:
+    return [
+        Layout(own, environments, seating.rows_in_a_game(policy) if seating else 0)
+        for policy, own in enumerate(spaces.values())
+    ]
 
 
 class EnvironmentPool:
-    """Row `r` is place `r % rows_per_worker` of process `r // rows_per_worker` in `group`.
+    """Each process in `group` shows the rows of `layouts`, which has an entry for each policy.
 
     Actors step it with `group.send("step", ...)` and `group.receive("step", ...)`, and pass what
     they receive to `review`. Entering starts the workers without waiting for them.
+
+    Attributes:
+        order: If a teacher or a league directs the run, what workers are to be told with each step.
+        oldest_orders: By worker, the oldest draw of the league that it may still be playing.
     """
 
     def __init__(
         self,
         levels: Levels,
-        spaces: Spaces,
+        spaces: Mapping[str, Spaces],
         plans: list[RowPlan],
         seeds: Seeds,
         num_workers: int,
         config: Config,
         vectorized: bool = False,
+        seating: Seating | None = None,
+        order: int | None = None,
     ) -> None:
         self.levels = levels
         self.spaces = spaces
+        self.seating = seating
+        self.order = order
         self.episodes: collections.deque[Episode] = collections.deque()
         self.restarts = 0
         self._config = config
         self._seeds = seeds
-        self._host: type[Host] = VectorHost if vectorized else SerialHost
+        self._host: type[Host] = GameHost if seating else VectorHost if vectorized else SerialHost
         self._plans = split_among_workers(plans, num_workers)
-        self.rows_per_worker = len(self._plans[0])
+        self.layouts = layouts_for(spaces, seating, len(self._plans[0]))
+        self.oldest_orders = [0] * len(self._plans)
         self._episodes_done = [0] * len(plans)
         self._causes: dict[int, list[str]] = {}
         self._exits = contextlib.ExitStack()
@@ -87,20 +113,24 @@ class EnvironmentPool:
     def begin(self, workers: Sequence[int]) -> None:
         """Sends new workers their first call, which resets whatever the actions."""
         actions = [
-            np.zeros((len(workers), self.rows_per_worker, *part.space.shape), part.space.dtype)
-            for part in parts_of(self.spaces.action)
+            np.zeros((len(workers), layout.rows, *part.space.shape), part.space.dtype)
+            for layout in self.layouts
+            for part in parts_of(layout.spaces.action)
         ]
-        self.group.send("step", workers, *actions)
+        orders = [] if self.order is None else [np.full(len(workers), self.order, np.int32)]
+        self.group.send("step", workers, *actions, *orders)
 
     def review(self, workers: np.ndarray, status: np.ndarray, events: np.ndarray) -> None:
         """Collects finished episodes, and replaces dead workers."""
         for worker, outcome, text in zip(workers.tolist(), status.tolist(), events, strict=True):
             if text:
-                self._read_events(json.loads(text))
+                self._read_events(worker, json.loads(text))
             elif outcome == _FAILED:
                 self._replace(worker)
 
-    def _read_events(self, events: dict[str, list]) -> None:
+    def _read_events(self, worker: int, events: dict[str, list]) -> None:
+        for order in events.get("oldest_order", ()):
+            self.oldest_orders[worker] = order
         for fields in events.get("episodes", ()):
             episode = Episode(**fields)
             self.episodes.append(episode)
@@ -114,6 +144,8 @@ class EnvironmentPool:
         plans = self._plans[worker]
         ids = {plan.level(self._episodes_done[plan.row]) for plan in plans}
         levels = ", ".join(name for level, name in enumerate(self.levels.names) if level in ids)
+        if self.seating or self.order is not None:  # Then the plans do not name levels.
+            levels = self._config.level_name
         rows = [plan.row for plan in plans]
         name = f"Worker {worker} ({levels})"
         old: Any = self._workers[worker]._connection
@@ -153,8 +185,7 @@ class EnvironmentPool:
         plans = self._plans[worker]
         assignment = Assignment(
             recipes=self.levels.recipes,
-            spaces=self.spaces,
-            num_rows=self.rows_per_worker,
+            layouts=self.layouts,
             plans=plans,
             episodes_done=[self._episodes_done[plan.row] for plan in plans],
             seeds=self._seeds._replace(worker_restarts=self.restarts),
@@ -162,5 +193,7 @@ class EnvironmentPool:
             raise_faults=self._config.debug,
             core=self._core_for(worker),
             scratch=self._scratch.folder if self._scratch else None,
+            seating=self.seating,
+            order=self.order,
         )
         return PyProcess(self._host, assignment)

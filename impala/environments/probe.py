@@ -4,7 +4,7 @@ import contextlib
 import functools
 import json
 import pickle
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from impala.config import Config
 from impala.environments.base import Recipe
+from impala.environments.games.seating import Roster
 from impala.environments.scratch import Scratch, move_in
 from impala.environments.spaces import Spaces, array_specs
 from impala.environments.vector_host import make_vector_env
@@ -29,45 +30,70 @@ class Probed(NamedTuple):
 
 
 class _Probe:
-    def __init__(self, recipes: Sequence[Recipe], scratch: Path | None = None) -> None:
-        self._recipes = recipes
-        if scratch:
-            move_in(scratch)
+    def __init__(self, describe: Callable[[], Any], scratch: Path) -> None:
+        self._describe = describe
+        move_in(scratch)
 
     def describe(self) -> str:
-        descriptions = []
-        for recipe in self._recipes:
-            own_pulse().beat_for_start_up()
-            with contextlib.closing(recipe.build(seed=0)) as env:
-                spaces = Spaces(env.observation_space, env.action_space, env.uses_action_masks())
-            if vector := make_vector_env(recipe, size=1):
-                vector.close()
-            descriptions.append((spaces.to_json(), vector is not None))
-        return json.dumps(descriptions)
+        return json.dumps(self._describe())
 
     @staticmethod
     def _tensor_specs(*_: Any) -> ArraySpec:
         return ArraySpec([], str)
 
 
+def _ask(describe: Callable[[], Any], in_process: bool, timeout: float | None) -> Any:
+    if in_process:
+        return describe()
+    try:
+        with (
+            contextlib.closing(Scratch()) as scratch,
+            PyProcess(_Probe, describe, scratch.folder) as process,
+            Watchdog(lambda: [process], timeout),
+        ):
+            return json.loads(process.call("describe"))
+    except PyProcessError as error:
+        if error.cause_type == UserError.__name__:
+            raise UserError(error.cause_message) from None
+        raise RunError(f"The environment cannot start. {error}") from None
+
+
+def _describe_levels(recipes: Sequence[Recipe]) -> list[tuple[Any, bool]]:
+    descriptions = []
+    for recipe in recipes:
+        own_pulse().beat_for_start_up()
+        with contextlib.closing(recipe.build(seed=0)) as env:
+            spaces = Spaces(env.observation_space, env.action_space, env.uses_action_masks())
+        if vector := make_vector_env(recipe, size=1):
+            vector.close()
+        descriptions.append((spaces.to_json(), vector is not None))
+    return descriptions
+
+
+def _describe_game(recipe: Recipe, scripts: Sequence[str], video: bool) -> tuple[Any, Any]:
+    own_pulse().beat_for_start_up()
+    with contextlib.closing(recipe.build(seed=0)) as table:
+        spaces, random = table.spaces(), np.random.default_rng(0)
+        # One move finds a bad script now, and lets compiled code be cached for all the workers.
+        for name in (*scripts, "random"):
+            players = [table.script(name, seat, own, random) for seat, own in enumerate(spaces)]
+            table.advance({seat: players[seat](turn) for seat, turn in table.reset().items()})
+        if video:
+            table.picture()
+        return dict(zip(table.seats, map(Spaces.to_json, spaces), strict=True)), table.sides
+
+
 def probe(
     recipes: Sequence[Recipe], in_process: bool = False, timeout: float | None = None
 ) -> list[Probed]:
-    if in_process:
-        text = _Probe(recipes).describe()
-    else:
-        try:
-            with (
-                contextlib.closing(Scratch()) as scratch,
-                PyProcess(_Probe, recipes, scratch.folder) as process,
-                Watchdog(lambda: [process], timeout),
-            ):
-                text = process.call("describe")
-        except PyProcessError as error:
-            if error.cause_type == UserError.__name__:
-                raise UserError(error.cause_message) from None
-            raise RunError(f"The environment cannot start. {error}") from None
-    return [Probed(Spaces.from_json(spaces), vector) for spaces, vector in json.loads(text)]
+    described = _ask(functools.partial(_describe_levels, recipes), in_process, timeout)
+    return [Probed(Spaces.from_json(spaces), vector) for spaces, vector in described]
+
+
+def probe_game(recipe: Recipe, scripts: Sequence[str], config: Config) -> Roster:
+    describe = functools.partial(_describe_game, recipe, scripts, config.video)
+    seats, sides = _ask(describe, config.debug, config.step_timeout)
+    return Roster({seat: Spaces.from_json(spaces) for seat, spaces in seats.items()}, sides)
 
 
 def probe_together(names: Sequence[str], recipes: Sequence[Recipe], config: Config) -> Probed:

@@ -4,15 +4,16 @@ import contextlib
 import dataclasses
 import functools
 import numbers
+import random
 import traceback
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
-import tree
 
 from impala.environments.base import Environment, Info
-from impala.environments.host import Assignment, Host, RowStatus, store
-from impala.environments.plan import RowPlan
+from impala.environments.host import Assignment, OnePlayerHost
+from impala.environments.plan import ANY_LEVEL, RowPlan
+from impala.environments.sheet import RowStatus, check_shapes, store
 from impala.py_process.pulse import own_pulse
 from impala.spaces import flat_mask
 from impala.trajectory import Nest
@@ -30,7 +31,7 @@ class _Row:
     playing: Environment | None = None  # The environment, while it is within an episode.
 
 
-class SerialHost(Host):
+class SerialHost(OnePlayerHost):
     def __init__(self, assignment: Assignment) -> None:
         super().__init__(assignment)
         self._rows = list(map(_Row, assignment.plans, assignment.episodes_done))
@@ -40,6 +41,7 @@ class SerialHost(Host):
         if isinstance(observations, np.ndarray):
             self._store = observations.__setitem__
         self._has_new_rows = False
+        self._draws = random.Random(assignment.seeds.for_row(assignment.plans[0].row, builds=0))
         # Building now overlaps with the trainer's own start-up.
         for index in range(len(self._rows)):
             try:
@@ -51,7 +53,7 @@ class SerialHost(Host):
         for row in self._rows:
             self._discard(row)
 
-    def _advance(self, actions: Sequence[np.ndarray]) -> None:
+    def _play(self, actions: Sequence[np.ndarray]) -> None:
         step, beat, store_observation = self._step, self._beat, self._store
         step.first[:] = step.terminated[:] = step.truncated[:] = False
         step.valid[:] = True
@@ -59,9 +61,9 @@ class SerialHost(Host):
             self._status[self._status == RowStatus.STARTS] = RowStatus.CONTINUES
             self._has_new_rows = False
         rewards = np.zeros(len(step.reward))
-        ended = []
+        ended, moves = [], self._sheet.by_row(actions)
         # The loop that every training step passes through: anything rare happens outside it.
-        for index, (row, action) in enumerate(zip(self._rows, self._by_row(actions), strict=False)):
+        for index, (row, action) in enumerate(zip(self._rows, moves, strict=False)):
             try:
                 if row.playing is None:
                     step.valid[index] = False
@@ -89,13 +91,8 @@ class SerialHost(Host):
         if ended:
             self._fail_non_finite()
 
-    def _by_row(self, actions: Sequence[np.ndarray]) -> Iterable[Nest]:
-        if isinstance(nest := self._step.last_action, np.ndarray):
-            return actions[0]
-        return (tree.unflatten_as(nest, parts) for parts in zip(*actions, strict=True))
-
     def _fail_non_finite(self) -> None:
-        for index, text in self._take_non_finite().items():
+        for index, text in self._sheet.take_non_finite().items():
             try:
                 raise FloatingPointError(text)
             except FloatingPointError:
@@ -125,7 +122,7 @@ class SerialHost(Host):
         self._forget_episode(index)
         self._beat(index)
         observation, info = environment.reset()
-        _check_shapes(self._step.observation, observation)
+        check_shapes(self._step.observation, observation)
         self._store(index, observation)
         self._step.action_mask[index] = True
         self._read_info(index, info)
@@ -139,7 +136,9 @@ class SerialHost(Host):
     def _prepare(self, index: int) -> Environment | None:
         """Returns the environment for the row's next episode, if it has one."""
         row = self._rows[index]
-        level = row.plan.level(row.episodes_done)
+        level = row.plan.level(row.episodes_done) if self._order is None else self._order
+        if level == ANY_LEVEL:
+            level = self._draws.randrange(len(self._assignment.recipes))
         self._beat(index)
         if level != row.level:
             self._discard(row)
@@ -154,7 +153,7 @@ class SerialHost(Host):
     def _read_info(self, index: int, info: Info) -> None:
         if info.get("life_lost"):
             self._step.terminated[index] = True
-        if self._assignment.spaces.has_action_mask and "action_mask" in info:
+        if "action_mask" in info and self._step.action_mask.shape[1]:
             self._step.action_mask[index] = flat_mask(info["action_mask"])
         for key in self._assignment.info_keys:
             if isinstance(value := info.get(key), numbers.Real | np.bool_):
@@ -162,12 +161,9 @@ class SerialHost(Host):
 
     def _fail(self, index: int) -> None:
         """Called while handling the row's exception. The next step builds the row again."""
-        if self._assignment.raise_faults:
-            raise
         self._beat(index)
         row = self._rows[index]
-        fault = {"row": row.plan.row, "level": row.level, "cause": traceback.format_exc()}
-        self._events.setdefault("faults", []).append(fault)
+        self._report_fault(row.plan.row, row.level, traceback.format_exc())
         self._status[index] = RowStatus.IDLE
         self._discard(row)
 
@@ -178,15 +174,3 @@ class SerialHost(Host):
             # A broken simulator often cannot close, and the others still have to.
             with contextlib.suppress(Exception):
                 environment.close()
-
-
-def _check_shapes(arrays: Nest, observation: Nest) -> None:
-    """Refuses an observation that storing would silently broadcast."""
-    if not isinstance(arrays, np.ndarray):
-        for key in arrays if isinstance(arrays, dict) else range(len(arrays)):
-            _check_shapes(arrays[key], observation[key])
-    elif np.shape(observation) != arrays.shape[1:]:
-        raise ValueError(
-            f"reset gave an observation of shape {np.shape(observation)}, "
-            f"but observation_space declares {arrays.shape[1:]}."
-        )

@@ -10,7 +10,8 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from impala.environments import gym_registry
 from impala.environments.base import Recipe
 from impala.environments.gym import PyProcessGym
-from impala.environments.host import Assignment, Host, RowStatus, store
+from impala.environments.host import Assignment, OnePlayerHost
+from impala.environments.sheet import RowStatus, store
 
 
 def make_vector_env(recipe: Recipe, size: int) -> VectorEnv | None:
@@ -31,7 +32,7 @@ def make_vector_env(recipe: Recipe, size: int) -> VectorEnv | None:
     return None
 
 
-class VectorHost(Host):
+class VectorHost(OnePlayerHost):
     """Gymnasium's next-step reset is our closing step, here after a termination too."""
 
     def __init__(self, assignment: Assignment) -> None:
@@ -45,9 +46,9 @@ class VectorHost(Host):
     def close(self) -> None:
         self._vector.close()
 
-    def _advance(self, actions: Sequence[np.ndarray]) -> None:
+    def _play(self, actions: Sequence[np.ndarray]) -> None:
         self._step_all(actions)
-        for text in self._take_non_finite().values():
+        for text in self._sheet.take_non_finite().values():
             raise FloatingPointError(text)  # A vector environment cannot rebuild one row.
 
     def _step_all(self, actions: Sequence[np.ndarray]) -> None:

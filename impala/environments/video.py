@@ -1,5 +1,6 @@
-"""Records an environment's episodes as MP4 files, in VP9, which browsers play."""
+"""Records episodes as MP4 files, in VP9, which browsers play."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +14,51 @@ _PICTURES_PER_SECOND = 20
 _LEAST_HEIGHT = 240  # Players blur what they have to enlarge.
 
 
-class Recorded(Environment):
-    """Each episode becomes `FOLDER/PREFIX-SEED-EPISODE-returnN.mp4`, with a picture a step."""
+class Film:
+    """Each episode becomes `FOLDER/LABEL-TAG-EPISODE-returnN.mp4`. No two films share a tag."""
 
-    def __init__(self, name: str, recipe: Recipe, folder: Path, prefix: str, seed: int) -> None:
+    def __init__(self, folder: Path, tag: str) -> None:
+        self._tag = tag
+        self._partial = folder / f".{tag}.mp4"
+        self._writer: Any = None
+        self._episodes = 0
+
+    def add(self, picture: Any) -> None:
+        import cv2
+
+        zoom = -(-_LEAST_HEIGHT // picture.shape[0])
+        picture = picture.astype(np.uint8).repeat(zoom, 0).repeat(zoom, 1)
+        if not self._writer:
+            self._partial.parent.mkdir(parents=True, exist_ok=True)
+            codec, size = cv2.VideoWriter.fourcc(*"vp09"), picture.shape[1::-1]
+            self._writer = cv2.VideoWriter(str(self._partial), codec, _PICTURES_PER_SECOND, size)
+        self._writer.write(cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))
+
+    def finish(self, label: str, episode_return: float) -> None:
+        self._release()
+        self._episodes += 1
+        label = re.sub(r"[^\w-]", "_", label)[-100:]
+        name = f"{label}-{self._tag}-{self._episodes}-return{episode_return:.5g}.mp4"
+        self._partial.replace(self._partial.with_name(name))
+
+    def close(self) -> None:
+        if self._writer:
+            self._release()
+            self._partial.unlink(missing_ok=True)
+
+    def _release(self) -> None:
+        writer, self._writer = self._writer, None
+        writer.release()
+
+
+class Recorded(Environment):
+    """Films an environment, with a picture a step."""
+
+    def __init__(self, name: str, recipe: Recipe, folder: Path, seed: int) -> None:
         self._inner = inner = recipe.build(seed)
         self.observation_space, self.action_space = inner.observation_space, inner.action_space
         self._name = name
-        self._stem = f"{prefix}-{seed}"
-        self._partial = folder / f".{self._stem}.mp4"
-        self._writer: Any = None
-        self._episodes = 0
+        self._film = Film(folder, str(seed))
         self._return = 0.0
 
     def uses_action_masks(self) -> bool:
@@ -38,38 +73,18 @@ class Recorded(Environment):
 
     def reset(self) -> tuple[Nest, Info]:
         result = self._inner.reset()
-        self._episodes, self._return = self._episodes + 1, 0.0
-        self._add_picture()
+        self._return = 0.0
+        self._film.add(self._inner.picture())
         return result
 
     def advance(self, action: Nest) -> tuple[Nest, float, bool, bool, Info]:
         _, reward, terminated, truncated, _ = result = self._inner.advance(action)
         self._return += float(reward)
-        self._add_picture()
+        self._film.add(self._inner.picture())
         if terminated or truncated:
-            self._release()
-            name = f"{self._stem}-{self._episodes}-return{self._return:.5g}.mp4"
-            self._partial.replace(self._partial.with_name(name))
+            self._film.finish(self._name, self._return)
         return result
 
     def close(self) -> None:
-        if self._writer:
-            self._release()
-            self._partial.unlink(missing_ok=True)
+        self._film.close()
         self._inner.close()
-
-    def _add_picture(self) -> None:
-        import cv2
-
-        picture: Any = self._inner.picture()
-        zoom = -(-_LEAST_HEIGHT // picture.shape[0])
-        picture = picture.astype(np.uint8).repeat(zoom, 0).repeat(zoom, 1)
-        if not self._writer:
-            self._partial.parent.mkdir(parents=True, exist_ok=True)
-            codec, size = cv2.VideoWriter.fourcc(*"vp09"), picture.shape[1::-1]
-            self._writer = cv2.VideoWriter(str(self._partial), codec, _PICTURES_PER_SECOND, size)
-        self._writer.write(cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))
-
-    def _release(self) -> None:
-        writer, self._writer = self._writer, None
-        writer.release()

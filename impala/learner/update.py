@@ -29,9 +29,11 @@ class Learner:
         steps: int64, the valid transitions trained on.
         frames: int64, those steps times the action repeat.
         updates: int64, the updates applied.
+
+    The learners of one run count steps and frames together, each with its `counts_with`.
     """
 
-    def __init__(self, agent: Agent, config: Config) -> None:
+    def __init__(self, agent: Agent, config: Config, counts_with: "Learner | None" = None) -> None:
         self._agent = agent
         self._config = config
         self._weights = {name: w for name, w in agent.named_weights().items() if w.trainable}
@@ -40,9 +42,9 @@ class Learner:
         if config.popart:
             head = self._weights[f"{VALUE_HEAD}/w"], self._weights[f"{VALUE_HEAD}/b"]
             self.popart = PopArt(*head, config.popart_rate)
-        self.frames = tf.Variable(0, dtype=tf.int64, trainable=False)
-        self.steps = tf.Variable(0, dtype=tf.int64, trainable=False)
-        self.updates = tf.Variable(0, dtype=tf.int64, trainable=False)
+        self.frames: tf.Variable = counts_with.frames if counts_with else _counter()
+        self.steps: tf.Variable = counts_with.steps if counts_with else _counter()
+        self.updates = _counter()
 
     def named_state(self) -> dict[str, tf.Variable]:
         """Returns what a checkpoint needs besides the agent's weights."""
@@ -128,3 +130,7 @@ class Learner:
             return {"policy_lag": lag}
         counts = tf.math.unsorted_segment_sum(weights, batch.decisions.action[:-1], actions.size)
         return {"policy_lag": lag, "action_counts": counts}
+
+
+def _counter() -> tf.Variable:
+    return tf.Variable(0, dtype=tf.int64, trainable=False)

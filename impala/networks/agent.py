@@ -57,15 +57,15 @@ class Agent(snt.Module):
         self._has_towers = torso == "mlp" and config.core == "none"
         if self._has_towers:
             inputs = encoder.vector_size + encoder.instruction_size
-            self._mlp = Mlp(store, "policy_mlp", inputs, config.mlp_sizes, dtype)
+            self._mlp = Mlp(store, "policy_mlp", inputs, config, dtype)
             if not for_acting:
                 name = f"{VALUE_HEAD}_mlp"
-                self._baseline_mlp = Mlp(store, name, inputs, config.mlp_sizes, dtype)
+                self._baseline_mlp = Mlp(store, name, inputs, config, dtype)
             size = self._mlp.output_size
         else:
             size = encoder.image_size + encoder.instruction_size
             if encoder.vector_size:
-                self._mlp = Mlp(store, "mlp", encoder.vector_size, config.mlp_sizes, dtype)
+                self._mlp = Mlp(store, "mlp", encoder.vector_size, config, dtype)
                 size += self._mlp.output_size
         if config.core == "lstm":
             self._core = Lstm(store, "core", size + 1 + self.actions.size, config.core_size, dtype)

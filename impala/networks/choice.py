@@ -12,7 +12,7 @@ from impala.user_code import check_name
 VALUE_HEAD = "baseline"  # Begins the name of every weight that only the learner needs.
 
 # The shortest side that leaves a convolutional torso at least one output pixel.
-SMALLEST_SIDE = {"shallow": 20, "nature": 36, "deep": 1}
+SMALLEST_SIDE = {"shallow": 20, "nature": 36, "deep": 1, "board": 7}
 
 
 def is_custom(torso: str) -> bool:

@@ -1,11 +1,10 @@
 """Linear and convolutional layers that compute in a chosen dtype."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import sonnet as snt
 import tensorflow as tf
 
+from impala.config import Config
 from impala.networks.weights import WeightStore
 
 RELU_GAIN = 2**0.5
@@ -49,24 +48,25 @@ class WideLinear(snt.Module):
 
 
 class Mlp(snt.Module):
-    """Linear layers with tanh after each: [N, inputs] -> [N, output_size]."""
+    """Linear layers with an activation after each: [N, inputs] -> [N, output_size]."""
 
     def __init__(
-        self, store: WeightStore, name: str, inputs: int, sizes: Sequence[int], dtype: tf.DType
+        self, store: WeightStore, name: str, inputs: int, config: Config, dtype: tf.DType
     ) -> None:
         super().__init__()
-        widths = [inputs, *sizes]
+        self._activation = getattr(tf.nn, config.mlp_activation)
+        widths = [inputs, *config.mlp_sizes]
         self._layers = [
             Linear(store, f"{name}/linear_{i}", widths[i], size, RELU_GAIN, dtype)
-            for i, size in enumerate(sizes)
+            for i, size in enumerate(config.mlp_sizes)
         ]
         self.output_size = widths[-1]
 
     def __call__(self, features: tf.Tensor) -> tf.Tensor:
         for layer in self._layers:
             outputs = layer(features)
-            # This free op keeps oneDNN from fusing the tanh, as its own is several times slower.
-            features = tf.tanh(tf.ensure_shape(outputs, outputs.shape))
+            # This free op keeps oneDNN from fusing a tanh, as its own is several times slower.
+            features = self._activation(tf.ensure_shape(outputs, outputs.shape))
         return features
 
 

@@ -12,6 +12,7 @@ from impala.networks.weights import WeightStore
 _STRIDED = {
     "shallow": (((16, 8, 4), (32, 4, 2)), 256),  # Espeholt et al. 2018, figure 3
     "nature": (((32, 8, 4), (64, 4, 2), (64, 3, 1)), 512),  # Mnih et al. 2015
+    "board": (((32, 3, 1), (32, 3, 1), (32, 3, 1)), 128),  # A cell is a pixel.
 }
 _DEEP_CHANNELS = (16, 32, 32)
 _DEEP_WIDTH = 256

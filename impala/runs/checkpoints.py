@@ -14,12 +14,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from impala.actors.guide import GuideState, Weights
 from impala.errors import UserError
 from impala.runs.folder import FORMAT_VERSION, atomic_write
+from impala.trajectory import DEFAULT_POLICY
 
 logger = logging.getLogger("impala")
 
-DEFAULT_POLICY = "default"
 KEPT = 3
 
 _BEST, _HISTORY, _FORMER_BEST = "best.npz", "kept", "former-best"
@@ -48,10 +49,14 @@ class Score(NamedTuple):
 
 class Checkpoint(NamedTuple):
     policies: Mapping[str, PolicyState]
-    spaces: dict[str, Any]
+    spaces: Mapping[str, Any]  # By policy, as JSON.
     progress: Progress
     score: Score | None = None  # What made it the best.
+    guide: GuideState = GuideState()
     format_version: int = FORMAT_VERSION
+
+    def weights(self) -> Weights:
+        return {policy: state.weights for policy, state in self.policies.items()}
 
 
 def save(folder: Path, checkpoint: Checkpoint) -> None:
@@ -152,6 +157,9 @@ def _write(path: Path, checkpoint: Checkpoint) -> None:
     for policy, state in checkpoint.policies.items():
         for part, named in state._asdict().items():
             arrays |= {f"policies/{policy}/{part}/{name}": array for name, array in named.items()}
+    for index, member in enumerate(checkpoint.guide.archive):
+        for policy, named in member.items():
+            arrays |= {f"archive/{index}/{policy}/{name}": array for name, array in named.items()}
     description = {
         "format_version": FORMAT_VERSION,
         "arrays": len(arrays),
@@ -159,6 +167,8 @@ def _write(path: Path, checkpoint: Checkpoint) -> None:
         "spaces": checkpoint.spaces,
         "progress": checkpoint.progress._asdict(),
         "score": checkpoint.score and checkpoint.score._asdict(),
+        "guide": checkpoint.guide.facts,
+        "archived": len(checkpoint.guide.archive),
     }
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(path) as file:
@@ -183,4 +193,10 @@ def _load(path: Path) -> Checkpoint:
     }
     progress, score = Progress(**description["progress"]), description.get("score")
     version = description["format_version"]
-    return Checkpoint(policies, description["spaces"], progress, score and Score(**score), version)
+    spaces = description["spaces"] if version >= 3 else {DEFAULT_POLICY: description["spaces"]}
+    members = tuple(
+        {policy: under(f"archive/{index}/{policy}/") for policy in policies}
+        for index in range(description.get("archived", 0))
+    )
+    guide = GuideState(description.get("guide", {}), members)
+    return Checkpoint(policies, spaces, progress, score and Score(**score), guide, version)

@@ -95,7 +95,8 @@ def _read_curves(folder: RunFolder, axis: str) -> dict[str, _Curve]:
     episodes = collections.defaultdict(list)
     for line in _sample_lines(folder.path / "episodes.jsonl"):
         if line["return"] is not None:
-            episodes[line["level"]].append((line[axis], line["return"]))
+            against = f" against {line['opponent']}" if "opponent" in line else ""
+            episodes[line["level"] + against].append((line[axis], line["return"]))
     curves = {}
     for level, pairs in episodes.items():
         positions, returns = np.array(pairs, float).T

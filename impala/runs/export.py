@@ -13,21 +13,28 @@ from impala.runs.stored import StoredAgent, open_agent
 
 logger = logging.getLogger("impala")
 
-EXPORT_FORMAT_VERSION = 1
+EXPORT_FORMAT_VERSION = 2
 
 _USAGE = (
     "policy = tf.saved_model.load(FOLDER); state = policy.initial_state(batch_size); "
     "action, state = policy.act(observation, last_reward, first, state). act_greedy takes the same "
-    "arguments. If needs_action_mask is true, pass info['action_mask'] as a fifth, in bools."
+    "arguments. If needs_action_mask is true, pass info['action_mask'] as a fifth, in bools. "
+    "With several policies, call these on policy.policies[NAME]."
 )
 _PREPROCESSING = ("num_action_repeats", "width", "height", "env_kwargs", "env_wrappers")
 
 
 def run_export(given: Config) -> Result:
     stored = open_agent(RunFolder.at(given.logdir), given.checkpoint)
-    module, inputs = _as_module(stored)
+    modules, interfaces = {}, {}
+    for policy in stored.spaces:
+        modules[policy], interfaces[policy] = _as_module(stored, policy)
     import tensorflow as tf
 
+    module, (only, *others) = tf.Module(), modules
+    module.policies = modules
+    for name in () if others else ("weights", "act", "act_greedy", "initial_state"):
+        setattr(module, name, getattr(modules[only], name))
     progress = stored.checkpoint.progress
     starts.record(stored.folder, given, progress.frames)
     interface = {
@@ -35,9 +42,8 @@ def run_export(given: Config) -> Result:
         "usage": _USAGE,
         "level_name": stored.config.level_name,
         "frames": progress.frames,
-        "inputs": inputs,
-        "action_space": str(stored.spaces.action),
-        "needs_action_mask": stored.spaces.has_action_mask,
+        **({} if others else interfaces[only]),
+        "policies": interfaces,
         "settings": {name: getattr(stored.config, name) for name in _PREPROCESSING},
     }
     # The last export stays until this one is whole.
@@ -54,14 +60,14 @@ def run_export(given: Config) -> Result:
     return Result(stored.folder.path, progress.frames, progress.seconds)
 
 
-def _as_module(stored: StoredAgent) -> tuple[Any, dict[str, Any]]:
-    """Returns the object to save, and a description of its inputs."""
-    agent = stored.build()
+def _as_module(stored: StoredAgent, policy: str) -> tuple[Any, dict[str, Any]]:
+    """Returns the object to save, and a description of its interface."""
+    agent, spaces = stored.build(policy), stored.spaces[policy]
     import tensorflow as tf
 
     from impala.networks.serving import ServedAgent
 
-    served = ServedAgent(agent, stored.spaces.observation)
+    served = ServedAgent(agent, spaces.observation)
 
     def acting(greedy: bool) -> Any:
         def act(observation: Any, last_reward: Any, first: Any, state: Any) -> Any:
@@ -73,7 +79,7 @@ def _as_module(stored: StoredAgent) -> tuple[Any, dict[str, Any]]:
             seed = None if greedy else tf.random.uniform([2], 0, 2**31 - 1, tf.int32)
             return served.act(observation, last_reward, first, state, action_mask, seed)
 
-        if stored.spaces.has_action_mask:
+        if spaces.has_action_mask:
             return tf.function(act_masked, [*served.input_specs, served.mask_spec], autograph=False)
         return tf.function(act, served.input_specs, autograph=False)
 
@@ -91,4 +97,5 @@ def _as_module(stored: StoredAgent) -> tuple[Any, dict[str, Any]]:
             zip(("observation", "last_reward", "first", "state"), served.input_specs, strict=True)
         ),
     )
-    return module, inputs
+    actions = {"action_space": str(spaces.action), "needs_action_mask": spaces.has_action_mask}
+    return module, {"inputs": inputs, **actions}

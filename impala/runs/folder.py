@@ -14,7 +14,7 @@ from impala.config_files import RECORD_KEYS, format_yaml, read_settings
 from impala.errors import RunError, UserError
 from impala.paths import absolute
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @dataclasses.dataclass(frozen=True)

@@ -14,11 +14,25 @@ from impala.trajectory import Nest
 
 
 def load(
-    logdir: str | os.PathLike, checkpoint: str | int = "latest", seed: int | None = None
+    logdir: str | os.PathLike,
+    checkpoint: str | int = "latest",
+    seed: int | None = None,
+    policy: str | None = None,
 ) -> "Policy":
-    """Returns a run's agent. `checkpoint` is latest, best or a frame count; `seed` fixes draws."""
-    folder = RunFolder(absolute(os.fspath(logdir)))
-    return Policy(open_agent(folder, str(checkpoint)), seed)
+    """Returns a run's agent.
+
+    Args:
+        checkpoint: latest, best or a frame count.
+        seed: Fixes the draws.
+        policy: Which one, if the run has one for each role or seat.
+    """
+    stored = open_agent(RunFolder(absolute(os.fspath(logdir))), str(checkpoint))
+    names = list(stored.spaces)
+    if policy is None and len(names) == 1:
+        policy = names[0]
+    if policy is None or policy not in names:
+        raise UserError(f"The run has the policies {', '.join(names)}. Pass one as policy=NAME.")
+    return Policy(stored, policy, seed)
 
 
 class Policy:
@@ -29,15 +43,15 @@ class Policy:
         frames: How many it had trained on.
     """
 
-    def __init__(self, stored: StoredAgent, seed: int | None) -> None:
-        agent = stored.build()
+    def __init__(self, stored: StoredAgent, policy: str, seed: int | None) -> None:
+        agent = stored.build(policy)
         import tensorflow as tf
 
         from impala.networks.serving import ServedAgent
 
         self.config, self.frames = stored.config, stored.checkpoint.progress.frames
-        self._spaces = stored.spaces
-        self._served = ServedAgent(agent, stored.spaces.observation)
+        self._spaces = stored.spaces[policy]
+        self._served = ServedAgent(agent, self._spaces.observation)
         self._act = tf.function(self._served.act, autograph=False)
         self._random = np.random.default_rng(seed)
         self.reset()

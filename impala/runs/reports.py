@@ -35,6 +35,7 @@ class _Interval:
         self.steps_before = trainer.steps
         self.updates = 0
         self.sums: dict[str, Any] = collections.defaultdict(float)
+        self.counts: dict[str, int] = collections.defaultdict(int)
         self.infos: dict[str, list[float]] = collections.defaultdict(list)
         self.evaluation: dict[str, float] = {}
 
@@ -61,6 +62,11 @@ class Reporter:
             JsonLines(setup.folder.path / name, before.log_sizes)
             for name in ("episodes.jsonl", "metrics.jsonl")
         )
+        # A start without a guide leaves an earlier one's log as it is.
+        name = trainer.guide.log_name
+        self._guide_log = JsonLines(setup.folder.path / name, before.log_sizes) if name else None
+        self._logs = list(filter(None, (self._episodes, self._metrics, self._guide_log)))
+        self._last_evaluation: float | None = None
         self._events = Events(setup.folder.path, before.log_sizes)
         self._suite = suites.scored_suite(setup.config)
         self._suite_returns: dict[str, list[float]] = {}
@@ -72,16 +78,32 @@ class Reporter:
         self._started = self._bar_shown = time.monotonic()
         self._bar = console.progress_bar()
 
-    def add_update(self, metrics: dict[str, np.ndarray], episodes: Sequence[Episode]) -> None:
+    def add_update(
+        self, policy: str, metrics: dict[str, np.ndarray], episodes: Sequence[Episode]
+    ) -> None:
         self._updates += 1
         self._interval.updates += 1
         self._learning_rate = float(metrics.pop("learning_rate"))
+        if len(self._trainer.trainees) > 1:
+            together = {name: value for name, value in metrics.items() if not value.ndim}
+            metrics = together | {f"{policy}/{name}": value for name, value in metrics.items()}
         for name, value in metrics.items():
             self._interval.sums[name] += value.astype(float)
+            self._interval.counts[name] += 1
         frames, seconds = self._trainer.frames, self._seconds()
         for episode in episodes:
             self._log_episode(episode, frames, seconds)
         self._episodes.flush()
+
+    def add_guide_line(self, line: Mapping[str, Any]) -> None:
+        assert self._guide_log is not None
+        self._guide_log.write({"frames": self._trainer.frames, "seconds": self._seconds(), **line})
+        self._guide_log.flush()
+
+    def has_reached(self, target: float) -> bool:
+        if self._pool.seating:
+            return self._last_evaluation is not None and self._last_evaluation >= target
+        return self.returns.has_reached(target)
 
     def pause(self, actor_seconds: ActorSeconds) -> None:
         """Leaves the time until the next summary out of the speed and its diagnosis."""
@@ -90,6 +112,7 @@ class Reporter:
     def add_evaluation(self, scalars: Mapping[str, float]) -> None:
         """Call after an update and before `poll`, which then writes a summary with these."""
         self._interval.evaluation = {f"eval/{name}": value for name, value in scalars.items()}
+        self._last_evaluation = scalars["mean_return"]
 
     def poll(self, actor_seconds: ActorSeconds) -> None:
         """Writes whatever is due."""
@@ -111,15 +134,18 @@ class Reporter:
 
     def progress(self) -> Progress:
         """Flushes the logs, and returns how far the run has come."""
+        sizes = {name: n for name, n in self._before.log_sizes.items() if name.endswith(".jsonl")}
+        for log in self._logs:
+            sizes |= log.sizes()
         return self._before._replace(
             frames=self._trainer.frames,
             seconds=self._seconds(),
             restarts=self._restarts(),
-            log_sizes=self._episodes.sizes() | self._metrics.sizes() | self._events.sizes(),
+            log_sizes=sizes | self._events.sizes(),
         )
 
     def close(self) -> None:
-        for output in (self._bar, self._episodes, self._metrics, self._events):
+        for output in (self._bar, *self._logs, self._events):
             output.close()
 
     def _seconds(self) -> float:
@@ -134,7 +160,10 @@ class Reporter:
         line |= {"return": json_number(score), "length": episode.length}
         if episode.info:
             line["info"] = {key: json_number(value) for key, value in episode.info.items()}
-        self._episodes.write(line)
+        if episode.seats:
+            self._log_game(episode, line)
+        else:
+            self._episodes.write(line)
         self.returns.add(level, score)
         self._events.scalar(f"{level}/episode_return", score, frames)
         episode_frames = episode.length * self._config.num_action_repeats
@@ -143,6 +172,15 @@ class Reporter:
             self._interval.infos[key].append(value)
         if self._suite:
             self._add_to_suite(self._suite, level, score, frames)
+
+    def _log_game(self, game: Episode, line: Mapping[str, Any]) -> None:
+        shared = {"opponent": game.opponent, **self._trainer.guide.describe(game)}
+        if game.outcome:
+            shared["outcome"] = game.outcome
+            self.returns.add_outcome(game.opponent, game.outcome)
+        for seat, (score, length) in game.seats.items():
+            own = {"return": json_number(score), "length": length, "seat": seat}
+            self._episodes.write({**line, **own, **shared})
 
     def _add_to_suite(self, suite: str, level: str, score: float, frames: int) -> None:
         """Scores the suite each time that every level has had an episode."""
@@ -160,18 +198,21 @@ class Reporter:
         seconds = self._seconds()
         end = interval.paused or self._interval.start
         diagnosis = diagnose(interval.start, end, self._cores)
-        if "action_counts" in interval.sums:
-            self._events.histogram("action", interval.sums.pop("action_counts"), trainer.frames)
+        for name in [name for name in interval.sums if name.endswith("action_counts")]:
+            tag = name.removesuffix("_counts")
+            self._events.histogram(tag, interval.sums.pop(name), trainer.frames)
         elapsed = end.wall - interval.start.wall
         scalars = {
             "steps_per_second": (trainer.steps - interval.steps_before) / elapsed,
             "learning_rate": self._learning_rate,
             "restarts": self._restarts(),
             "busy_cores": diagnosis.busy_cores,
-            **{name: float(total / interval.updates) for name, total in interval.sums.items()},
+            **{name: float(total / interval.counts[name]) for name, total in interval.sums.items()},
             **{f"time_share/{stage}": share for stage, share in diagnosis.shares.items()},
             **{f"info/{key}": statistics.fmean(values) for key, values in interval.infos.items()},
             **self._return_scalars(),
+            **self.returns.outcome_rates(),
+            **trainer.guide.scalars(),
             **interval.evaluation,
         }
         for name, value in scalars.items():
@@ -212,7 +253,9 @@ class Reporter:
 
     def _describe_return(self) -> str:
         mean = self.returns.mean()
-        return "no episode yet" if mean is None else f"return {mean:.1f}"
+        if mean is None:
+            return "no episode yet"
+        return f"return {mean:.{2 if abs(mean) < 10 else 1}f}"
 
     def _show_progress(self) -> None:
         config, trainer = self._config, self._trainer

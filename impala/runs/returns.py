@@ -1,4 +1,4 @@
-"""The running means of a training run's episode returns."""
+"""The running means of a training run's episode returns, and of its games' outcomes."""
 
 import collections
 import statistics
@@ -11,10 +11,23 @@ class RecentReturns:
     def __init__(self, levels: Sequence[str]) -> None:
         self._all: collections.deque[float] = collections.deque(maxlen=RECENT_EPISODES)
         self._by_level = {level: self._all.copy() for level in levels}
+        self._by_opponent: dict[str, collections.deque[str]] = collections.defaultdict(
+            lambda: collections.deque(maxlen=RECENT_EPISODES)
+        )
 
     def add(self, level: str, episode_return: float) -> None:
         self._all.append(episode_return)
         self._by_level[level].append(episode_return)
+
+    def add_outcome(self, opponent: str, outcome: str) -> None:
+        self._by_opponent[opponent].append(outcome)
+
+    def outcome_rates(self) -> dict[str, float]:
+        return {
+            f"against/{opponent}/{outcome}_rate": last.count(outcome) / len(last)
+            for opponent, last in self._by_opponent.items()
+            for outcome in ("win", "loss")
+        }
 
     def mean(self) -> float | None:
         return statistics.fmean(self._all) if self._all else None

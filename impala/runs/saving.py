@@ -5,8 +5,9 @@ import math
 import time
 from typing import TYPE_CHECKING
 
+from impala.actors.guide import GuideState
 from impala.runs import checkpoints
-from impala.runs.checkpoints import DEFAULT_POLICY, Checkpoint, Score
+from impala.runs.checkpoints import Checkpoint, Score
 from impala.runs.setup import Setup
 
 if TYPE_CHECKING:
@@ -34,7 +35,9 @@ class Saver:
     def __init__(self, setup: Setup, trainer: "Trainer", reporter: "Reporter") -> None:
         self._config = setup.config
         self._folder = setup.folder.checkpoints
-        self._spaces = setup.spaces.to_json()
+        self._spaces = {policy: spaces.to_json() for policy, spaces in setup.spaces.items()}
+        # Against opponents that learn too, training's returns say nothing of progress.
+        self._goes_by_training = not (setup.evaluation or setup.seating)
         self._trainer = trainer
         self._reporter = reporter
         self._saved = self._compared = time.monotonic()
@@ -60,14 +63,15 @@ class Saver:
             path, self._best = checkpoints.set_best_aside(self._folder), None
             logger.info("Scores are measured another way now. The best so far stays as %s.", path)
         if self._best is None or score.value > self._best.value:
-            checkpoints.save_best(self._folder, self._checkpoint()._replace(score=score))
+            best = self._checkpoint()._replace(score=score, guide=GuideState())  # Never resumed.
+            checkpoints.save_best(self._folder, best)
             self._best = score
 
     def _compare_training_score(self) -> None:
         self._compared = time.monotonic()
-        if not self._config.eval_every and (value := self._reporter.returns.score()) is not None:
+        if self._goes_by_training and (value := self._reporter.returns.score()) is not None:
             self.offer(Score(value, "training"))
 
     def _checkpoint(self) -> Checkpoint:
-        policies = {DEFAULT_POLICY: self._trainer.state()}
-        return Checkpoint(policies, self._spaces, self._reporter.progress())
+        policies, guide = self._trainer.state(), self._trainer.guide.state()
+        return Checkpoint(policies, self._spaces, self._reporter.progress(), guide=guide)

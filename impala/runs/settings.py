@@ -4,11 +4,12 @@ from typing import Any
 
 import yaml
 
-from impala.config import FIELDS, Config
+from impala.config import EXCHANGE, FIELDS, GAMES, Config
 from impala.config_files import format_yaml, parse_yaml
 from impala.environments.dmlab import scores_are_comparable
 from impala.environments.dmlab.dataset import has_images
-from impala.environments.families import FACTORY_LEVEL, expand, preset
+from impala.environments.families import FACTORY_LEVEL, Levels, expand, preset
+from impala.environments.games.opponents import RUN_PREFIX
 from impala.errors import UserError
 from impala.paths import absolute
 from impala.runs.folder import RunFolder
@@ -17,7 +18,15 @@ Changes = dict[str, tuple[Any, Any]]
 
 # These describe one start of the program, so the next does not inherit them.
 _NOT_INHERITED = ("logdir", "mode", "debug", "profile", "checkpoint", "video")
-_NETWORK = ("torso", "core", "mlp_sizes", "core_size", "normalize_observations")
+_NETWORK = (
+    "torso",
+    "core",
+    "mlp_sizes",
+    "mlp_activation",
+    "core_size",
+    "normalize_observations",
+    "policies",
+)
 # The stored weights make no sense if one of these changes.
 _FIXED_WITH_WEIGHTS = (*_NETWORK, "algorithm", "popart")
 # With another of these, a resumed run would be another experiment under the same curves.
@@ -36,6 +45,7 @@ _FIXED_IN_TRAINING = (
     "full_action_space",
     "terminal_on_life_loss",
     "all_buttons",
+    "candles",
 )
 
 
@@ -58,9 +68,14 @@ def checked(given: Config, has_factory: bool) -> Config:
             raise UserError("Pass either level_name or env_factory, not both.")
         given = given.replace(level_name=FACTORY_LEVEL)
     # So that the run resumes and tests from any directory.
-    paths = [name for name in ("level_cache_dir", "init_from") if getattr(given, name)]
+    paths = [name for name in ("level_cache_dir", "init_from", "candles") if getattr(given, name)]
     paths += ["dataset_path"] if has_images(given.dataset_path) else []
-    return given.replace(**{name: absolute(getattr(given, name)) for name in paths})
+    changes: dict[str, Any] = {name: absolute(getattr(given, name)) for name in paths}
+    for name in given.given().keys() & {"opponents", "eval_opponents"}:
+        changes[name] = list(map(_with_absolute_folder, getattr(given, name)))
+    if given.mode == "test" and "opponents" in changes:
+        changes.setdefault("eval_opponents", changes["opponents"])
+    return given.replace(**changes)
 
 
 def for_new_run(given: Config, source: Config | None) -> Config:
@@ -121,6 +136,31 @@ def refuse_contradictions(config: Config) -> None:
         raise UserError("--eval_levels needs --eval_every, the frames between evaluations.")
     if config.deterministic and config.forced_policy_lag:
         raise UserError("--deterministic fixes the lag at one update. Drop --forced_policy_lag.")
+    if not config.actors_same_task and config.progress_signal != "random":
+        raise UserError("--actors_same_task=false needs --progress_signal=random.")
+
+
+def refuse_what_levels_lack(config: Config, levels: Levels) -> None:
+    """Refuses settings that these levels would silently ignore."""
+    family, level = levels.family, config.level_name
+    applies = {GAMES: family.is_game, EXCHANGE: family.name == "exchange"}
+    unused = [name for name, f in FIELDS.items() if not applies.get(f.metadata["group"], True)]
+    unused += ["reward_shaping"] if family.name != "pommerman" else []
+    unused += ["eval_levels", "info_keys"] if family.is_game else []
+    for name in unused:
+        if getattr(config, name) != FIELDS[name].metadata["default"]:
+            raise UserError(f"--{name} would have no effect on {level}. Leave it out.")
+    if config.mode != "train":
+        return
+    if config.progress_signal != "none" and len(levels.names) < 2:
+        raise UserError(f"A teacher picks among levels, and {level} is only one. Give a list.")
+    if family.is_game and config.target_return is not None and not config.eval_every:
+        raise UserError("In a game, --target_return goes by evaluations. Pass --eval_every.")
+
+
+def _with_absolute_folder(opponent: str) -> str:
+    folder = opponent.removeprefix(RUN_PREFIX)
+    return opponent if folder == opponent else f"{RUN_PREFIX}{absolute(folder)}"
 
 
 def _with_torso_of(trained: Config | None, config: Config) -> Config:

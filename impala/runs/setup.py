@@ -1,21 +1,26 @@
 """Everything that is settled, or refused, before a worker starts or the disk changes."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from impala.actors.guide import Weights
 from impala.config import Config
 from impala.environments.families import EnvFactory, Levels, find_levels, recorded
-from impala.environments.host import bytes_per_step
+from impala.environments.games.opponents import opponents_in_tests
+from impala.environments.games.seating import Seating
+from impala.environments.pool import layouts_for
 from impala.environments.probe import probe_together
 from impala.environments.spaces import Spaces
 from impala.errors import UserError
 from impala.networks.choice import VALUE_HEAD, choose_torso
 from impala.paths import absolute
-from impala.runs import checkpoints, hardware, settings
-from impala.runs.checkpoints import DEFAULT_POLICY, Arrays, Checkpoint
+from impala.runs import checkpoints, games, hardware, settings
+from impala.runs.checkpoints import Checkpoint
 from impala.runs.folder import RunFolder
-from impala.runs.stored import StoredAgent, fits, open_agent
+from impala.runs.stored import StoredAgent, describe_spaces, fits, open_agent, spaces_in
 from impala.spaces import mask_key
+from impala.trajectory import DEFAULT_POLICY
 
 
 class Setup(NamedTuple):
@@ -23,13 +28,15 @@ class Setup(NamedTuple):
     config: Config
     folder: RunFolder
     levels: Levels
-    spaces: Spaces
+    spaces: Mapping[str, Spaces]  # By policy.
+    seating: Seating | None  # In a game.
+    rivals: list[games.Rival]
     vectorized: bool
     checkpoint: Checkpoint | None
     checkpoint_files: list[Path]  # Those that existed when it was read.
     changes: settings.Changes  # Settings that differ from the stored ones: (old, new).
-    initial_weights: Arrays | None  # From `init_from`.
-    evaluation: tuple[Config, Levels] | None  # For `eval_every`.
+    initial_weights: Weights | None  # From `init_from`.
+    evaluation: "Setup | None" = None  # For `eval_every`.
 
 
 def prepare(given: Config, factory: EnvFactory | None = None) -> Setup:
@@ -57,70 +64,97 @@ def prepare(given: Config, factory: EnvFactory | None = None) -> Setup:
     settings.refuse_contradictions(config)
 
     levels = find_levels(config, is_test, factory)
-    if checkpoint and config.video:
-        levels = recorded(levels, folder.videos(checkpoint.progress.frames))
-    spaces, has_vector_env = probe_together(levels.names, levels.recipes, config)
+    settings.refuse_what_levels_lack(config, levels)
+    videos = folder.videos(checkpoint.progress.frames) if checkpoint and config.video else None
+    seating, vectorized = None, False
+    if levels.family.is_game:
+        spaces, seating = games.take_seats(config, levels, videos)
+    else:
+        levels = recorded(levels, videos) if videos else levels
+        own, has_vector_env = probe_together(levels.names, levels.recipes, config)
+        spaces = {DEFAULT_POLICY: own}
+        # A vector environment gives neither `info` nor masks row by row.
+        needs_info = config.info_keys or own.has_action_mask
+        vectorized = has_vector_env and config.native_vector_env and not (is_test or needs_info)
     if checkpoint:
         _require_fit(checkpoint, folder, spaces, config)
-    mask_key(spaces.observation, spaces.action, config.action_mask_key)
-    torso = choose_torso(spaces.observation, config)
-    config = config.replace(torso=torso, logdir=str(folder.path))
+    config = config.replace(torso=_torso_for(spaces, config), logdir=str(folder.path))
     if not is_test:
-        _refuse_oversized_unrolls(config, spaces)
-    # A vector environment gives neither `info` nor masks row by row.
-    needs_info = config.info_keys or spaces.has_action_mask
-    return Setup(
+        _refuse_oversized_unrolls(config, spaces, seating)
+    setup = Setup(
         given,
         config,
         folder,
         levels,
         spaces,
-        has_vector_env and config.native_vector_env and not (is_test or needs_info),
+        seating,
+        games.open_rivals(seating, spaces),
+        vectorized,
         checkpoint,
         checkpoint_files,
         changes,
         _initial_weights(source, spaces, config) if source else None,
-        _evaluation(config, spaces, factory) if config.eval_every and not is_test else None,
     )
+    if config.eval_every and not is_test:
+        return setup._replace(evaluation=_evaluation(setup, factory))
+    return setup
 
 
-def _require_fit(checkpoint: Checkpoint, folder: RunFolder, spaces: Spaces, config: Config) -> None:
+def _torso_for(spaces: Mapping[str, Spaces], config: Config) -> str:
+    for own in spaces.values():
+        mask_key(own.observation, own.action, config.action_mask_key)
+    torsos = {choose_torso(own.observation, config) for own in spaces.values()}
+    return torsos.pop() if len(torsos) == 1 else "auto"  # Then each policy picks its own.
+
+
+def _require_fit(
+    checkpoint: Checkpoint, folder: RunFolder, spaces: Mapping[str, Spaces], config: Config
+) -> None:
     if not fits(checkpoint, spaces):
         raise UserError(
-            f"The agent in {folder.path} was trained on {Spaces.from_json(checkpoint.spaces)}, but "
-            f"{config.level_name} now has {spaces}. Use the level as it was, or train afresh in a "
-            "new --logdir."
+            f"The agent in {folder.path} was trained on {describe_spaces(spaces_in(checkpoint))}, "
+            f"but {config.level_name} now has {describe_spaces(spaces)}. Use the level as it was, "
+            "or train afresh in a new --logdir."
         )
 
 
-def _initial_weights(source: StoredAgent, spaces: Spaces, config: Config) -> Arrays:
+def _initial_weights(source: StoredAgent, spaces: Mapping[str, Spaces], config: Config) -> Weights:
     _require_fit(source.checkpoint, source.folder, spaces, config)
-    weights = source.checkpoint.policies[DEFAULT_POLICY].weights
-    if config.popart or source.config.popart:
-        # Its outputs are in the units of particular levels.
-        return {name: w for name, w in weights.items() if not name.startswith(f"{VALUE_HEAD}/")}
-    return weights
+    # Under PopArt, the value head's outputs are in the units of particular levels.
+    left_out = f"{VALUE_HEAD}/" if config.popart or source.config.popart else ()
+    return {
+        policy: {name: weight for name, weight in own.items() if not name.startswith(left_out)}
+        for policy, own in source.checkpoint.weights().items()
+    }
 
 
-def _evaluation(
-    config: Config, spaces: Spaces, factory: EnvFactory | None
-) -> tuple[Config, Levels]:
+def _evaluation(setup: Setup, factory: EnvFactory | None) -> Setup:
+    config, seating = setup.config, setup.seating
     config = config.replace(mode="test", level_name=config.eval_levels or config.level_name)
     levels = find_levels(config, is_test=True, factory=factory)
-    if config.eval_levels:
+    if seating:
+        seating = seating._replace(opponents=opponents_in_tests(config))
+    elif levels.family.is_game:
+        raise UserError(f"{config.eval_levels} has several players. Pass other --eval_levels.")
+    elif config.eval_levels:
         found = probe_together(levels.names, levels.recipes, config).spaces
-        if found != spaces:
+        if found != (own := setup.spaces[DEFAULT_POLICY]):
             raise UserError(
-                f"The agent has {spaces}, but {config.eval_levels} has {found}. Pass other "
+                f"The agent has {own}, but {config.eval_levels} has {found}. Pass other "
                 "--eval_levels."
             )
-    return config, levels
+    rivals = games.open_rivals(seating, setup.spaces)
+    return setup._replace(config=config, levels=levels, seating=seating, rivals=rivals)
 
 
-def _refuse_oversized_unrolls(config: Config, spaces: Spaces) -> None:
+def _refuse_oversized_unrolls(
+    config: Config, spaces: Mapping[str, Spaces], seating: Seating | None
+) -> None:
     # Every row's unroll, and the batches being filled, queued, staged and trained on.
-    unrolls = config.num_actors + 4 * config.batch_size
-    needed = unrolls * (config.unroll_length + 1) * bytes_per_step(spaces)
+    needed = (config.unroll_length + 1) * sum(
+        (layout.rows + 4 * config.batch_size) * layout.bytes_in_a_row()
+        for layout in layouts_for(spaces, seating, config.num_actors)
+    )
     memory = hardware.memory_bytes()
     if needed > memory:
         raise UserError(

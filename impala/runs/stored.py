@@ -1,5 +1,6 @@
 """Opens a run's agent without its environment."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from impala.config import Config
@@ -9,8 +10,9 @@ from impala.environments.probe import probe_together
 from impala.environments.spaces import Spaces
 from impala.errors import UserError
 from impala.runs import checkpoints, hardware
-from impala.runs.checkpoints import DEFAULT_POLICY, Checkpoint
+from impala.runs.checkpoints import Checkpoint
 from impala.runs.folder import RunFolder
+from impala.trajectory import DEFAULT_POLICY
 
 if TYPE_CHECKING:
     from impala.networks.agent import Agent
@@ -19,16 +21,17 @@ if TYPE_CHECKING:
 class StoredAgent(NamedTuple):
     folder: RunFolder
     config: Config
-    spaces: Spaces
+    spaces: Mapping[str, Spaces]  # By policy.
     checkpoint: Checkpoint
 
-    def build(self) -> "Agent":
+    def build(self, policy: str) -> "Agent":
         """Returns it in float32, ready to act."""
         hardware.start_tensorflow(self.config)
         from impala.networks.agent import Agent
 
-        agent = Agent(self.spaces.observation, self.spaces.action, self.config, for_acting=True)
-        agent.load_weights(self.checkpoint.policies[DEFAULT_POLICY].weights)
+        spaces = self.spaces[policy]
+        agent = Agent(spaces.observation, spaces.action, self.config, for_acting=True)
+        agent.load_weights(self.checkpoint.policies[policy].weights)
         return agent
 
 
@@ -37,18 +40,30 @@ def open_agent(folder: RunFolder, which: str) -> StoredAgent:
     checkpoint = checkpoints.load(folder.checkpoints, which)
     if not (settings and checkpoint):
         raise UserError(f"{folder.path} has no checkpoint. Check the path, or train first.")
-    config, spaces = Config(**settings), Spaces.from_json(checkpoint.spaces)
+    config, spaces = Config(**settings), spaces_in(checkpoint)
     if checkpoint.format_version == 1 and expand(config.level_name)[1] is gym.FAMILY:
         # That format counted actions from 0, so only the level knows where they start.
         levels = find_levels(config, is_test=False)
-        now = probe_together(levels.names, levels.recipes, config).spaces
+        now = {DEFAULT_POLICY: probe_together(levels.names, levels.recipes, config).spaces}
         spaces = now if fits(checkpoint, now) else spaces
     return StoredAgent(folder, config, spaces, checkpoint)
 
 
-def fits(checkpoint: Checkpoint, spaces: Spaces) -> bool:
+def spaces_in(checkpoint: Checkpoint) -> dict[str, Spaces]:
+    return {policy: Spaces.from_json(data) for policy, data in checkpoint.spaces.items()}
+
+
+def fits(checkpoint: Checkpoint, spaces: Mapping[str, Spaces]) -> bool:
     """Returns whether the checkpoint was trained on these spaces."""
-    described = spaces.to_json()
-    if checkpoint.format_version == 1 and described["action"].get("start"):
-        described["action"] |= {"start": 0, "dtype": "int64"}
-    return Spaces.from_json(described) == Spaces.from_json(checkpoint.spaces)
+    described = {policy: own.to_json() for policy, own in spaces.items()}
+    for data in described.values():
+        if checkpoint.format_version == 1 and data["action"].get("start"):
+            data["action"] |= {"start": 0, "dtype": "int64"}
+    return spaces_in(checkpoint._replace(spaces=described)) == spaces_in(checkpoint)
+
+
+def describe_spaces(spaces: Mapping[str, Spaces]) -> str:
+    return "; ".join(
+        str(own) if policy == DEFAULT_POLICY else f"{own} for {policy}"
+        for policy, own in spaces.items()
+    )

@@ -1,101 +1,87 @@
-"""Joins the learner to the actor: an update, then the hand-over of its weights."""
+"""Joins the learners to the actor, and both to the guide."""
 
-import collections
-import logging
 import time
 from typing import NoReturn
 
 import numpy as np
-import tensorflow as tf
 
 from impala.actors.actor import Actor
-from impala.config import Config
+from impala.actors.guide import Guide, Weights
 from impala.environments.pool import EnvironmentPool
-from impala.environments.spaces import Spaces
 from impala.errors import RunError
 from impala.graphs import compile_step
 from impala.learner.update import Learner
-from impala.networks.agent import Agent
-from impala.runs.checkpoints import Arrays, PolicyState
+from impala.runs.agents import build_agent, build_players
+from impala.runs.checkpoints import PolicyState
 from impala.runs.hardware import Device
+from impala.runs.setup import Setup
+from impala.runs.trainee import Trainee
 from impala.trajectory import Trajectory
-
-logger = logging.getLogger("impala")
-
-
-def build_agent(
-    spaces: Spaces, config: Config, device: Device, for_acting: bool, num_levels: int = 1
-) -> Agent:
-    dtype = tf.as_dtype(device.precision)
-    return Agent(spaces.observation, spaces.action, config, dtype, for_acting, num_levels)
 
 
 class Trainer:
-    """Starts from a checkpoint's `state`, from another run's `initial_weights`, or afresh.
+    """Starts from the setup's checkpoint, from its initial weights, or afresh.
 
     Attributes:
-        hand_over: In a deterministic run, the function that gives the actor the newest weights.
-            In any other it is None, and each update does that by itself.
+        trainees: By the name of their policy.
+        hand_over: In a deterministic run, the function that gives the actor the newest weights and
+            the guide's orders. In any other it is None, and those follow each update.
     """
 
     def __init__(
-        self,
-        pool: EnvironmentPool,
-        config: Config,
-        device: Device,
-        sampling_seed: int,
-        state: PolicyState | None = None,
-        initial_weights: Arrays | None = None,
+        self, setup: Setup, pool: EnvironmentPool, device: Device, seed: int, guide: Guide
     ) -> None:
-        self.agent = build_agent(pool.spaces, config, device, False, len(pool.levels.names))
-        self.learner = Learner(self.agent, config)
-        if state:
-            self._restore(state)
-        elif initial_weights:
-            self.agent.load_weights({**self.weights(), **initial_weights})
-        acting_agent = build_agent(pool.spaces, config, device, for_acting=True)
-        self.actor = Actor(pool, acting_agent, config, sampling_seed, device.use_xla)
-        self._give_weights()
-        self.hand_over = compile_step(self._give_weights, config) if config.deterministic else None
-        self.frames, self.steps = int(self.learner.frames), int(self.learner.steps)
-
+        config = setup.config
+        self.guide = guide
         self.has_diverged = False
         self.update_seconds = 0.0
-        self._lag = config.forced_policy_lag
-        self._held_back: collections.deque = collections.deque()
-        self._learn = self.learner.update
-        if device.use_xla:
-            self._learn = tf.function(self._learn, jit_compile=True)
-        specs = tf.nest.flatten(self.actor.batch_spec)
-        # The order in which a sum meets its terms can otherwise depend on the threads' timing.
-        in_order = config.deterministic
-        self._step = compile_step(self._learn_and_hand_over, config, *specs, in_order=in_order)
+        self.actor = Actor(pool, build_players(setup, device), config, seed, device.use_xla)
+        self.trainees: dict[str, Trainee] = {}
+        learner = None
+        for (policy, spaces), rows in zip(setup.spaces.items(), self.actor.rows, strict=True):
+            agent = build_agent(spaces, config, device, False, len(setup.levels.names))
+            learner = Learner(agent, config, counts_with=learner)
+            self.trainees[policy] = trainee = Trainee(agent, learner, rows, config, device.use_xla)
+            if setup.checkpoint:
+                trainee.restore(setup.checkpoint.policies[policy])
+            elif setup.initial_weights:
+                agent.load_weights({**trainee.weights(), **setup.initial_weights[policy]})
+            self.frames, self.steps = int(learner.frames), int(learner.steps)
+        self._give_weights()
+        guide.begin(self.frames, self.weights)
+        guide.direct(self.actor)
+        self.hand_over = None
+        if config.deterministic:
+            self._give_compiled = compile_step(self._give_weights, config)
+            self.hand_over = self._hand_over
+
+    def policy_of(self, batch: Trajectory) -> str:
+        names = list(self.trainees)
+        return names[np.asarray(batch.decisions.policy).item(0) if len(names) > 1 else 0]
 
     def update(self, batch: Trajectory) -> dict[str, np.ndarray]:
         """Trains on one batch, and returns its metrics."""
-        started = time.monotonic()
-        metrics = {
-            name: value.numpy() for name, value in self._step(*tf.nest.flatten(batch)).items()
-        }
+        trainee, started = self.trainees[self.policy_of(batch)], time.monotonic()
+        metrics = trainee.update(batch)
         self.update_seconds += time.monotonic() - started
         if not metrics.pop("finite"):
-            self._give_up(self.learner.find_non_finite(batch))
+            self._give_up(trainee.learner.find_non_finite(batch))
         self.frames, self.steps = int(metrics.pop("frames")), int(metrics.pop("steps"))
-        if self._lag:
-            self._hand_over_late()
+        if not self.hand_over:
+            self.guide.direct(self.actor)
         return metrics
 
-    def weights(self) -> Arrays:
-        return {name: weight.numpy() for name, weight in self.agent.named_weights().items()}
+    def weights(self) -> Weights:
+        return {policy: trainee.weights() for policy, trainee in self.trainees.items()}
 
-    def state(self) -> PolicyState:
-        """Returns all that a checkpoint holds. Raises if the last step overflowed any of it."""
-        learner = {name: variable.numpy() for name, variable in self.learner.named_state().items()}
-        state = PolicyState(self.weights(), learner)
-        arrays = {**state.weights, **learner}
-        if names := [name for name, array in arrays.items() if not np.isfinite(array).all()]:
-            self._give_up(", ".join(names))
-        return state
+    def state(self) -> dict[str, PolicyState]:
+        """Returns what a checkpoint holds. Raises if the last step overflowed any of it."""
+        states = {policy: trainee.state() for policy, trainee in self.trainees.items()}
+        for state in states.values():
+            arrays = {**state.weights, **state.learner}
+            if names := [name for name, array in arrays.items() if not np.isfinite(array).all()]:
+                self._give_up(", ".join(names))
+        return states
 
     def _give_up(self, source: str) -> NoReturn:
         self.has_diverged = True
@@ -106,24 +92,9 @@ class Trainer:
         )
 
     def _give_weights(self) -> None:
-        self.actor.load_weights(self.agent.named_weights(), self.learner.updates)
+        for trainee in self.trainees.values():
+            trainee.give_weights()
 
-    def _learn_and_hand_over(self, *arrays: tf.Tensor) -> dict[str, tf.Tensor]:
-        metrics = self._learn(tf.nest.pack_sequence_as(self.actor.batch_spec, arrays))
-        if not (self._lag or self.hand_over):
-            self._give_weights()
-        frames, steps = self.learner.frames.read_value(), self.learner.steps.read_value()
-        return {**metrics, "frames": frames, "steps": steps}
-
-    def _hand_over_late(self) -> None:
-        self._held_back.append((self.weights(), int(self.learner.updates)))
-        if len(self._held_back) > self._lag:
-            self.actor.load_weights(*self._held_back.popleft())
-
-    def _restore(self, state: PolicyState) -> None:
-        self.agent.load_weights(state.weights)
-        variables = self.learner.named_state()
-        for name in variables.keys() & state.learner.keys():
-            variables[name].assign(state.learner[name])
-        if variables.keys() - state.learner.keys():
-            logger.warning("The optimiser has changed, so its statistics start afresh.")
+    def _hand_over(self) -> None:
+        self._give_compiled()
+        self.guide.direct(self.actor)

@@ -4,18 +4,20 @@ import contextlib
 import gc
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from impala.environments.plan import Seeds, training_plans
-from impala.environments.pool import EnvironmentPool
+from impala.environments.pool import EnvironmentPool, Episode
 from impala.errors import UserError
 from impala.result import Result, SummaryCallback
 from impala.runs import checkpoints, curves, evaluation, hardware, starts
-from impala.runs.checkpoints import DEFAULT_POLICY, Progress, Score
+from impala.runs.checkpoints import Progress
+from impala.runs.guides import choose_guide
 from impala.runs.saving import Milestones, Saver
 from impala.runs.setup import Setup
 from impala.runs.signals import StopRequest
+from impala.trajectory import Trajectory
 
 if TYPE_CHECKING:
     from impala.runs.reports import Reporter
@@ -46,14 +48,14 @@ def run_training(setup: Setup, on_summary: SummaryCallback | None = None) -> Res
             logger.warning("After this resume, the run differs from one that was never stopped.")
 
     seeds = Seeds(config.seed, progress.resumes, is_test=False)
+    guide = choose_guide(setup, seeds.for_sampling())
     # Workers build their environments while TensorFlow loads.
-    with _claim(setup), training_pool(setup, seeds) as pool:
+    with _claim(setup), training_pool(setup, seeds, guide.order) as pool:
         device = hardware.start_tensorflow(config)
         from impala.runs.reports import Reporter
         from impala.runs.trainer import Trainer
 
-        state = checkpoint.policies[DEFAULT_POLICY] if checkpoint else None
-        trainer = Trainer(pool, config, device, seeds.for_sampling(), state, setup.initial_weights)
+        trainer = Trainer(setup, pool, device, seeds.for_sampling(), guide)
         _record_start(setup, pool, device, progress.frames)
         with contextlib.closing(Reporter(setup, pool, trainer, progress, on_summary)) as reporter:
             return _train(setup, trainer, reporter, device)
@@ -69,11 +71,13 @@ def _claim(setup: Setup) -> Iterator[None]:
         yield
 
 
-def training_pool(setup: Setup, seeds: Seeds) -> EnvironmentPool:
+def training_pool(setup: Setup, seeds: Seeds, order: int | None) -> EnvironmentPool:
     config, levels = setup.config, setup.levels
     plans = training_plans(config.num_actors, len(levels.names))
     workers = hardware.count_workers(config, levels.family.one_per_process, setup.vectorized)
-    return EnvironmentPool(levels, setup.spaces, plans, seeds, workers, config, setup.vectorized)
+    return EnvironmentPool(
+        levels, setup.spaces, plans, seeds, workers, config, setup.vectorized, setup.seating, order
+    )
 
 
 def _record_start(
@@ -127,16 +131,25 @@ def _train(
             return "Finished"
         if time_is_up():
             return f"Trained for {config.max_seconds:g} s"
-        if config.target_return is not None and reporter.returns.has_reached(config.target_return):
+        if config.target_return is not None and reporter.has_reached(config.target_return):
             return f"Reached the target return of {config.target_return:g}"
         return None
 
     def evaluate() -> None:
+        assert setup.evaluation is not None
         reporter.pause(feed.seconds())
-        weights = trainer.weights()
-        if scalars := evaluation.evaluate(setup, weights, lambda: stop.signal_name or time_is_up()):
-            reporter.add_evaluation(scalars)
-            saver.offer(Score(scalars["mean_return"], config.eval_levels or config.level_name))
+        if result := evaluation.evaluate(
+            setup.evaluation, trainer.weights(), lambda: stop.signal_name or time_is_up()
+        ):
+            reporter.add_evaluation(result.scalars)
+            trainer.guide.observe_evaluation(result.level_means)
+            saver.offer(result.score)
+
+    def learn(batch: Trajectory, episodes: Sequence[Episode]) -> None:
+        metrics = trainer.update(batch)
+        reporter.add_update(trainer.policy_of(batch), metrics, episodes)
+        if line := trainer.guide.observe(trainer.frames, episodes, float(metrics["gradient_norm"])):
+            reporter.add_guide_line(line)
 
     def is_worth_saving() -> bool:
         # Untrained weights are worth nothing, and would stop the user from correcting the
@@ -149,7 +162,7 @@ def _train(
             with feed:
                 while not (reason := reason_to_stop()):
                     if delivery := feed.get():
-                        reporter.add_update(trainer.update(delivery.batch), delivery.episodes)
+                        learn(*delivery)
                         profiler.count_update()
                         if evaluations.passed(trainer.frames):
                             evaluate()

@@ -9,16 +9,9 @@ import tensorflow as tf
 from impala import RunError
 from impala.actors.feed import Feed
 from impala.learner.update import evaluate
-from tests.pipeline import batches, learn, pipeline
+from tests.pipeline import agent_of, batches, learn, pipeline, set_weights
 from tests.processes import wait_until
 from tests.toy_levels import level
-
-
-def set_weights(trainer, change):
-    weights = trainer.agent.named_weights()
-    for name, weight in weights.items():
-        weight.assign(change(name, weight.numpy()))
-    trainer.actor.load_weights(weights, 0)
 
 
 @pytest.mark.parametrize("use_xla", [False, True])
@@ -37,7 +30,7 @@ def test_the_learner_replays_exactly_what_the_actor_did(tmp_path, use_xla):
 
     def log_rhos(batch):
         return np.abs(
-            evaluate(trainer.agent, batch, config).log_rhos.numpy()[batch.steps.valid[1:]]
+            evaluate(agent_of(trainer), batch, config).log_rhos.numpy()[batch.steps.valid[1:]]
         )
 
     assert max(log_rhos(batch).max() for batch in seen) < 1e-3
@@ -62,7 +55,7 @@ def test_a_scripted_level_gives_hand_computed_targets(tmp_path):
         # The value of an observation is the observation.
         set_weights(trainer, lambda name, w: np.full_like(w, "baseline" in name and w.ndim == 2))
         (batch,) = batches(trainer, 1)
-        targets = evaluate(trainer.agent, batch, config)
+        targets = evaluate(agent_of(trainer), batch, config)
         trainer.update(batch)
 
     assert batch.steps.observation.ravel().tolist() == [1, 2, 4, 10, 20, 40, 1, 2]
@@ -79,7 +72,7 @@ def test_a_scripted_level_gives_hand_computed_targets(tmp_path):
     advantages = [5.5 - 1, 5 - 2, 7 - 4, 210 - 10, 220 - 20, 0, 4 - 1]
     np.testing.assert_allclose(targets.pg_advantages.numpy().ravel(), advantages, rtol=1e-6)
     assert trainer.steps == 6
-    assert [episode[2:] for episode in pool.episodes] == [
+    assert [episode[2:5] for episode in pool.episodes] == [
         (15.0, 3, {"position": 999}),
         (300.0, 2, {"position": 40}),
     ]
@@ -125,7 +118,7 @@ def test_a_lasting_fault_ends_the_run_with_its_cause(tmp_path, fault, cause):
         pytest.raises(RunError, match=cause),
     ):
         wait_until(lambda: (delivery := feed.get()) and not trainer.update(delivery.batch))
-    assert all(np.isfinite(weight).all() for weight in trainer.state().weights.values())
+    assert all(np.isfinite(weight).all() for weight in trainer.state()["default"].weights.values())
 
 
 def test_a_long_reset_holds_up_no_other_level(tmp_path, lab, monkeypatch):

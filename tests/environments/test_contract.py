@@ -9,10 +9,11 @@ import tensorflow as tf
 from impala import Config
 from impala.environments import create_atari_environment, create_environment
 from impala.environments.families import find_levels, preset
-from impala.environments.host import Assignment, RowStatus, shown_packing
+from impala.environments.host import Assignment
 from impala.environments.plan import Seeds, evaluation_plans, training_plans
 from impala.environments.probe import probe
 from impala.environments.serial_host import SerialHost
+from impala.environments.sheet import Layout, RowStatus
 from impala.environments.vector_host import VectorHost
 from impala.py_process import PyProcessHook
 
@@ -23,6 +24,8 @@ LEVELS = [
     "doom_basic",
     "ALE/Breakout-v5",
     "rooms_watermaze",
+    "craft_get_wood",
+    "exchange",
 ]
 
 
@@ -31,13 +34,13 @@ def host_for(level, cls=SerialHost, seed=1):
     recipes = find_levels(config, is_test=False).recipes
     spaces = probe(recipes, in_process=True)[0].spaces
     seeds = Seeds(seed, 0, False)
-    return cls(Assignment(recipes, spaces, 1, training_plans(1, 1), [0], seeds, (), True))
+    return cls(Assignment(recipes, [Layout(spaces, 1)], training_plans(1, 1), [0], seeds, (), True))
 
 
 def take_step(host, action):
     """Returns (status, step, events) of a host with one row."""
-    packed, events = tf.nest.map_structure(np.array, host.step(np.array([action])))
-    return *shown_packing(host._assignment.spaces).views(packed), events
+    (packed,), events = tf.nest.map_structure(np.array, host.step(np.array([action])))
+    return *host._assignment.layouts[0].packing().views(packed)[:2], events
 
 
 @pytest.mark.parametrize("level", LEVELS)
@@ -76,7 +79,7 @@ def test_a_host_shows_exactly_what_a_lone_environment_does(lab, level):
         shown, rewards, episodes = lone.reset()[0], [], 0
         while episodes < 3:
             np.testing.assert_equal(tf.nest.map_structure(lambda a: a[0], step.observation), shown)
-            action = int(actions.integers(assignment.spaces.action.n))
+            action = int(actions.integers(assignment.layouts[0].spaces.action.n))
             was_closing = step.truncated[0]
             status, step, events = take_step(host, action)
             assert status == RowStatus.CONTINUES and step.valid != was_closing

@@ -12,16 +12,19 @@ from impala import Config
 from impala.train import train
 from tests.pipeline import events_in, latest, read_lines
 
-RELEASED = Path(__file__).parents[1] / "data" / "format_1"
+
+@pytest.fixture(params=["format_1", "format_2"])
+def released(request):
+    return Path(__file__).parents[1] / "data" / request.param
 
 
 @pytest.fixture
-def logdir(tmp_path):
-    return Path(shutil.copytree(RELEASED / "run", tmp_path / "run"))
+def logdir(released, tmp_path):
+    return Path(shutil.copytree(released / "run", tmp_path / "run"))
 
 
-def test_format_1_acts_as_it_did(logdir):
-    acted = json.loads((RELEASED / "acted.json").read_text())
+def test_a_released_run_acts_as_it_did(released, logdir):
+    acted = json.loads((released / "acted.json").read_text())
     policy = impala.load(logdir)
     agent, logits = policy._served._agent, []
     policy._act = policy._served.act  # Eager, so that the logits can be watched.
@@ -32,14 +35,16 @@ def test_format_1_acts_as_it_did(logdir):
     np.testing.assert_allclose(logits, acted["logits"], atol=1e-5)
 
 
-def test_format_1_tests_exports_and_resumes_with_all_its_history(logdir):
+def test_a_released_run_tests_exports_and_resumes_with_all_its_history(logdir):
     before, summaries = latest(logdir), read_lines(logdir / "metrics.jsonl")
     assert train(Config(mode="test", logdir=logdir)).mean_return > 5
     assert train(Config(mode="export", logdir=logdir)).frames == before.progress.frames
     for frames in (400, 500):
         train(Config(logdir=logdir, total_environment_frames=frames, learning_rate=0))
     old, new = before.policies["default"], latest(logdir).policies["default"]
-    np.testing.assert_equal(new.weights, old.weights)
+    for name in old.weights.keys() | new.weights.keys():
+        if not name.startswith("normalizer"):  # Its statistics move at any learning rate.
+            np.testing.assert_equal(new.weights[name], old.weights[name])
     assert new.learner.keys() == old.learner.keys()
     now = read_lines(logdir / "metrics.jsonl")
     assert now[: len(summaries)] == summaries

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from gymnasium import spaces
+
 from impala.errors import UserError
 
 PASSAGE, RIGID, WOOD, BOMB, FLAME, FOG, EXTRA_BOMB, LONGER_BLAST, KICK, NOBODY = range(10)
@@ -35,6 +37,11 @@ class Variant(NamedTuple):
 
     def partner_code(self, agent: int) -> int:
         return FIRST_AGENT + (agent + 2) % 4 if self.has_teams else NOBODY
+
+    def action_space(self) -> spaces.Space:
+        if self.has_radio:
+            return spaces.MultiDiscrete([NUM_MOVES, NUM_WORDS, NUM_WORDS])
+        return spaces.Discrete(NUM_MOVES)
 
 
 _FFA = Variant(11, ((1, 1), (9, 1), (9, 9), (1, 9)), 36, items=20, blast_cap=MAX_BLAST, game_type=1)

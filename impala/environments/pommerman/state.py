@@ -4,7 +4,7 @@ In the arrays a cell is one number, `row * size + column`.
 """
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numba
@@ -32,6 +32,18 @@ class State(NamedTuple):
     flames: np.ndarray  # Likewise. A cell can hold several.
     counts: np.ndarray  # [1]
     neighbours: np.ndarray  # [cells, 5]: where STOP and each direction lead, or OFF_BOARD
+
+
+def with_fixed_types(function: Any) -> Callable[..., Any]:
+    """Numba takes longer to find the types of a `State` than to play a tick, so it does so once."""
+    compiled = None
+
+    def call(*arguments: Any) -> Any:
+        nonlocal compiled
+        compiled = compiled or function.compile(tuple(map(numba.typeof, arguments)))
+        return compiled(*arguments)
+
+    return call
 
 
 @numba.njit(cache=True)
@@ -100,10 +112,7 @@ def from_lists(variant: codes.Variant, lists: Mapping[str, Any]) -> State:
 
 
 def _with_room(pieces: np.ndarray, room: int) -> np.ndarray:
-    # np.append would make a new dtype object, and Numba looks up a call's types by identity.
-    longer = np.zeros(len(pieces) + room, pieces.dtype)
-    longer[: len(pieces)] = pieces
-    return longer
+    return np.append(pieces, np.zeros(room, pieces.dtype))
 
 
 def to_lists(state: State, size: int) -> dict[str, Any]:

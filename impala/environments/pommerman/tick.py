@@ -5,9 +5,10 @@ import numpy as np
 
 from impala.environments.pommerman import codes
 from impala.environments.pommerman.movement import move
-from impala.environments.pommerman.state import State
+from impala.environments.pommerman.state import State, with_fixed_types
 
 
+@with_fixed_types
 @numba.njit(cache=True)
 def tick(state: State, moves: np.ndarray, blast_cap: int) -> tuple[int, int]:
     """Returns who is alive afterwards, as a bit for each agent, and the ticks played."""

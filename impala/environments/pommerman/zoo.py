@@ -36,7 +36,7 @@ class PommermanEnv(ParallelEnv):
         self.possible_agents = list(self._seats)
         self.agents: list[str] = []
         self.observation_spaces = {name: _observation_space(self._variant) for name in self._seats}
-        self.action_spaces = {name: _action_space(self._variant) for name in self._seats}
+        self.action_spaces = {name: self._variant.action_space() for name in self._seats}
         self._random = np.random.default_rng()
 
     def observation_space(self, agent: str) -> spaces.Space:
@@ -111,9 +111,3 @@ def _observation_space(variant: codes.Variant) -> spaces.Dict:
     if variant.has_radio:
         parts["message"] = numbers(codes.NUM_WORDS - 1, 2)
     return spaces.Dict(parts)
-
-
-def _action_space(variant: codes.Variant) -> spaces.Space:
-    if variant.has_radio:
-        return spaces.MultiDiscrete([codes.NUM_MOVES, codes.NUM_WORDS, codes.NUM_WORDS])
-    return spaces.Discrete(codes.NUM_MOVES)

@@ -41,12 +41,13 @@ def impala_objective(
     baseline = outputs.baseline * units.deviation + units.mean if units else outputs.baseline
     values = baseline[:-1]
     log_rhos = tf.where(valid, log_probabilities - decisions.log_probability[:-1], 0.0)
+    rewards = steps.reward + steps.bonus if config.reward_shaping else steps.reward
     corrected = config.correction == "vtrace"
     vs, advantages = vtrace.from_importance_weights(
         # A ratio of zero takes a transition out of the targets and cuts the trace there.
         log_rhos=tf.where(valid, log_rhos if corrected else 0.0, -math.inf),
         discounts=tf.where(steps.terminated[1:], 0.0, config.discounting),
-        rewards=_training_rewards(tf.where(valid, steps.reward[1:], 0.0), config),
+        rewards=_training_rewards(tf.where(valid, rewards[1:], 0.0), config),
         values=values,
         bootstrap_value=baseline[-1],
         clip_rho_threshold=config.clip_rho_threshold if corrected else None,

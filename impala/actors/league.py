@@ -1,0 +1,147 @@
+"""Self-play's archive of frozen copies: who joins, who leaves, who is played, and ratings."""
+
+import collections
+import statistics
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from impala.actors import schemes
+from impala.actors.guide import Guide, GuideState, Line, Weights
+from impala.config import Config
+from impala.environments.games.opponents import Kind
+from impala.environments.games.seating import LIVE, Seating
+from impala.environments.pool import Episode
+
+if TYPE_CHECKING:
+    from impala.actors.actor import Actor
+
+POINTS = {"win": 1.0, "tie": 0.5, "loss": 0.0}
+# PSRO archives a learner that takes this share of the points in this many games.
+_QUALIFYING_SHARE, _QUALIFYING_GAMES = 0.7, 100
+_ELO_STEP = 2.0  # Games are plentiful, so each counts for little.
+_DRAWS_REMEMBERED = 3  # A draw's games have all been reported by the end of the second after it.
+
+# Plays one copy against each of the others, and returns its shares of the points.
+Referee = Callable[[Weights, Sequence[Weights]], list[float]]
+
+
+class Member(NamedTuple):
+    frames: int
+    rating: float  # The learner's, when this copy was made.
+    scores: dict[str, float]  # Against older members, by their frames. Only PSRO needs them.
+    weights: Weights
+
+
+class League(Guide):
+    """New games all meet one draw from the archive, until there has been a game for each table."""
+
+    log_name = "archive.jsonl"
+
+    def __init__(
+        self, seating: Seating, config: Config, seed: int, stored: GuideState, referee: Referee
+    ) -> None:
+        self.order = 0
+        self._seating, self._config, self._referee = seating, config, referee
+        (self._scheme,) = seating.of_kind(Kind.ARCHIVE)
+        self._random = np.random.default_rng(seed)
+        self._rating: float = stored.facts.get("rating", 0.0)
+        self._members = [
+            Member(**facts, weights=weights)
+            for facts, weights in zip(stored.facts.get("members", ()), stored.archive, strict=True)
+        ]
+        self._recent: collections.deque[float] = collections.deque(maxlen=_QUALIFYING_GAMES)
+        self._drawn: dict[int, Member] = {}
+        self._games_of_draw = 0
+
+    def begin(self, frames: int, live_weights: Callable[[], Weights]) -> None:
+        self._frames, self._live_weights = frames, live_weights
+        self._members = self._members or [self._present()]
+        self._settle()
+
+    def observe(self, frames: int, episodes: Sequence[Episode], gradient: float) -> Line | None:
+        self._frames = frames
+        for episode in episodes:
+            if episode.draw is not None:
+                self._games_of_draw += episode.draw == self.order
+                self._rate(self._drawn[episode.draw], POINTS[episode.outcome or "tie"])
+        is_due = frames - self._members[-1].frames >= self._config.archive_every
+        if not is_due or (self._scheme.name == "psro" and not self._qualifies()):
+            return None
+        self._members.append(self._present())
+        self._recent.clear()
+        self._settle()
+        members = [member.frames for member in self._members]
+        return {"rating": self._rating, "members": members, "chances": self._chances.tolist()}
+
+    def direct(self, actor: "Actor") -> None:
+        assert self.order is not None
+        if self._drawn:
+            # The place that the next draw takes must be out of play.
+            is_free = min(actor.pool.oldest_orders) >= self.order
+            if not is_free or self._games_of_draw < self._config.num_actors:
+                return
+            self.order += 1
+        index = self._random.choice(len(self._chances), p=self._chances)
+        member = self._members[index] if index < len(self._members) else self._present()
+        player = self._seating.player_for(self._scheme, self.order)
+        for rows, weights in zip(actor.rows, member.weights.values(), strict=True):
+            rows.agents[player - LIVE].load_weights(weights)
+        self._drawn[self.order], self._games_of_draw = member, 0
+        self._drawn.pop(self.order - _DRAWS_REMEMBERED, None)
+        actor.give_order(self.order)
+
+    def describe(self, episode: Episode) -> Line:
+        return {} if episode.draw is None else {"opponent_frames": self._drawn[episode.draw].frames}
+
+    def scalars(self) -> dict[str, float]:
+        return {"rating": self._rating, "archive_size": len(self._members)}
+
+    def state(self) -> GuideState:
+        members = [
+            {"frames": member.frames, "rating": member.rating, "scores": member.scores}
+            for member in self._members
+        ]
+        archive = [member.weights for member in self._members]
+        return GuideState({"rating": self._rating, "members": members}, archive)
+
+    def _present(self) -> Member:
+        return Member(self._frames, self._rating, {}, self._live_weights())
+
+    def _rate(self, opponent: Member, points: float) -> None:
+        self._recent.append(points)
+        # A copy of the present has the learner's own rating, so playing it would only add drift.
+        if opponent.frames <= self._members[-1].frames:
+            expected = 1 / (1 + 10 ** ((opponent.rating - self._rating) / 400))
+            self._rating += _ELO_STEP * (points - expected)
+
+    def _qualifies(self) -> bool:
+        is_enough = len(self._recent) == _QUALIFYING_GAMES
+        return is_enough and statistics.fmean(self._recent) >= _QUALIFYING_SHARE
+
+    def _settle(self) -> None:
+        """Brings the archive within its bound, and works out each member's chance of a draw."""
+        while True:
+            self._chances = self._weigh()
+            if len(self._members) <= self._config.archive_size:
+                return
+            if self._scheme.name == "psro":
+                del self._members[np.argmin(self._chances[:-1])]
+            else:  # The one that leaves the smallest gap, so that the rest span the whole run.
+                frames = np.array([member.frames for member in self._members])
+                del self._members[1 + np.argmin(frames[2:] - frames[:-2])]
+
+    def _weigh(self) -> np.ndarray:
+        members, name = self._members, self._scheme.name
+        if name != "psro":
+            return schemes.delta_chances(len(members), self._config.delta, name == "delta_limit")
+        scores = np.full((len(members), len(members)), 0.5)
+        for index, member in enumerate(members):
+            older = {str(other.frames): other.weights for other in members[:index]}
+            if unmet := [key for key in older if key not in member.scores]:
+                shares = self._referee(member.weights, [older[key] for key in unmet])
+                member.scores.update(zip(unmet, shares, strict=True))
+            scores[index, :index] = [member.scores[key] for key in older]
+            scores[:index, index] = 1 - scores[index, :index]
+        return schemes.nash_mixture(scores)

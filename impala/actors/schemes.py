@@ -1,0 +1,27 @@
+"""How self-play weighs its past selves (Hernandez et al. 2020)."""
+
+import math
+
+import numpy as np
+
+
+def delta_chances(archived: int, delta: float, limit: bool) -> np.ndarray:
+    """Returns a probability for each archived copy, oldest first, and then for the present one.
+
+    Without `limit`, early copies are met more often over a whole run, having been there longer.
+    """
+    skipped = math.ceil(round(delta * archived, 9))
+    ages = np.arange(archived + 1 - skipped, 0, -1)
+    weights = np.concatenate([np.zeros(skipped), 1.0 / ages**2 if limit else np.ones(len(ages))])
+    return weights / weights.sum()
+
+
+def nash_mixture(scores: np.ndarray) -> np.ndarray:
+    """Returns the mixture of rows that does best against its worst column."""
+    from scipy.optimize import linprog
+
+    # With positive payoffs, the mixture divided by its value is the least that scores 1 everywhere.
+    size = len(scores)
+    solution = linprog(np.ones(size), A_ub=-(scores.T + 1.0), b_ub=-np.ones(size))
+    weights = solution.x.clip(min=0)
+    return weights / weights.sum()

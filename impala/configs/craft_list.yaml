@@ -1,0 +1,3 @@
+progress_signal: advantage
+eval_every: 1e6
+total_environment_frames: 1e7

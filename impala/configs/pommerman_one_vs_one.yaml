@@ -1,0 +1,1 @@
+total_environment_frames: 4e6

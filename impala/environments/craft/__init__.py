@@ -1,0 +1,38 @@
+"""Craft (Andreas et al. 2017): gather and combine things in a grid world, over 24 tasks."""
+
+from collections.abc import Sequence
+
+from impala.config import Config
+from impala.environments.base import Family, Recipe
+from impala.environments.craft.cookbook import read_cookbook
+from impala.environments.craft.lab import CraftLab, EnvironmentFactory
+from impala.environments.craft.level import PyProcessCraftLab
+from impala.environments.level_checks import require_known, require_known_keys
+
+__all__ = ["CraftLab", "EnvironmentFactory"]
+
+# The level craft_make_plank plays the task make[plank].
+_TASKS = {
+    f"craft_{task.replace('[', '_').rstrip(']')}": task for task in sorted(read_cookbook().goals)
+}
+SUITE = list(_TASKS)
+
+
+def _check(levels: Sequence[str], config: Config) -> None:
+    for level in levels:
+        require_known(level, _TASKS, "Craft level", "Try craft_get_wood, or craft for all 24.")
+    require_known_keys(config.env_kwargs, ("max_steps", "reuse_environments"), "Craft's env_kwargs")
+
+
+def _recipe(level: str, config: Config, is_test: bool) -> Recipe:
+    arguments = {
+        "env_sampler": EnvironmentFactory(seed=config.seed, **config.env_kwargs),
+        "initial_env_name": _TASKS[level],
+        # make[bow] and make[flag] share a bucket in the instruction encoder. These names do not.
+        "config": {"labels": {task: name for name, task in _TASKS.items()}},
+        "num_action_repeats": config.num_action_repeats,
+    }
+    return Recipe(PyProcessCraftLab, arguments)
+
+
+FAMILY = Family("craft", lambda level: level.startswith("craft_"), SUITE.copy, _check, _recipe)

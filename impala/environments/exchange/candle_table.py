@@ -1,0 +1,154 @@
+"""Reads a CSV file of candles, as exchanges and spreadsheets write it, into typed columns."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import charset_normalizer
+import numpy as np
+import pandas as pd
+
+from impala.errors import UserError
+
+MAX_FILE_BYTES = 128 * 2**20
+NUMBERS = ("open", "high", "low", "close", "volume")
+
+_TITLE_LINES = 50
+# Patterns for a heading without its case, spaces and units. An earlier one wins.
+_HEADINGS = {
+    "time": ("opentime", "(unix)?timestamp(ms)?|unix", "datetime", "time(utc)?", "date(utc)?"),
+    "asset": ("asset|symbol|ticker|pair|market|instrument|coin",),
+    **{name: (f"{name}(price)?|{name[0]}",) for name in NUMBERS[:-1]},
+    "volume": ("volume|vol|v", "(base)?volume.*"),
+}
+_OPTIONAL = ("asset", "date")
+
+
+def read_table(path: Path) -> pd.DataFrame:
+    """Returns time (as written), seconds, asset and NUMBERS, indexed by the file's row numbers."""
+    lines = _text_of(path).splitlines()
+    start, separator, columns = _find_header(path, lines)
+    try:
+        table = pd.read_csv(
+            io.StringIO("\n".join(lines[start:])),
+            sep=separator,
+            header=None,
+            dtype=str,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+            keep_default_na=False,
+        )
+    except pd.errors.ParserError as error:
+        raise UserError(
+            f"A row of {path} does not match its header, which counts as line 1: "
+            f"{str(error).strip()}. Quote any value that holds {separator!r}."
+        ) from None
+    table.index += start + 1
+    table = pd.DataFrame({name: table[i].fillna("").str.strip() for name, i in columns.items()})
+    # Files that were joined together repeat the header.
+    table = table[(table != "").any(axis=1) & (table != table.iloc[0]).any(axis=1)]
+    if table.empty:
+        raise UserError(f"{path} has a header but no candles. Check the file.")
+    if "date" in table and not table["time"].str.fullmatch(r"\d{9,}|.*\d{4}.*\W.*").all():
+        table["time"] = table["date"] + " " + table["time"]
+    table["asset"] = table["asset"].str.upper() if "asset" in table else path.stem
+    refuse_rows(path, table["asset"], table["asset"] == "", "Name the asset in every row")
+    numbers = _as_numbers(path, table[list(NUMBERS)])
+    return table.assign(**numbers, seconds=_as_seconds(path, table["time"]))
+
+
+def refuse_rows(path: Path, column: pd.Series, is_bad: pd.Series, fix: str) -> None:
+    if is_bad.any():
+        row = is_bad.idxmax()
+        raise UserError(f"Row {row} of {path} has the {column.name} '{column[row]}'. {fix}.")
+
+
+def _text_of(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise UserError(f"{path} is over the limit of 128 MiB. Keep fewer assets or candles.")
+        text = charset_normalizer.from_path(path).best()
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}. Check --candles.") from None
+    if text is None:
+        raise UserError(f"{path} is not text. Unpack it, or save it as CSV.")
+    return str(text)
+
+
+def _find_header(path: Path, lines: Sequence[str]) -> tuple[int, str, dict[str, int]]:
+    """Returns the header's line, its separator, and the position of each column that is used."""
+    nearest: dict[str, int] = {}
+    for start, line in enumerate(lines[:_TITLE_LINES]):
+        for separator in ",;\t|":
+            columns = _match_headings(next(csv.reader([line[:10_000]], delimiter=separator), []))
+            if {*columns, *_OPTIONAL} >= _HEADINGS.keys():
+                return start, separator, columns
+            nearest = max(nearest, columns, key=len)
+    missing = [name for name in _HEADINGS if name not in (*nearest, *_OPTIONAL)]
+    raise UserError(
+        f"{path} has no header that names {', '.join(missing)}. It needs a line such as "
+        f"{','.join(_HEADINGS)} above the candles."
+    )
+
+
+def _match_headings(cells: Sequence[str]) -> dict[str, int]:
+    headings = [re.sub(r"\(.*\)|[\W_]", "", cell.lower()) for cell in cells]
+    columns: dict[str, int] = {}
+    for name, patterns in _HEADINGS.items():
+        for pattern in patterns:
+            for position, heading in enumerate(headings):
+                if re.fullmatch(pattern, heading):
+                    columns.setdefault(name, position)
+    if "date" in headings and headings[columns["time"]] == "time":
+        columns["date"] = headings.index("date")  # The time may then be only that of the day.
+    return columns
+
+
+def _as_numbers(path: Path, texts: pd.DataFrame) -> dict[str, pd.Series]:
+    cells = texts.stack().str.replace(r"[\s'\u2019$€£¥]", "", regex=True)
+
+    def is_decimal(mark: str, other: str) -> bool:
+        """Whether some cell rules out that `mark` groups thousands."""
+        odd_group = rf"[{mark}](?!\d{{3}}(?!\d))|(?:^0|\d{{4}})[{mark}]"
+        return cells.str.contains(rf"{odd_group}|[{other}].*[.,]").any()
+
+    has_comma = cells.str.contains(",", regex=False)
+    if has_comma.any():
+        comma, point = is_decimal(",", "."), is_decimal(".", ",")
+        if comma == point:
+            row, name = has_comma.idxmax()
+            fix = "Its comma could mark decimals or thousands; save numbers like 1234.5"
+            refuse_rows(path, texts[name], texts.index.to_series() == row, fix)
+        cells = cells.str.replace("." if comma else ",", "").str.replace(",", ".")
+    numbers = pd.to_numeric(cells, errors="coerce").unstack()
+    for name in NUMBERS:
+        refuse_rows(path, texts[name], ~np.isfinite(numbers[name]), "Give a number")
+    return {name: numbers[name].astype(float) for name in NUMBERS}
+
+
+def _as_seconds(path: Path, texts: pd.Series) -> pd.Series:
+    """Only the order and the spacing of times matter, so their zero and zone are left open."""
+    counts = pd.to_numeric(texts.str.replace(",", "."), errors="coerce")
+    is_compact_date = texts.str.fullmatch(r"(19|20)\d{6}(\d{4}|\d{6})?").all()
+    if counts.notna().mean() > 0.5 and not is_compact_date:
+        # Unix time comes in seconds and in thousandths of each smaller unit, even within one file.
+        seconds = counts / 1000.0 ** np.digitize(counts, [1e11, 1e14, 1e17])
+    else:
+        seconds = texts.map(_read_dates(pd.Series(texts.unique())))
+    refuse_rows(path, texts, ~np.isfinite(seconds), "Write it as 2024-01-31 09:30, or in Unix time")
+    return seconds
+
+
+def _read_dates(texts: pd.Series) -> pd.Series:
+    """01/02/2024 is read in the way that leaves the candles evenly spaced."""
+
+    def read(**options: object) -> pd.Series:
+        times = pd.to_datetime(texts, utc=True, errors="coerce", **options)
+        return (times - pd.Timestamp(0, tz="UTC")).dt.total_seconds().set_axis(texts)
+
+    if (standard := read(format="ISO8601")).notna().all():
+        return standard
+    readings = [read(format="mixed", dayfirst=dayfirst) for dayfirst in (False, True)]
+    return min(readings, key=lambda seconds: seconds.diff().nunique())

@@ -1,0 +1,45 @@
+"""Pommerman's levels. This stands outside its package, whose import needs an extra."""
+
+from collections.abc import Sequence
+
+from impala.config import Config
+from impala.environments.base import Family, Recipe
+from impala.environments.level_checks import (
+    refuse_action_repeats,
+    refuse_env_kwargs,
+    require_extra,
+    require_known,
+)
+from impala.errors import UserError
+
+_PREFIX = "pommerman_"
+_LEVELS = [_PREFIX + variant for variant in ("ffa", "team", "radio", "one_vs_one")]
+
+
+def _check(levels: Sequence[str], config: Config) -> None:
+    for level in levels:
+        require_known(level, _LEVELS, "level", f"Pick one of {', '.join(_LEVELS)}.")
+        refuse_env_kwargs(level, config)
+        refuse_action_repeats(level, config)
+    if config.env_wrappers:
+        raise UserError(
+            "Pommerman's levels take no env_wrappers. To wrap its PettingZoo environment, use "
+            "--level_name=pettingzoo:impala.environments.pommerman."
+        )
+    require_extra("pommerman", "numba", "pettingzoo")
+
+
+def _recipe(level: str, config: Config, is_test: bool) -> Recipe:
+    from impala.environments.pommerman.level import PommermanTable
+
+    return Recipe(PommermanTable, {"variant": level.removeprefix(_PREFIX)})
+
+
+FAMILY = Family(
+    "pommerman",
+    lambda level: level.startswith("pommerman"),
+    _LEVELS.copy,
+    _check,
+    _recipe,
+    is_game=True,
+)

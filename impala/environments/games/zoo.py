@@ -1,0 +1,162 @@
+"""Any PettingZoo game, parallel or turn-based, as `pettingzoo:ID` or `pettingzoo:module`."""
+
+import importlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from impala.config import Config
+from impala.environments.base import Family, Recipe
+from impala.environments.games.seating import role_of
+from impala.environments.games.table import Table, Turn, Turns
+from impala.environments.level_checks import refuse_action_repeats, require_extra
+from impala.environments.spaces import Spaces
+from impala.errors import UserError, suggestion
+from impala.spaces import require_supported
+from impala.trajectory import Nest
+from impala.user_code import resolve
+
+PREFIX = "pettingzoo:"
+_MASK = "action_mask"
+
+
+class ZooTable(Table):
+    def __init__(
+        self, name: str, kwargs: Mapping[str, Any], wrappers: Sequence[str], seed: int
+    ) -> None:
+        from pettingzoo import AECEnv, ParallelEnv
+
+        env = _make(name.removeprefix(PREFIX), kwargs)
+        for wrapper in wrappers:
+            env = resolve(wrapper, "env_wrappers")(env)
+        if not isinstance(env, AECEnv | ParallelEnv) or not getattr(env, "possible_agents", None):
+            raise UserError(f"{name} must be a PettingZoo game with possible_agents, not {env!r}.")
+        self._name, self._env = name, env
+        self._takes_turns = isinstance(env, AECEnv)
+        self._seed: int | None = int(seed)
+        self._agents = list(env.possible_agents)
+        self._seat_of = {agent: seat for seat, agent in enumerate(self._agents)}
+        self.seats = list(map(str, self._agents))
+        roles: dict[str, list[int]] = {}
+        for seat, label in enumerate(self.seats):
+            roles.setdefault(role_of(label), []).append(seat)
+        alone = [[seat] for seat in range(len(self.seats))]
+        self.sides = list(roles.values()) if len(roles) > 1 else alone
+
+    def spaces(self) -> list[Spaces]:
+        env = self._env
+        first = env.reset(seed=0)
+        infos = env.infos if self._takes_turns else first[1]
+        # Only the player on turn may have been given its mask so far.
+        has_masks = any(_MASK in infos.get(agent, ()) for agent in self._agents)
+        pairs = [(env.observation_space(agent), env.action_space(agent)) for agent in self._agents]
+        for seat, pair in zip(self.seats, pairs, strict=True):
+            require_supported(f"{seat} of {self._name}", *pair)
+        return [Spaces(*pair, has_masks) for pair in pairs]
+
+    def reset(self) -> Turns:
+        first, self._seed = self._env.reset(seed=self._seed), None
+        if self._takes_turns:
+            return self._until_next_mover()
+        observations, infos = first
+        return {
+            self._seat_of[agent]: _turn(observations[agent], 0.0, False, False, infos.get(agent))
+            for agent in self._env.agents
+        }
+
+    def advance(self, actions: Mapping[int, Nest]) -> Turns:
+        env = self._env
+        if self._takes_turns:
+            env.step(*actions.values())
+            return self._until_next_mover()
+        moves = {self._agents[seat]: action for seat, action in actions.items()}
+        observations, rewards, terminated, truncated, infos = env.step(moves)
+        staying = env.agents
+        turns = {}
+        for agent in dict.fromkeys([*moves, *staying]):
+            ran_out = truncated.get(agent, False)
+            # A player may also leave by dropping out of `agents`, with no flag.
+            ended = terminated.get(agent, False) or not (ran_out or agent in staying)
+            turns[self._seat_of[agent]] = _turn(
+                observations.get(agent), rewards.get(agent, 0.0), ended, ran_out, infos.get(agent)
+            )
+        return turns
+
+    def picture(self) -> np.ndarray:
+        if np.ndim(picture := self._env.render()) != 3:
+            raise UserError(f"{self._name} draws no picture. Leave out --video.")
+        return np.asarray(picture)
+
+    def close(self) -> None:
+        self._env.close()
+
+    def _until_next_mover(self) -> Turns:
+        """`last` describes the player about to act. One that has finished gets a turn to leave."""
+        env, turns = self._env, {}
+        while env.agents:
+            turns[self._seat_of[env.agent_selection]] = turn = _turn(*env.last())
+            if not (turn.terminated or turn.truncated):
+                break
+            env.step(None)
+        return turns
+
+
+def _turn(observation: Nest, reward: float, terminated: bool, truncated: bool, info: Any) -> Turn:
+    mask = info.get(_MASK) if info else None
+    if mask is None and isinstance(observation, dict):
+        mask = observation.get(_MASK)
+    return Turn(observation, float(reward), bool(terminated), bool(truncated), mask)
+
+
+def _make(name: str, kwargs: Mapping[str, Any]) -> Any:
+    """Takes the parallel form where there is one, as it needs one inference for all players."""
+    import pettingzoo
+    from pettingzoo.env_registry.exceptions import FailedToImport, PettingZooRegistryError
+
+    try:
+        for form in ("parallel", "aec"):
+            try:
+                spec = pettingzoo.spec(form, name)  # type: ignore[arg-type]
+            except PettingZooRegistryError:
+                continue
+            return pettingzoo.make(form, spec, **kwargs)  # type: ignore[call-overload]
+        module = _import(name, pettingzoo.aec_registry)
+        if creator := getattr(module, "parallel_env", None) or getattr(module, "env", None):
+            return creator(**kwargs)
+    except (FailedToImport, ImportError) as error:
+        missing = error.__cause__ or error
+        raise UserError(f"{name} needs a package that is not installed: {missing}.") from error
+    except TypeError as error:
+        if not kwargs:
+            raise
+        raise UserError(f"{name} cannot be made with {dict(kwargs)}: {error}") from error
+    raise UserError(f"The module {name} needs a function parallel_env or env that makes the game.")
+
+
+def _import(name: str, ids: Mapping[str, Any]) -> Any:
+    if all(part.isidentifier() for part in name.split(".")):
+        try:
+            return importlib.import_module(name)
+        except ModuleNotFoundError as error:
+            if not f"{name}.".startswith(f"{error.name}."):
+                raise
+    raise UserError(
+        f"{name} is neither a PettingZoo id nor a module that can be imported."
+        + (suggestion(name, ids) or " Install it, or add its folder to PYTHONPATH.")
+    )
+
+
+def _check(levels: Sequence[str], config: Config) -> None:
+    refuse_action_repeats(config.level_name, config)
+    require_extra("pettingzoo", "pettingzoo")
+
+
+def _recipe(level: str, config: Config, is_test: bool) -> Recipe:
+    kwargs = {**config.env_kwargs, **({"render_mode": "rgb_array"} if config.video else {})}
+    return Recipe(ZooTable, {"name": level, "kwargs": kwargs, "wrappers": config.env_wrappers})
+
+
+FAMILY = Family(
+    "pettingzoo", lambda level: level.startswith(PREFIX), list, _check, _recipe, is_game=True
+)

@@ -1,0 +1,114 @@
+"""The arrays in which a worker shows one policy's rows."""
+
+import enum
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import tree
+
+from impala.environments.spaces import Spaces, array_specs
+from impala.packing import Packing
+from impala.py_process.specs import ArraySpec
+from impala.spaces import choice_counts, parts_of
+from impala.trajectory import Array, Nest, Step
+
+
+class RowStatus(enum.IntEnum):
+    IDLE = 0  # The row shows nothing to learn from.
+    CONTINUES = 1
+    STARTS = 2  # The row has no past: any partial unroll of it is to be dropped.
+
+
+class Shown(NamedTuple):
+    status: Array  # int8, a `RowStatus`
+    step: Step
+    player: Array = ()  # In a game, int8: who is to decide, as `games.seating` numbers them
+
+
+class Layout(NamedTuple):
+    """One policy's rows in each worker."""
+
+    spaces: Spaces
+    environments: int
+    rows_in_a_game: int = 0  # 0 if the level has one player.
+
+    @property
+    def rows(self) -> int:
+        return self.environments * (self.rows_in_a_game or 1)
+
+    def packing(self) -> Packing:
+        spaces = self.spaces
+        mask_width = sum(choice_counts(spaces.action)) if spaces.has_action_mask else 0
+        flag, number, small = (ArraySpec([], dtype) for dtype in (bool, np.float32, np.int8))
+        step = Step(
+            observation=array_specs(spaces.observation),
+            last_action=array_specs(spaces.action),
+            reward=number,
+            first=flag,
+            terminated=flag,
+            truncated=flag,
+            valid=flag,
+            action_mask=ArraySpec([mask_width], bool),
+            level=ArraySpec([], np.int32),
+            bonus=number if self.rows_in_a_game else (),
+        )
+        return Packing(Shown(small, step, small if self.rows_in_a_game else ()))
+
+    def bytes_in_a_row(self) -> int:
+        return sum(array.nbytes for array in tree.flatten(self.packing().allocate(1)))
+
+
+class Sheet:
+    """`status`, `step` and `player` are views of `packed`, which is what the trainer receives."""
+
+    def __init__(self, layout: Layout) -> None:
+        packing = layout.packing()
+        self.rows_in_a_game = layout.rows_in_a_game
+        self.packed = packing.allocate(layout.rows)
+        self.status, self.step, self.player = packing.views(self.packed)
+        self.last_actions = tree.flatten(self.step.last_action)
+        self._floats = {
+            part.name("observation"): values
+            for part in parts_of(layout.spaces.observation)
+            if (values := part.pick(self.step.observation)).dtype.kind == "f"
+        }
+
+    def by_row(self, actions: Sequence[np.ndarray]) -> Nest:
+        """Turns an array for each part of the action space into an action for each row."""
+        if isinstance(nest := self.step.last_action, np.ndarray):
+            return actions[0]
+        return [tree.unflatten_as(nest, parts) for parts in zip(*actions, strict=True)]
+
+    def take_non_finite(self) -> dict[int, str]:
+        """Wipes any NaN or infinity, and returns the rows that had one, with what to say."""
+        found = {}
+        for name, values in (*self._floats.items(), ("reward", self.step.reward)):
+            # A sum is the quickest test. In float64, only float64's largest values can overflow it.
+            if not math.isfinite(values.sum(dtype=float)):
+                for index in np.argwhere(~np.isfinite(values))[:, 0].tolist():
+                    found[index] = f"The environment gave a NaN or infinite {name}: {values[index]}"
+                values[list(found)] = 0
+        return found
+
+
+def store(arrays: Nest, index: int | slice, value: Nest) -> None:
+    """Writes one row of a nest. Dicts are matched by key."""
+    if type(arrays) is np.ndarray:
+        arrays[index] = value
+    else:
+        for key in arrays if isinstance(arrays, dict) else range(len(arrays)):
+            store(arrays[key], index, value[key])
+
+
+def check_shapes(arrays: Nest, observation: Nest) -> None:
+    """Refuses an observation that storing would silently broadcast."""
+    if not isinstance(arrays, np.ndarray):
+        for key in arrays if isinstance(arrays, dict) else range(len(arrays)):
+            check_shapes(arrays[key], observation[key])
+    elif np.shape(observation) != arrays.shape[1:]:
+        raise ValueError(
+            f"reset gave an observation of shape {np.shape(observation)}, "
+            f"but observation_space declares {arrays.shape[1:]}."
+        )

@@ -1,0 +1,87 @@
+format_version: 2
+logdir: /tmp/run
+mode: train
+seed: 1
+total_environment_frames: 330
+max_seconds: null
+target_return: null
+checkpoint_seconds: 600.0
+keep_checkpoint_every: null
+init_from: ''
+deterministic: false
+debug: false
+job_name: learner
+task: -1
+checkpoint: latest
+test_num_episodes: 4
+greedy: false
+video: false
+eval_every: null
+eval_levels: ''
+level_name: CartPole-v1
+num_actors: 4
+num_action_repeats: 1
+width: 96
+height: 72
+env_kwargs: {}
+env_wrappers: []
+action_mask_key: action_mask
+step_timeout: 600.0
+sticky_actions: 0.0
+noop_max: 30
+full_action_space: false
+terminal_on_life_loss: true
+all_buttons: false
+dataset_path: ''
+renderer: software
+gpu_device_index: 0
+benchmark_mode: false
+level_cache_dir: ''
+torso: mlp
+core: lstm
+mlp_sizes:
+- 4
+core_size: 4
+normalize_observations: true
+algorithm: impala
+batch_size: 2
+unroll_length: 8
+discounting: 0.99
+entropy_cost: 0.001
+baseline_cost: 0.5
+bounds_cost: 0.1
+reward_clipping: none
+reward_scale: 0.1
+loss_reduction: mean
+correction: vtrace
+clip_rho_threshold: 1.0
+clip_pg_rho_threshold: 1.0
+vtrace_lambda: 0.9
+popart: false
+popart_rate: 0.0003
+forced_policy_lag: 0
+optimizer: adam
+learning_rate: 0.05
+learning_rate_schedule: linear
+decay: 0.99
+momentum: 0.0
+epsilon: 0.1
+adam_beta1: 0.9
+adam_beta2: 0.999
+adam_epsilon: 1.0e-08
+max_gradient_norm: 0.5
+precision: auto
+num_workers: null
+num_threads: null
+native_vector_env: true
+summary_seconds: 30.0
+info_keys: []
+profile: false
+machine:
+  cores: 2
+  device: CPU:0
+  precision: float32
+  onednn: true
+  num_workers: 1
+  num_threads: 1
+  native_vector_env: true

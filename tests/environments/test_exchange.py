@@ -1,0 +1,150 @@
+import datetime
+
+import numpy as np
+import pytest
+
+from impala import UserError
+from impala.environments import PyProcessExchEnv
+from impala.environments.exchange.candles import read_candles
+
+HEADER = ["time", "asset", "open", "high", "low", "close", "volume"]
+START = datetime.datetime(2024, 1, 1, tzinfo=datetime.UTC)
+
+
+def rows_for(closes, volumes=None):
+    return [
+        [
+            START + datetime.timedelta(hours=6 * i),
+            name,
+            own[i],
+            2 * own[i],
+            own[i] / 2,
+            own[i],
+            volume,
+        ]
+        for i in range(len(next(iter(closes.values()))))
+        for (name, own), volume in zip(closes.items(), volumes or [5] * 9, strict=False)
+    ]
+
+
+def write(path, rows, header=HEADER, separator=",", time=str, number=str, title="", **options):
+    cells = [[time(row[0]), row[1], *map(number, row[2:])] if row else [] for row in rows]
+    path.write_text(title + "\n".join(map(separator.join, [header, *cells])), **options)
+    return path
+
+
+def exchange_on(tmp_path, closes, volumes=None, **config):
+    path = write(tmp_path / "candles.csv", rows_for(closes, volumes))
+    return PyProcessExchEnv({"candles": str(path), **config})
+
+
+def test_trades_pay_what_the_rules_say(tmp_path):
+    rising = 100 * 1.01 ** np.arange(1001)
+    env = exchange_on(tmp_path, {"A": rising, "B": [7] * 1001, "C": [9] * 1001})
+    frame, weights = env.initial()
+    gain = 100 * np.log(1.01)
+    np.testing.assert_allclose(frame[0], [gain * np.arange(-9, 1), [0] * 10, [0] * 10], atol=1e-4)
+    np.testing.assert_allclose(frame[1:, 1, 0], 100 * np.log([2, 0.5]))
+    assert weights.tolist() == [0, 0, 0]
+    steps = [env.step(action) for action in (1, 1, 0, 0, 2, 3)]
+    expected = [0.92, gain, -0.07503, 0, -0.07503, -0.15006]
+    assert [reward for reward, _, _ in steps] == pytest.approx(expected, abs=1e-5)
+    assert steps[-1][2][1].tolist() == [0, 0, 1]
+    endings = [env.advance(3)[2:4] for _ in range(194)]
+    assert endings == [(False, False)] * 193 + [(False, True)]
+
+
+@pytest.mark.parametrize(("phi", "expected"), [(0.5, 38.1), (0, -18.5)])
+def test_following_the_last_riser_earns_what_a_model_of_the_rules_does(phi, expected):
+    env, total = PyProcessExchEnv({"phi": phi}), 0
+    frame, _ = env.initial()
+    for _ in range(200 * 200):
+        reward, _, (frame, _) = env.step(np.argmax([0, *-frame[0, :, -2]]))
+        total += reward
+    assert total / 200 == pytest.approx(expected, abs=2)
+
+
+@pytest.mark.parametrize(("is_test", "growth"), [(False, 0), (True, 200)])
+def test_training_never_earns_from_the_last_fifth(tmp_path, is_test, growth):
+    closes = np.exp(0.01 * np.maximum(np.arange(1100) - 879, 0))
+    env = exchange_on(tmp_path, {"A": closes}, commission=0, is_test=is_test)
+    env.initial()
+    assert sum(env.step(1)[0] for _ in range(200 * 100)) == pytest.approx(100 * growth, rel=1e-3)
+
+
+@pytest.mark.parametrize(("method", "chosen"), [("s2", 0), ("s2vol", 1), ("most_traded", 2)])
+def test_assets_are_chosen_from_earlier_candles_only(tmp_path, method, chosen):
+    swings = [0.4, 0.2, 0.001]
+    closes = {
+        name: 1 + swing * (np.arange(1001) % 2) for name, swing in zip("ABC", swings, strict=True)
+    }
+    closes["D"] = np.where(
+        np.arange(1001) > 800, np.arange(1001), 1
+    )  # The only test starts at 800.
+    config = {"selection_method": method, "asset_num": 1, "is_test": True}
+    frame, _ = exchange_on(tmp_path, closes, [1, 50, 90, 60], **config).initial()
+    assert frame[0, 0, -2] == pytest.approx(100 * np.log1p(swings[chosen]), rel=1e-4)
+
+
+ROWS = rows_for({"BTC": 40_000.5 + np.arange(60), "ETH": 0.25 + np.arange(60)})
+SWAPPED = str.maketrans(",.", ".,")
+EXCHANGE_HEADER = ["Open Time", "Symbol", "OPEN", "High", "Low", "Close (USD)", "Volume BTC"]
+
+
+@pytest.mark.parametrize(
+    "style",
+    [
+        {"separator": ";", "number": lambda value: f"{value:,}".translate(SWAPPED)},
+        {"number": lambda value: f'"${value:,.3f}"', "encoding": "utf-8-sig", "newline": "\r\n"},
+        {"separator": "\t", "encoding": "utf-16"},
+        {"title": "Kurse für 2024, täglich\n\n", "encoding": "cp1252", "header": EXCHANGE_HEADER},
+        {"time": lambda time: str(int(time.timestamp() * 1000))},
+        {"time": lambda time: time.strftime("%d/%m/%Y %H:%M")},
+        {"time": lambda time: time.strftime("%m/%d/%y %I:%M %p")},
+        {"time": lambda time: time.strftime("%Y%m%d%H%M")},
+        {"time": lambda time: time.strftime("%d.%m.%Y,%H:%M"), "header": ["Date", *HEADER]},
+        {"rows": ROWS[::-1]},
+        {"rows": [[], *ROWS[::2], [], [], *ROWS[1::2], []]},
+    ],
+)
+def test_files_as_people_save_them_give_the_same_market(tmp_path, style):
+    market = read_candles(write(tmp_path / "candles.csv", **{"rows": ROWS, **style}))
+    closes = np.array([[40_000.5], [0.25]]) + np.arange(60)
+    assert market.assets == ["BTC", "ETH"] and (market.volumes == 5).all()
+    np.testing.assert_allclose(np.exp(market.log_prices), [closes, 2 * closes, closes / 2, closes])
+
+
+def changed(row, column, value):
+    rows = [list(own) for own in ROWS]
+    rows[row][column] = value
+    return {"rows": rows}
+
+
+@pytest.mark.parametrize(
+    ("style", "message"),
+    [
+        (changed(8, 5, 0), "Row 10 .* close '0.0'. A price must be above 0"),
+        (changed(8, 3, "n/a"), "Row 10 .* high 'n/a'"),
+        (changed(8, 0, "soon"), "Row 10 .* time 'soon'"),
+        (changed(8, 0, ROWS[6][0]), "Row 10 .* BTC has that time twice"),
+        (changed(8, 0, ROWS[2][0]), "Row 10 .* out of order for BTC"),
+        (changed(8, 5, "1,234"), "does not match its header"),
+        ({"separator": ";", "number": lambda _: "1,234"}, "Row 2 .* decimals or thousands"),
+        ({"rows": ROWS[:9] + ROWS[10:]}, "Row 12 .* ETH has a gap"),
+        ({"rows": ROWS[:-1]}, "BTC has 60 candles .* ETH has 59"),
+        ({"header": [*HEADER[:5], "last", "volume"]}, "no header that names close"),
+        ({"rows": []}, "no candles"),
+        ({}, "too few rows: 60 candles of BTC.* need 1,001"),
+    ],
+)
+def test_a_bad_file_is_refused_by_row_or_asset(tmp_path, style, message):
+    path = write(tmp_path / "candles.csv", **{"rows": ROWS, **style})
+    with pytest.raises(UserError, match=message):
+        PyProcessExchEnv({"candles": str(path)})
+
+
+def test_an_oversized_file_is_refused_unread(tmp_path):
+    with (tmp_path / "large.csv").open("wb") as file:
+        file.truncate(128 * 2**20 + 1)
+    with pytest.raises(UserError, match="128 MiB"):
+        read_candles(tmp_path / "large.csv")

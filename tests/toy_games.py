@@ -1,0 +1,72 @@
+"""A small PettingZoo game whose right answers are known, and a scripted player."""
+
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+from pettingzoo import ParallelEnv
+
+LEVEL = "pettingzoo:tests.toy_games"
+
+
+class Leavers(ParallelEnv):
+    """Runner i sees (i, time), is paid 10 ** i times its action, and leaves after 2 + i steps.
+
+    The last one runs out of time. The `keeper` has other spaces, and is paid for matching a cue.
+    """
+
+    render_mode = None
+
+    def __init__(self, keeper=False, breaks_at=None):
+        self.metadata = {}
+        self.possible_agents = ["runner_0", "runner_1", "runner_2"] + ["keeper_0"] * keeper
+        self.breaks_at, self.steps = breaks_at, 0
+
+    def observation_space(self, agent):
+        return Discrete(4) if agent == "keeper_0" else Box(0, 9, (2,))
+
+    def action_space(self, agent):
+        return Discrete(4) if agent == "keeper_0" else Discrete(3)
+
+    def reset(self, seed=None, options=None):
+        self.random = np.random.default_rng(seed) if seed is not None else self.random
+        self.agents, self.time = self.possible_agents[:], 0
+        return self.show(), self.masks()
+
+    def step(self, actions):
+        assert set(actions) == set(self.agents)
+        self.time, self.steps = self.time + 1, self.steps + 1
+        if self.steps == self.breaks_at:
+            raise OSError("The table fell over.")
+        rewards, terminated, truncated = {}, {}, {}
+        for agent, action in actions.items():
+            number = min(self.possible_agents.index(agent), 2)
+            if agent == "keeper_0":
+                rewards[agent] = float(action == self.cue)
+            else:
+                assert action != 0
+                rewards[agent] = 10.0**number * action
+            leaves = self.time == 2 + number
+            terminated[agent], truncated[agent] = leaves and number < 2, leaves and number == 2
+        result = self.show(), rewards, terminated, truncated, self.masks()
+        self.agents = [agent for agent in self.agents if not terminated[agent] | truncated[agent]]
+        return result
+
+    def show(self):
+        self.cue = int(self.random.integers(4))
+        return {
+            agent: self.cue if agent == "keeper_0" else np.float32([int(agent[-1]), self.time])
+            for agent in self.agents
+        }
+
+    def masks(self):
+        return {
+            agent: {"action_mask": np.int8([1, 1, 1, 1] if agent == "keeper_0" else [0, 1, 1])}
+            for agent in self.agents
+        }
+
+
+parallel_env = Leavers
+
+
+class Paper:
+    def act(self, observation):
+        return 1
