@@ -64,7 +64,7 @@ SCORED = {
     ),
     "tictactoe": Scored(
         {"level_name": "pettingzoo:classic/tictactoe-v3"},
-        {"test_num_episodes": 2000, "greedy": "true"},
+        {"test_num_episodes": 2000},
         _losses_by_seat,
         "under 3% each",
     ),
