@@ -132,7 +132,7 @@ class Config:
     archive_every: int = setting(100_000, GAMES, "Frames between additions to the archive.", low=1)
     archive_size: int = setting(16, GAMES, "The most copies in the archive.", low=2, high=64)
     reward_shaping: float = setting(
-        0.0, GAMES, "Weight of Pommerman's extra rewards, which no score includes.", low=0
+        0.0, GAMES, "Weight of Pommerman's extra rewards, which no score includes.", low=0, high=1
     )
 
     progress_signal: str = setting(

@@ -15,8 +15,8 @@ class Leavers(ParallelEnv):
 
     render_mode = None
 
-    def __init__(self, keeper=False, breaks_at=None):
-        self.metadata = {}
+    def __init__(self, keeper=False, breaks_at=None, nan_at=None, sides=None, wage=None):
+        self.metadata, self.nan_at, self.wage = {"sides": sides}, nan_at, wage
         self.possible_agents = ["runner_0", "runner_1", "runner_2"] + ["keeper_0"] * keeper
         self.breaks_at, self.steps = breaks_at, 0
 
@@ -43,7 +43,7 @@ class Leavers(ParallelEnv):
                 rewards[agent] = float(action == self.cue)
             else:
                 assert action != 0
-                rewards[agent] = 10.0**number * action
+                rewards[agent] = self.wage or 10.0**number * action
             leaves = self.time == 2 + number
             terminated[agent], truncated[agent] = leaves and number < 2, leaves and number == 2
         result = self.show(), rewards, terminated, truncated, self.masks()
@@ -52,8 +52,9 @@ class Leavers(ParallelEnv):
 
     def show(self):
         self.cue = int(self.random.integers(4))
+        time = np.nan if self.steps == self.nan_at else self.time
         return {
-            agent: self.cue if agent == "keeper_0" else np.float32([int(agent[-1]), self.time])
+            agent: self.cue if agent == "keeper_0" else np.float32([int(agent[-1]), time])
             for agent in self.agents
         }
 

@@ -17,8 +17,7 @@ from impala.environments.pool import Episode
 if TYPE_CHECKING:
     from impala.actors.actor import Actor
 
-POINTS = {"win": 1.0, "tie": 0.5, "loss": 0.0}
-# PSRO archives a learner that takes this share of the points in this many games.
+# PSRO archives a learner that takes this share of the points, as in a duel, in this many games.
 _QUALIFYING_SHARE, _QUALIFYING_GAMES = 0.7, 100
 _ELO_STEP = 2.0  # Games are plentiful, so each counts for little.
 _DRAWS_REMEMBERED = 3  # A draw's games have all been reported by the end of the second after it.
@@ -45,6 +44,7 @@ class League(Guide):
         self.order = 0
         self._seating, self._config, self._referee = seating, config, referee
         (self._scheme,) = seating.of_kind(Kind.ARCHIVE)
+        self._sides = len(seating.roster.sides)
         self._random = np.random.default_rng(seed)
         self._rating: float = stored.facts.get("rating", 0.0)
         self._members = [
@@ -65,7 +65,7 @@ class League(Guide):
         for episode in episodes:
             if episode.draw is not None:
                 self._games_of_draw += episode.draw == self.order
-                self._rate(self._drawn[episode.draw], POINTS[episode.outcome or "tie"])
+                self._rate(self._drawn[episode.draw], schemes.points(episode.outcome, self._sides))
         is_due = frames - self._members[-1].frames >= self._config.archive_every
         if not is_due or (self._scheme.name == "psro" and not self._qualifies()):
             return None
@@ -113,12 +113,14 @@ class League(Guide):
         self._recent.append(points)
         # A copy of the present has the learner's own rating, so playing it would only add drift.
         if opponent.frames <= self._members[-1].frames:
-            expected = 1 / (1 + 10 ** ((opponent.rating - self._rating) / 400))
+            odds_against = (self._sides - 1) * 10 ** ((opponent.rating - self._rating) / 400)
+            expected = 1 / (1 + odds_against)
             self._rating += _ELO_STEP * (points - expected)
 
     def _qualifies(self) -> bool:
-        is_enough = len(self._recent) == _QUALIFYING_GAMES
-        return is_enough and statistics.fmean(self._recent) >= _QUALIFYING_SHARE
+        if len(self._recent) < _QUALIFYING_GAMES:
+            return False
+        return schemes.as_duel(statistics.fmean(self._recent), self._sides) >= _QUALIFYING_SHARE
 
     def _settle(self) -> None:
         """Brings the archive within its bound, and works out each member's chance of a draw."""
@@ -142,6 +144,6 @@ class League(Guide):
             if unmet := [key for key in older if key not in member.scores]:
                 shares = self._referee(member.weights, [older[key] for key in unmet])
                 member.scores.update(zip(unmet, shares, strict=True))
-            scores[index, :index] = [member.scores[key] for key in older]
+            scores[index, :index] = [schemes.as_duel(member.scores[k], self._sides) for k in older]
             scores[:index, index] = 1 - scores[index, :index]
         return schemes.nash_mixture(scores)

@@ -25,3 +25,13 @@ def nash_mixture(scores: np.ndarray) -> np.ndarray:
     solution = linprog(np.ones(size), A_ub=-(scores.T + 1.0), b_ub=-np.ones(size))
     weights = solution.x.clip(min=0)
     return weights / weights.sum()
+
+
+def points(outcome: str | None, sides: int) -> float:
+    """A tie is worth what each of several equal sides takes on average."""
+    return {"win": 1.0, "loss": 0.0}.get(outcome or "tie", 1 / sides)
+
+
+def as_duel(share: float, sides: int) -> float:
+    """Turns a share of the points against copies of one opponent into that against a single one."""
+    return share * (sides - 1) / (share * (sides - 1) + 1 - share)

@@ -17,6 +17,8 @@ from impala.runs.setup import Setup
 
 logger = logging.getLogger("impala")
 
+_MOST_FILMS = 16  # At once, since each holds an encoder.
+
 
 class Evaluation(NamedTuple):
     score: Score
@@ -90,7 +92,8 @@ def play(
     """Plays each level, or each opponent, while `goes_on(episodes done, of how many)` allows it."""
     config, levels, seating = setup.config, setup.levels, setup.seating
     kinds = len(seating.opponents if seating else levels.names)
-    plans = evaluation_plans(config.num_actors, kinds, config.test_num_episodes)
+    rows = min(config.num_actors, _MOST_FILMS) if config.video else config.num_actors
+    plans = evaluation_plans(rows, kinds, config.test_num_episodes)
     total = kinds * config.test_num_episodes
     seeds = Seeds(config.seed, resumes=0, is_test=True)
     workers = hardware.count_workers(config, levels.family.one_per_process)

@@ -5,7 +5,8 @@ import statistics
 from collections.abc import Sequence
 
 from impala.actors.guide import Guide, GuideState, Weights
-from impala.actors.league import POINTS, League
+from impala.actors.league import League
+from impala.actors.schemes import points
 from impala.actors.teacher import Curriculum
 from impala.environments.games.opponents import Kind, Opponent
 from impala.runs import evaluation
@@ -33,7 +34,8 @@ def _referee(setup: Setup, weights: Weights, others: Sequence[Weights]) -> list[
         rivals=[Rival(setup.config, other) for other in others],
     )
     games = evaluation.play(contest, weights, lambda *_: True) or []
+    sides = len(setup.seating.roster.sides)
     return [
-        statistics.fmean(POINTS[game.outcome or "tie"] for game in games if game.opponent == name)
+        statistics.fmean(points(game.outcome, sides) for game in games if game.opponent == name)
         for name, *_ in opponents
     ]

@@ -9,7 +9,7 @@ from impala.config_files import format_yaml, parse_yaml
 from impala.environments.dmlab import scores_are_comparable
 from impala.environments.dmlab.dataset import has_images
 from impala.environments.families import FACTORY_LEVEL, Levels, expand, preset
-from impala.environments.games.opponents import RUN_PREFIX
+from impala.environments.games.opponents import RUN_PREFIX, Kind, opponents_in_tests
 from impala.errors import UserError
 from impala.paths import absolute
 from impala.runs.folder import RunFolder
@@ -86,6 +86,10 @@ def for_new_run(given: Config, source: Config | None) -> Config:
     if given.over(base).popart:
         base["reward_clipping"] = "none"
     config = _with_torso_of(source, given.over(base))
+    for name in ("gamma", "switch_tasks_every_k_frames"):
+        if config.progress_signal == "none" and getattr(given, name) != getattr(Config(), name):
+            hint = "The discount is --discounting." if name == "gamma" else "Leave it out."
+            raise UserError(f"--{name} is for a teacher, which needs --progress_signal. {hint}")
     for name in _NETWORK if source else ():
         if (new := getattr(config, name)) != (old := getattr(source, name)):
             raise UserError(
@@ -154,8 +158,15 @@ def refuse_what_levels_lack(config: Config, levels: Levels) -> None:
         return
     if config.progress_signal != "none" and len(levels.names) < 2:
         raise UserError(f"A teacher picks among levels, and {level} is only one. Give a list.")
-    if family.is_game and config.target_return is not None and not config.eval_every:
+    if not family.is_game or config.target_return is None:
+        return
+    if not config.eval_every:
         raise UserError("In a game, --target_return goes by evaluations. Pass --eval_every.")
+    if not config.eval_opponents and opponents_in_tests(config)[0].kind is Kind.LIVE:
+        raise UserError(
+            "Say against whom --target_return counts: --eval_opponents=random in a contest, or "
+            "--eval_opponents=naive for a team."
+        )
 
 
 def _with_absolute_folder(opponent: str) -> str:

@@ -55,14 +55,27 @@ def test_seats_rotate_and_only_the_learners_is_trained_on(tmp_path, opponent):
     assert {("win", 1), ("loss", -1)} <= outcomes <= {("win", 1), ("loss", -1), ("tie", 0)}
 
 
-def test_a_game_that_raises_is_replaced_and_leaves_no_torn_transition(tmp_path):
-    settings = {"level_name": LEVEL, "env_kwargs": {"breaks_at": 15}}
+@pytest.mark.parametrize("fault", ["breaks_at", "nan_at"])
+def test_a_game_that_fails_is_replaced_and_leaves_no_torn_transition(tmp_path, fault):
+    settings = {"level_name": LEVEL, "env_kwargs": {fault: 13}}
     with pipeline(tmp_path, **settings, **SMALL) as (trainer, pool, _):
         for batch in batches(trainer, 30):
             for (number, time), action, after in transitions(batch):
                 assert after.reward == 10**number * action
                 assert after.terminated or after.observation.tolist() == [number, time + 1]
-    assert pool.restarts >= 4
+    # Three games end between faults, and a fault counts once for all seats.
+    assert 4 <= pool.restarts <= len(pool.episodes) / 3 + SMALL["num_actors"]
+
+
+@pytest.mark.parametrize("opponent", ["constant:2", "delta_uniform"])
+def test_a_side_is_judged_when_the_others_have_finished(tmp_path, opponent):
+    """Runner 1 leaves with 3, when the pair has 2 and 3. They end with 2 and 4."""
+    kwargs = {"sides": [["runner_1"], ["runner_0", "runner_2"]], "wage": 1}
+    settings = {"level_name": LEVEL, "env_kwargs": kwargs, "opponents": [opponent]}
+    with pipeline(tmp_path, **settings, **SMALL) as (trainer, pool, _):
+        list(batches(trainer, 10))
+    found = {(*game.seats, game.outcome) for game in pool.episodes}
+    assert found == {("runner_1", "tie"), ("runner_0", "runner_2", "tie")}
 
 
 def test_shaping_reaches_the_learner_and_no_score(tmp_path):

@@ -12,7 +12,7 @@ from impala.actors.guide import GuideState
 from impala.actors.league import League
 from impala.actors.teacher import Curriculum, Teacher
 from impala.environments.games.opponents import parse_opponents
-from impala.environments.games.seating import Seating
+from impala.environments.games.seating import Roster, Seating
 from impala.environments.pool import Episode
 
 LEVELS = ["b", "a", "c"]
@@ -75,10 +75,10 @@ def test_the_nash_mixture_of_weighted_rock_paper_scissors_ignores_a_loser():
     np.testing.assert_allclose(mixture, [0.25, 0.5, 0.25, 0], atol=1e-9)
 
 
-def run_league(scheme, outcome):
+def run_league(scheme, *outcomes, sides=2):
     """The learner's weights are its frame count, and a newer copy always beats an older."""
     config = Config(archive_every=10, archive_size=4, num_actors=1)
-    seating = Seating(None, [0, 0], parse_opponents([scheme]))
+    seating = Seating(Roster({}, [[seat] for seat in range(sides)]), [0] * sides, parse_opponents([scheme]))
     league = League(seating, config, 0, GuideState(), lambda _, older: [1.0] * len(older))
     loaded, now = [], [0]
     agent = SimpleNamespace(load_weights=loaded.append)
@@ -91,9 +91,9 @@ def run_league(scheme, outcome):
     for frames in range(1, 101):
         league.direct(actor)
         now[0] = frames
-        game = Episode(0, 0, 0.0, 1, {}, {}, scheme, league.order, outcome)
+        game = Episode(0, 0, 0.0, 1, {}, {}, scheme, league.order)
         assert league.describe(game) == {"opponent_frames": loaded[-1]["frames"]}
-        league.observe(frames, [game] * 10, 0.0)
+        league.observe(frames, [game._replace(outcome=one) for one in outcomes] * 10, 0.0)
     members = [member["default"]["frames"] for member in league.state().archive]
     return members, league.scalars()["rating"], loaded[-1]["frames"]
 
@@ -109,3 +109,11 @@ def test_psro_archives_only_a_winner_and_plays_the_strongest():
     assert run_league("psro", "tie")[0] == [0]
     members, _, last_opponent = run_league("psro", "win")
     assert len(members) == 4 and last_opponent == members[-2] == 90
+
+
+def test_among_four_sides_a_quarter_of_the_games_is_par():
+    par = "win", "loss", "tie", "loss", "loss"
+    assert abs(run_league("delta_uniform", *par, sides=4)[1]) < 5
+    assert run_league("psro", *par, sides=4)[0] == [0]
+    assert len(run_league("psro", "win", "loss", sides=4)[0]) == 4
+    assert schemes.as_duel(0.25, 4) == 0.5 and schemes.as_duel(0.3, 2) == pytest.approx(0.3)

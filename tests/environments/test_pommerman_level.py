@@ -55,3 +55,10 @@ def test_a_seat_plays_through_a_process():
         assert (output.done, output.info) == (True, (-1, 800))
     with pytest.raises(UserError, match="Did you mean variant"):
         PyProcessPommerMan({"varient": "ffa"})
+
+
+def test_an_observation_outlives_the_next_step():
+    env = PyProcessPommerMan({"opponent": "still"})
+    first = env.initial()
+    kept = first.copy()
+    assert (env.step(codes.LAY_BOMB)[2] != kept).any() and (first == kept).all()

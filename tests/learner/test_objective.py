@@ -22,6 +22,7 @@ def objective(
     times = range(len(rewards))
     steps = Step(*[None] * len(Step._fields))._replace(
         reward=column(rewards),
+        bonus=column([10 * t for t in times]),
         terminated=column([t in terminated for t in times], tf.bool),
         valid=column([t not in invalid for t in times], tf.bool),
     )
@@ -121,3 +122,8 @@ def test_a_batch_with_nothing_valid_gives_zeros():
 def test_means_beyond_their_bounds_cost_on_valid_transitions():
     losses = objective(**EPISODES, beyond=column([1, 2, 4, 8, 16, 32]), bounds_cost=0.5).losses
     assert losses["bounds_loss"] == 0.5 * (1 + 2 + 8 + 16)
+
+
+@pytest.mark.parametrize(("shaping", "target"), [(0, 1 + 4 / 2), (1, 1 + 10 + 4 / 2)])
+def test_a_bonus_joins_the_reward_under_shaping(shaping, target):
+    assert flat(objective([0, 1], [0, 4], reward_shaping=shaping).vs) == [target]

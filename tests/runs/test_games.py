@@ -24,7 +24,7 @@ def records(logdir, **settings):
 
 
 def test_it_learns_paper_against_rock_and_then_plays_scripts_and_runs(tmp_path):
-    paper, scissors = tmp_path / "paper", tmp_path / "scissors"
+    paper, scissors = tmp_path / "paper=1", tmp_path / "scissors"
     common = {"level_name": RPS, "eval_every": 1e4, "target_return": 14.5, "test_num_episodes": 20}
     train(Config(logdir=paper, opponents=["constant:0"], **common))
     train(Config(logdir=scissors, opponents=[f"run:{paper}"], greedy=True, **common))
@@ -66,6 +66,7 @@ def test_unequal_players_with_box_actions_and_memory_train(tmp_path):
     train(
         Config(level_name=name, logdir=tmp_path, total_environment_frames=600, **settings, **SMALL)
     )
+    assert train(Config(logdir=tmp_path, total_environment_frames=700)).frames >= 700
     assert list(latest(tmp_path).policies) == ["speaker", "listener"]
     assert {line["length"] for line in read_lines(tmp_path / "episodes.jsonl")} == {25}
 
@@ -134,8 +135,10 @@ def test_the_exchange_is_learned_only_where_prices_have_momentum(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["pommerman_radio", TIC_TAC_TOE, "craft_get_gem", "exchange"])
-def test_each_trains_films_and_exports(tmp_path, name):
+def test_each_trains_resumes_films_and_exports(tmp_path, name):
     train(Config(level_name=name, logdir=tmp_path, total_environment_frames=50, **SMALL))
+    before = latest(tmp_path).progress.frames
+    assert before < train(Config(logdir=tmp_path, total_environment_frames=before + 1)).frames < 150
     train(Config(mode="test", logdir=tmp_path, video=True, test_num_episodes=1))
     train(Config(mode="export", logdir=tmp_path))
     video = cv2.VideoCapture(str(next(tmp_path.glob("videos/*/*.mp4"))))
@@ -153,6 +156,10 @@ def test_each_trains_films_and_exports(tmp_path, name):
         ({"level_name": RPS, "opponents": ["psro", "delta_limit"]}, "one archive"),
         ({"level_name": RPS, "opponents": ["run:/no/such/run"]}, "no checkpoint"),
         ({"level_name": RPS, "reward_shaping": 1}, "no effect"),
+        ({"level_name": RPS, "target_return": 3}, "against whom"),
+        ({"level_name": "pommerman_ffa", "reward_shaping": 2}, "reward_shaping"),
+        ({"level_name": level("Chain"), "gamma": 0.99}, "The discount is --discounting"),
+        ({"level_name": LEVEL, "env_kwargs": {"sides": [["runner_0"]]}}, "each once"),
         ({"level_name": RPS, "num_action_repeats": 2}, "Drop --num_action_repeats"),
         ({"level_name": LEVEL, "env_kwargs": {"keeper": True}, "policies": "shared"}, "both"),
         ({"level_name": level("Chain"), "opponents": ["random"]}, "no effect"),

@@ -20,7 +20,7 @@ class PyProcessCraftLab(Environment):
 
     Args:
         initial_env_name: The task, until `initial` or `step` names another.
-        config: Its one key, `labels`, may give each task another text to be shown.
+        config: Its one key, `labels`, may give each task another name, which is then shown.
     """
 
     def __init__(
@@ -34,6 +34,7 @@ class PyProcessCraftLab(Environment):
         require_known_keys(config or {}, ["labels"], "Craft's config")
         self._labels = {task: task for task in env_sampler.task_names}
         self._labels |= (config or {}).get("labels", {})
+        self._tasks_by_label = {label: task for task, label in self._labels.items()}
         self._sampler, self._next_task = env_sampler, initial_env_name
         self._repeats = range(num_action_repeats)
         self._random = np.random.default_rng(seed)
@@ -72,7 +73,8 @@ class PyProcessCraftLab(Environment):
     def _ask_for(self, task_name: Any) -> None:
         if task_name is not None:
             name = np.asarray(task_name).item()
-            self._next_task = name.decode() if isinstance(name, bytes) else name
+            name = name.decode() if isinstance(name, bytes) else name
+            self._next_task = self._tasks_by_label.get(name, name)
 
     def _observe(self) -> Nest:
         return features(self._lab.world), self._labels[self._lab.task_name]

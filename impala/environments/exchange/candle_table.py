@@ -18,7 +18,13 @@ NUMBERS = ("open", "high", "low", "close", "volume")
 _TITLE_LINES = 50
 # Patterns for a heading without its case, spaces and units. An earlier one wins.
 _HEADINGS = {
-    "time": ("opentime", "(unix)?timestamp(ms)?|unix", "datetime", "time(utc)?", "date(utc)?"),
+    "time": (
+        "(open|start)time",
+        "(unix)?timestamp(ms)?|unix|ts",
+        "datetime",
+        "(gmt|utc|local)?time(utc)?|t",
+        "date(utc)?",
+    ),
     "asset": ("asset|symbol|ticker|pair|market|instrument|coin",),
     **{name: (f"{name}(price)?|{name[0]}",) for name in NUMBERS[:-1]},
     "volume": ("volume|vol|v", "(base)?volume.*"),
@@ -88,8 +94,8 @@ def _find_header(path: Path, lines: Sequence[str]) -> tuple[int, str, dict[str, 
             nearest = max(nearest, columns, key=len)
     missing = [name for name in _HEADINGS if name not in (*nearest, *_OPTIONAL)]
     raise UserError(
-        f"{path} has no header that names {', '.join(missing)}. It needs a line such as "
-        f"{','.join(_HEADINGS)} above the candles."
+        f"{path} has no header that names {', '.join(missing)}. Name its columns in a line "
+        f"above the candles, such as time,{','.join(NUMBERS)}."
     )
 
 
@@ -130,6 +136,9 @@ def _as_numbers(path: Path, texts: pd.DataFrame) -> dict[str, pd.Series]:
 
 def _as_seconds(path: Path, texts: pd.Series) -> pd.Series:
     """Only the order and the spacing of times matter, so their zero and zone are left open."""
+    is_rounded = texts.str.fullmatch(r"\d([.,]\d{1,5})?E\+\d+")
+    fix = "A spreadsheet rounded it. Use the original file, or keep a column of dates instead"
+    refuse_rows(path, texts, is_rounded & is_rounded.all(), fix)
     counts = pd.to_numeric(texts.str.replace(",", "."), errors="coerce")
     is_compact_date = texts.str.fullmatch(r"(19|20)\d{6}(\d{4}|\d{6})?").all()
     if counts.notna().mean() > 0.5 and not is_compact_date:

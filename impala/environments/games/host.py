@@ -136,12 +136,17 @@ class GameHost(Host):
                 self._report("oldest_order", oldest)
 
     def _fail_non_finite(self) -> None:
-        for sheet in self._sheets:
-            for row, text in sheet.take_non_finite().items():
-                try:
-                    raise FloatingPointError(text)
-                except FloatingPointError:
-                    self._fail(row // sheet.rows_in_a_game)
+        # One fault for each game, however many of its seats saw the value.
+        by_game = {
+            row // sheet.rows_in_a_game: text
+            for sheet in self._sheets
+            for row, text in sheet.take_non_finite().items()
+        }
+        for index, text in by_game.items():
+            try:
+                raise FloatingPointError(text)
+            except FloatingPointError:
+                self._fail(index)
 
     def _fail(self, index: int) -> None:
         """Called while handling the game's exception. The next step builds it again."""

@@ -32,7 +32,7 @@ class _Seat:
 
 
 class Match:
-    """It ends when the learner's seats have all left, whether or not others could play on.
+    """The others play on when the learner has left, unless that has settled the outcome.
 
     Args:
         place: The table's index in its worker, which gives it its rows in each of `sheets`.
@@ -113,7 +113,8 @@ class Match:
             for index, turn in turns.items():
                 self._take(index, turn)
             has_movers = self._asked or self._scripted
-            self.is_over = not has_movers or all(seat.has_left for seat in self._learners)
+            is_settled = self._table.leaving_settles and all(s.has_left for s in self._learners)
+            self.is_over = not has_movers or is_settled
             if self.is_over or self._asked:
                 return
             turns = self._table.advance(self._scripted)

@@ -2,6 +2,7 @@
 
 import enum
 import math
+import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -56,7 +57,9 @@ def _parse(entry: str) -> Opponent:
     try:
         name, share = name.strip(), float(text)
     except ValueError:
-        name, share = entry, 1.0  # A folder's name may hold an equals sign.
+        name, share = entry, 1.0
+    if entry.startswith(RUN_PREFIX) and os.path.isdir(entry.removeprefix(RUN_PREFIX)):
+        name, share = entry, 1.0  # Sweeps name their folders like seed=1.
     if not name or not 0 < share < math.inf:
         raise UserError(f"An opponent is NAME, or NAME=SHARE with a share above 0, not {entry}.")
     name = name if ":" in name else name.lower().replace("-", "_")

@@ -1,5 +1,6 @@
 """A game as an ordinary environment: the caller has one seat, and a script plays the others."""
 
+import copy
 import itertools
 
 import numpy as np
@@ -53,7 +54,8 @@ class Solo(Environment):
                 if seat != self._seat and not (turn.terminated or turn.truncated)
             }
             if self._seat in turns or not self._moves:
-                return turns.get(self._seat, Turn(None, terminated=True))
+                # A table may draw each observation over the last.
+                return copy.deepcopy(turns.get(self._seat, Turn(None, terminated=True)))
             turns = self._table.advance(self._moves)
 
 

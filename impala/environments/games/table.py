@@ -32,10 +32,12 @@ class Table(abc.ABC):
     Attributes:
         seats: Their names. Elsewhere a seat is an index into these.
         sides: The groups of seats that a learner can take.
+        leaving_settles: Whether a side knows how it did as soon as it has left.
     """
 
     seats: Sequence[str]
     sides: Sequence[Sequence[int]]
+    leaving_settles = False
 
     @abc.abstractmethod
     def spaces(self) -> list[Spaces]:

@@ -38,11 +38,7 @@ class ZooTable(Table):
         self._agents = list(env.possible_agents)
         self._seat_of = {agent: seat for seat, agent in enumerate(self._agents)}
         self.seats = list(map(str, self._agents))
-        roles: dict[str, list[int]] = {}
-        for seat, label in enumerate(self.seats):
-            roles.setdefault(role_of(label), []).append(seat)
-        alone = [[seat] for seat in range(len(self.seats))]
-        self.sides = list(roles.values()) if len(roles) > 1 else alone
+        self.sides = _sides(self.seats, getattr(env, "metadata", {}).get("sides"))
 
     def spaces(self) -> list[Spaces]:
         env = self._env
@@ -102,6 +98,17 @@ class ZooTable(Table):
         return turns
 
 
+def _sides(seats: Sequence[str], declared: Sequence[Sequence[Any]] | None) -> list[list[int]]:
+    if declared:
+        if sorted(str(agent) for side in declared for agent in side) != sorted(seats):
+            raise UserError(f"metadata['sides'] must group {list(seats)}, each once: {declared}.")
+        return [[seats.index(str(agent)) for agent in side] for side in declared]
+    roles: dict[str, list[int]] = {}
+    for seat, label in enumerate(seats):
+        roles.setdefault(role_of(label), []).append(seat)
+    return list(roles.values()) if len(roles) > 1 else [[seat] for seat in range(len(seats))]
+
+
 def _turn(observation: Nest, reward: float, terminated: bool, truncated: bool, info: Any) -> Turn:
     mask = info.get(_MASK) if info else None
     if mask is None and isinstance(observation, dict):
@@ -126,7 +133,9 @@ def _make(name: str, kwargs: Mapping[str, Any]) -> Any:
             return creator(**kwargs)
     except (FailedToImport, ImportError) as error:
         missing = error.__cause__ or error
-        raise UserError(f"{name} needs a package that is not installed: {missing}.") from error
+        group, slash, _ = name.partition("/")
+        fix = f"Install it with: pip install 'pettingzoo[{group}]'" if slash else "Install it."
+        raise UserError(f"{name} needs another package: {missing}. {fix}") from error
     except TypeError as error:
         if not kwargs:
             raise

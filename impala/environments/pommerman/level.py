@@ -24,6 +24,8 @@ from impala.trajectory import Nest
 class PommermanTable(Table):
     """A seat leaves when its result is known, which is also its only reward."""
 
+    leaving_settles = True
+
     def __init__(self, variant: str, seed: int) -> None:
         self._name, self._variant = variant, codes.find_variant(variant)
         players = range(len(self._variant.starts))
@@ -73,7 +75,7 @@ class PommermanTable(Table):
             return lambda _: agent.act_on_view(
                 self._views.grids[seat], self._views.facts[seat], partner
             )
-        if name.startswith(("random", "constant:")):
+        if name == "random" or name.startswith("constant:"):
             return super().script(name, seat, spaces, random)
         if ":" not in name and (nearest := suggestion(name, ["simple", "still"])):
             raise UserError(f"Pommerman has no opponent {name}.{nearest}")

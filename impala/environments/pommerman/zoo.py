@@ -1,7 +1,7 @@
 """Pommerman as a PettingZoo parallel environment."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -21,7 +21,7 @@ class PommermanEnv(ParallelEnv):
     limit is a rule with a result of its own, and so a termination.
     """
 
-    metadata: ClassVar[dict[str, Any]] = {  # type: ignore[misc]
+    metadata: dict[str, Any] = {  # noqa: RUF012
         "name": "pommerman",
         "render_modes": ["rgb_array"],
         "render_fps": 10,
@@ -34,6 +34,9 @@ class PommermanEnv(ParallelEnv):
         self._name, self._variant = variant, codes.find_variant(variant)
         self._seats = {f"player_{seat}": seat for seat in range(len(self._variant.starts))}
         self.possible_agents = list(self._seats)
+        if self._variant.has_teams:
+            sides = [self.possible_agents[::2], self.possible_agents[1::2]]
+            self.metadata = self.metadata | {"sides": sides}
         self.agents: list[str] = []
         self.observation_spaces = {name: _observation_space(self._variant) for name in self._seats}
         self.action_spaces = {name: self._variant.action_space() for name in self._seats}
