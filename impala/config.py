@@ -164,6 +164,9 @@ class Config:
     core: str = setting("lstm", NETWORK, "Memory.", choices=("none", "lstm"))
     mlp_sizes: tuple[int, ...] = setting((64, 64), NETWORK, "Layer widths of the mlp.", low=1)
     mlp_activation: str = setting("tanh", NETWORK, "Of the mlp.", choices=("tanh", "relu"))
+    text_gates: bool = setting(
+        False, NETWORK, "Let text scale each unit of the mlp's first layer, to tell tasks apart."
+    )
     core_size: int = setting(256, NETWORK, "Width of the LSTM.", low=1)
     normalize_observations: bool = setting(
         False, NETWORK, "Standardise each value of a Box by its running mean and variance."

@@ -55,17 +55,19 @@ class Agent(snt.Module):
         self._mlp = self._baseline_mlp = self._core = None
         # In layers this narrow the value loss drowns the policy's, so each has its own tower.
         self._has_towers = torso == "mlp" and config.core == "none"
+        is_gated = config.text_gates and encoder.vector_size
+        self._gate_size = gates = encoder.instruction_size if is_gated else 0
         if self._has_towers:
-            inputs = encoder.vector_size + encoder.instruction_size
-            self._mlp = Mlp(store, "policy_mlp", inputs, config, dtype)
+            inputs = encoder.vector_size + encoder.instruction_size - gates
+            self._mlp = Mlp(store, "policy_mlp", inputs, config, dtype, gates)
             if not for_acting:
                 name = f"{VALUE_HEAD}_mlp"
-                self._baseline_mlp = Mlp(store, name, inputs, config, dtype)
+                self._baseline_mlp = Mlp(store, name, inputs, config, dtype, gates)
             size = self._mlp.output_size
         else:
             size = encoder.image_size + encoder.instruction_size
             if encoder.vector_size:
-                self._mlp = Mlp(store, "mlp", encoder.vector_size, config, dtype)
+                self._mlp = Mlp(store, "mlp", encoder.vector_size, config, dtype, gates)
                 size += self._mlp.output_size
         if config.core == "lstm":
             self._core = Lstm(store, "core", size + 1 + self.actions.size, config.core_size, dtype)
@@ -152,9 +154,11 @@ class Agent(snt.Module):
 
     def _hidden(self, features: Features, step: Step, mlp: Mlp | None) -> tf.Tensor:
         """Returns [N, size]: what the core reads or, without one, a head."""
+        gating = _join(features.instructions) if self._gate_size else None
         if mlp is not None and self._has_towers:
-            return mlp(_join(features.vectors + features.instructions))
-        parts = features.images + ([] if mlp is None else [mlp(_join(features.vectors))])
+            text = [] if self._gate_size else features.instructions
+            return mlp(_join(features.vectors + text), gating)
+        parts = features.images + ([] if mlp is None else [mlp(_join(features.vectors), gating)])
         if self._core is not None:
             # Both belong to the previous episode at a first step.
             reward = tf.clip_by_value(step.reward * self._reward_scale, -1.0, 1.0)

@@ -8,6 +8,7 @@ from impala.config import Config
 from impala.networks.weights import WeightStore
 
 RELU_GAIN = 2**0.5
+_GATE_GAIN = 10.0  # A new text encoder's outputs are small, and tasks must differ from the start.
 
 
 class Linear(snt.Module):
@@ -48,10 +49,19 @@ class WideLinear(snt.Module):
 
 
 class Mlp(snt.Module):
-    """Linear layers with an activation after each: [N, inputs] -> [N, output_size]."""
+    """Linear layers with an activation after each: [N, inputs] -> [N, output_size].
+
+    With a `gate_size`, a second input scales each unit of the first layer by 0 to 2.
+    """
 
     def __init__(
-        self, store: WeightStore, name: str, inputs: int, config: Config, dtype: tf.DType
+        self,
+        store: WeightStore,
+        name: str,
+        inputs: int,
+        config: Config,
+        dtype: tf.DType,
+        gate_size: int = 0,
     ) -> None:
         super().__init__()
         self._activation = getattr(tf.nn, config.mlp_activation)
@@ -60,13 +70,18 @@ class Mlp(snt.Module):
             Linear(store, f"{name}/linear_{i}", widths[i], size, RELU_GAIN, dtype)
             for i, size in enumerate(config.mlp_sizes)
         ]
+        self._gate = None
+        if gate_size:
+            self._gate = Linear(store, f"{name}/gate", gate_size, widths[1], _GATE_GAIN, dtype)
         self.output_size = widths[-1]
 
-    def __call__(self, features: tf.Tensor) -> tf.Tensor:
+    def __call__(self, features: tf.Tensor, gating: tf.Tensor | None = None) -> tf.Tensor:
         for layer in self._layers:
             outputs = layer(features)
             # This free op keeps oneDNN from fusing a tanh, as its own is several times slower.
             features = self._activation(tf.ensure_shape(outputs, outputs.shape))
+            if self._gate is not None and layer is self._layers[0]:
+                features *= 2 * tf.sigmoid(self._gate(gating))
         return features
 
 

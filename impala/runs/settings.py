@@ -23,6 +23,7 @@ _NETWORK = (
     "core",
     "mlp_sizes",
     "mlp_activation",
+    "text_gates",
     "core_size",
     "normalize_observations",
     "policies",

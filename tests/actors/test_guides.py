@@ -78,7 +78,9 @@ def test_the_nash_mixture_of_weighted_rock_paper_scissors_ignores_a_loser():
 def run_league(scheme, *outcomes, sides=2):
     """The learner's weights are its frame count, and a newer copy always beats an older."""
     config = Config(archive_every=10, archive_size=4, num_actors=1)
-    seating = Seating(Roster({}, [[seat] for seat in range(sides)]), [0] * sides, parse_opponents([scheme]))
+    seating = Seating(
+        Roster({}, [[seat] for seat in range(sides)]), [0] * sides, parse_opponents([scheme])
+    )
     league = League(seating, config, 0, GuideState(), lambda _, older: [1.0] * len(older))
     loaded, now = [], [0]
     agent = SimpleNamespace(load_weights=loaded.append)
