@@ -167,10 +167,11 @@ def test_the_mlp_reads_a_nest_by_key():
     assert_near(with_observation(agent, observation)[1, 1:], expected, 1e-5)
 
 
+@pytest.mark.parametrize("text_gates", [False, True])
 @pytest.mark.parametrize("torso", ["mlp", "shallow"])
-def test_every_part_reaches_the_heads_without_a_core(torso):
+def test_every_part_reaches_the_heads_without_a_core(torso, text_gates):
     space = spaces.Dict(frame=image(20, 20, 1), goal=spaces.Text(16), position=VECTOR)
-    agent, _ = build(space, torso=torso)
+    agent, _ = build(space, torso=torso, text_gates=text_gates)
     one, other = (random_batch(agent, space, 1, 2, seed).steps for seed in (0, 1))
     outputs = agent.unroll(one, ())
     for key in space:
@@ -178,6 +179,21 @@ def test_every_part_reaches_the_heads_without_a_core(torso):
         changed = agent.unroll(one._replace(observation=observation), ())
         assert not np.allclose(changed.policy.logits, outputs.policy.logits)
         assert not np.allclose(changed.baseline, outputs.baseline)
+
+
+def test_text_gates_the_first_layer_only():
+    space = spaces.Tuple([VECTOR, spaces.Text(6)])
+    agent, _ = build(space, text_gates=True, mlp_sizes=(5, 4))
+    vectors, ids = random_batch(agent, space, 1, 2).steps.observation
+
+    weights = agent.named_weights()
+    text = reference.instruction(weights, "instruction/1", ids[1])
+    gates = 2 * tf.sigmoid(reference.linear(weights, "policy_mlp/gate", text))
+    first = gates * tf.tanh(reference.linear(weights, "policy_mlp/linear_0", vectors[1]))
+    second = tf.tanh(reference.linear(weights, "policy_mlp/linear_1", first))
+    expected = reference.linear(weights, "policy", second)
+    assert np.ptp(gates) > 0.1
+    assert_near(with_observation(agent, (vectors, ids))[1], expected, 1e-5)
 
 
 def test_prepare_hashes_words_into_a_fixed_width():
