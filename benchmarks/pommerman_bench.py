@@ -1,32 +1,37 @@
 """Times Pommerman's engine on one core, in ticks a CPU second. Drawing a board is not counted."""
 
+import functools
 import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from statistics import median
 
 import numpy as np
 
 from impala.environments.pommerman import Game, SimpleAgent
-from impala.environments.pommerman.codes import VARIANTS
+from impala.environments.pommerman.codes import NUM_MOVES, NUM_WORDS, VARIANTS
 
-_TICKS = 10_000
+_TICKS = 25_000
 _TURNS = 5
 
 Play = Callable[[Game, str], Callable[[], bool]]  # Returns a function that plays one tick.
-_RANDOM_MOVES = {
-    players: itertools.cycle(np.random.default_rng(0).integers(6, size=(9973, players)).tolist())
-    for players in (2, 4)
-}
+
+
+@functools.cache
+def random_actions(variant: str) -> Iterator[list]:
+    """Yields every player's move, and in radio its two words too."""
+    random, players = np.random.default_rng(0), len(VARIANTS[variant].starts)
+    actions = random.integers([NUM_MOVES, NUM_WORDS, NUM_WORDS], size=(9973, players, 3))
+    return itertools.cycle((actions if VARIANTS[variant].has_radio else actions[..., 0]).tolist())
 
 
 def at_random(observe: Callable[[Game], object]) -> Play:
     def prepare(game: Game, variant: str) -> Callable[[], bool]:
-        moves = _RANDOM_MOVES[len(VARIANTS[variant].starts)]
+        actions = random_actions(variant)
 
         def play_tick() -> bool:
             observe(game)
-            return game.step(next(moves))[1]
+            return game.step(next(actions))[1]
 
         return play_tick
 

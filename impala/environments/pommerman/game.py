@@ -33,6 +33,8 @@ class Game:
         self._state = state.from_lists(self._variant, lists)
         self._players = len(self._variant.starts)
         self._heard = np.zeros((self._players, 2), np.int16)
+        seats = range(self._players)
+        self._partners = [self._variant.partner_code(seat) - codes.FIRST_AGENT for seat in seats]
 
     def step(self, actions: Sequence[Any]) -> tuple[list[int], bool]:
         """Plays one tick, and returns each agent's reward and whether the game is over.
@@ -44,7 +46,7 @@ class Game:
             raise UserError(f"{self._name} takes {self._players} actions, not {len(actions)}.")
         moves = actions
         if self._variant.has_radio:
-            actions = [np.ravel(action).tolist() for action in actions]
+            actions = [a if type(a) is list else np.ravel(a).tolist() for a in actions]
             moves = [action[0] for action in actions]
         if not _MOVES.issuperset(moves):
             raise UserError(f"A move is 0 to {codes.NUM_MOVES - 1}, but the actions are {actions}.")
@@ -75,14 +77,14 @@ class Game:
         return picture.draw(self.state())
 
     def _pass_words(self, actions: Sequence[list[int]]) -> np.ndarray:
-        heard, alive = np.zeros((self._players, 2), np.int16), self._state.agents["alive"]
-        for sender, action in enumerate(actions):
+        heard, alive = [0] * 2 * self._players, self._state.agents["alive"].tolist()
+        for action, is_alive, partner in zip(actions, alive, self._partners, strict=True):
             words = action[1:] or [0, 0]
             if len(words) != 2 or not _WORDS.issuperset(words):
                 raise UserError(f"A message is two words, 0 to {codes.NUM_WORDS - 1}, not {words}.")
-            if alive[sender]:
-                heard[self._variant.partner_code(sender) - codes.FIRST_AGENT] = words
-        return heard
+            if is_alive:
+                heard[2 * partner : 2 * partner + 2] = words
+        return np.array(heard, np.int16).reshape(-1, 2)
 
     def _describe(self, agent: int, grids: list, facts: list[int]) -> dict[str, Any]:
         variant = self._variant
