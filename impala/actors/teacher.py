@@ -1,6 +1,5 @@
 """Picks the level to train on with Exp3 (Auer et al. 2002), as in Graves et al. 2017."""
 
-import statistics
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -15,6 +14,7 @@ if TYPE_CHECKING:
     from impala.actors.actor import Actor
 
 _TRAINING_RATE, _EVALUATION_RATE = 0.1, 0.2  # How far a return moves its level's baseline.
+_RECENT_PERIODS, _FULL_PROGRESS_QUANTILE = 200, 0.8
 
 
 class Teacher:
@@ -54,11 +54,12 @@ class Curriculum(Guide):
         self._teacher = Teacher(levels, config.gamma, seed)
         self._teacher.log_weights[:] = facts.get("log_weights", 0.0)
         self._baselines: dict[str, float] = dict(facts.get("baselines", dict.fromkeys(levels, 0.0)))
-        # The lowest and the highest value of each signal so far, which scale it to [0, 1].
-        self._ranges: dict[str, list[float]] = dict(facts.get("ranges", {}))
+        self._recent: dict[str, list[float]] = dict(facts.get("recent", {}))  # By signal.
         self._level: str = facts.get("level", min(levels))
         self._period_start: int | None = facts.get("period_start")
-        self._batches: list[list[float]] = list(facts.get("batches", []))  # Return, gradient.
+        # Count, return and gradient, summed over each level's episodes since its last period.
+        # Leaving out those that outlast their period would count quick successes alone.
+        self._totals = np.array(facts.get("totals", np.zeros((len(levels), 3))))
         if config.progress_signal == "random":
             self._teacher.log_weights[:] = 0
         self.order = levels.index(self._level) if config.actors_same_task else ANY_LEVEL
@@ -66,14 +67,14 @@ class Curriculum(Guide):
     def observe(self, frames: int, episodes: Sequence[Episode], gradient: float) -> Line | None:
         if self.order == ANY_LEVEL:
             return None
-        if returns := [one.episode_return for one in episodes if one.level == self.order]:
-            self._batches.append([statistics.fmean(returns), gradient])
+        for episode in episodes:
+            self._totals[episode.level] += 1, episode.episode_return, gradient
         if self._period_start is None:
             self._period_start = frames
         if frames - self._period_start < self._config.switch_tasks_every_k_frames:
             return None
         line = self._end_period()
-        self._period_start, self._batches = frames, []
+        self._period_start = frames
         self._level = self._teacher.get_task()
         self.order = self._teacher.tasks.index(self._level)
         return line
@@ -95,26 +96,32 @@ class Curriculum(Guide):
         facts = {
             "log_weights": self._teacher.log_weights.tolist(),
             "baselines": self._baselines,
-            "ranges": self._ranges,
+            "recent": self._recent,
             "level": self._level,
             "period_start": self._period_start,
-            "batches": self._batches,
+            "totals": self._totals.tolist(),
         }
         return GuideState(facts)
 
     def _end_period(self) -> Line:
         level, signal = self._level, self._config.progress_signal
-        mean_return, gradient = np.mean(self._batches or [[0.0, 0.0]], 0).tolist()
-        surprise = mean_return - self._baselines[level]
+        count, *sums = self._totals[self.order].tolist()
+        self._totals[self.order] = 0
+        mean_return, gradient = (total / max(count, 1) for total in sums)
+        surprise = mean_return - self._baselines[level] if count else 0.0
         self._baselines[level] += _TRAINING_RATE * surprise
         signals = {"reward": mean_return, "advantage": abs(surprise), "gradient_norm": gradient}
         value = signals.get(signal, 0.0)
-        seen = [value, *self._ranges.get(signal, [0.0])]
-        low, high = self._ranges[signal] = [min(seen), max(seen)]
-        progress = (value - low) / (high - low) if high > low and self._batches else 0.0
+        progress = self._scale(value, signal) if count else 0.0
         self._teacher.update(level, progress)
         line = {"level": level, "return": mean_return, "signal": value, "progress": progress}
         return line | {"probabilities": self._chances()}
+
+    def _scale(self, value: float, signal: str) -> float:
+        """A quantile, as in Graves et al.: beside a few large values, the rest would all be 0."""
+        recent = self._recent[signal] = [*self._recent.get(signal, []), value][-_RECENT_PERIODS:]
+        low, high = min(0.0, *recent), float(np.quantile(recent, _FULL_PROGRESS_QUANTILE))
+        return min(1.0, (value - low) / (high - low)) if high > low else float(value > low)
 
     def _chances(self) -> dict[str, float]:
         chances = self._teacher.task_probabilities.round(5).tolist()

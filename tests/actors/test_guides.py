@@ -39,8 +39,7 @@ def teach(signal, periods, stored=None):
     for frames in range(periods):
         level = curriculum.order
         score = [50.0, random.choice([-40.0, 40.0]), 0.0][level]
-        stale = Episode(0, (level + 1) % 3, 1e6, 1, {})
-        curriculum.observe(frames, [Episode(0, level, score, 1, {}), stale], [1.0, 1.0, 900][level])
+        curriculum.observe(frames, [Episode(0, level, score, 1, {})], [1.0, 1.0, 900][level])
     return curriculum
 
 
@@ -49,6 +48,22 @@ def teach(signal, periods, stored=None):
 )
 def test_each_signal_finds_its_level(signal, favourite):
     assert teach(signal, 400).scalars()[f"teacher/{favourite}"] > 0.8
+
+
+def test_an_episode_that_outlasts_its_period_counts_for_its_own_level_once():
+    curriculum = teach("reward", 1)  # The first period is level a's, and holds one episode.
+    late = [Episode(0, 0, 3.0, 1, {}), Episode(0, 0, 6.0, 1, {})]
+    lines = [curriculum.observe(frames, late * (frames == 1), 0.0) for frames in range(1, 40)]
+    first, *later = (line["return"] for line in lines if line["level"] == "b")
+    assert first == 4.5 and set(later) == {0}
+
+
+def test_one_large_signal_does_not_hide_the_later_small_ones():
+    curriculum = teach("reward", 0)
+    for frames in range(30):
+        score = 1000.0 if frames == 1 else 0.01
+        line = curriculum.observe(frames, [Episode(0, curriculum.order, score, 1, {})], 0.0)
+    assert line["progress"] == pytest.approx(1)
 
 
 def test_the_random_signal_stays_uniform_and_the_first_level_is_alphabetical():
