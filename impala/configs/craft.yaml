@@ -1,18 +1,19 @@
 num_action_repeats: 1
 reward_clipping: none
 torso: mlp
-mlp_sizes: [256, 256]
+mlp_sizes: [128, 128]
 mlp_activation: relu
+text_gates: true
 core: none
-num_actors: 64
-batch_size: 32
-unroll_length: 16
+num_actors: 192
+batch_size: 96
+unroll_length: 8
 discounting: 0.95
-vtrace_lambda: 0.9
+vtrace_lambda: 0.7
 optimizer: adam
-learning_rate: 1e-3
+learning_rate: 2e-3
 loss_reduction: mean
-entropy_cost: 0.005
+entropy_cost: 0.004
 max_gradient_norm: 0.5
 test_num_episodes: 30
 total_environment_frames: 2e6

@@ -41,6 +41,8 @@ def take_seats(
         require_extra("pettingzoo", "scipy")
     scripts = [one.name for one in dict.fromkeys(opponents + in_tests) if one.kind is Kind.SCRIPT]
     roster = probe_game(levels.recipes[0], scripts, config)
+    if len(roster.sides) < 2 and any(one.kind is Kind.ARCHIVE for one in opponents):
+        raise UserError(f"{config.level_name} has one side, so no opponents. Leave them out.")
     spaces, policy_of = share_policies(roster, config.policies)
     return spaces, Seating(roster, policy_of, opponents, config.reward_shaping, videos)
 

@@ -103,6 +103,8 @@ class Reporter:
     def has_reached(self, target: float) -> bool:
         if self._pool.seating:
             return self._last_evaluation is not None and self._last_evaluation >= target
+        if self._config.progress_signal != "none":  # The last episodes are then all of one level.
+            return (score := self.returns.score()) is not None and score >= target
         return self.returns.has_reached(target)
 
     def pause(self, actor_seconds: ActorSeconds) -> None:

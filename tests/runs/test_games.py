@@ -11,7 +11,7 @@ import tensorflow as tf
 import impala
 from impala import Config, UserError
 from impala.train import train
-from tests.pipeline import SMALL, latest, read_lines
+from tests.pipeline import SMALL, batches, latest, learn, pipeline, read_lines, set_weights
 from tests.toy_games import LEVEL
 from tests.toy_levels import level
 
@@ -186,4 +186,41 @@ def test_a_bad_setting_is_refused_before_anything_is_written(tmp_path, settings,
 def test_a_missing_extra_is_named(tmp_path, monkeypatch, settings, module, extra):
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(UserError, match=rf"pip install '.\[{extra}\]'"):
+        train(Config(logdir=tmp_path, **settings))
+
+
+def test_with_a_teacher_one_easy_level_does_not_reach_the_target(tmp_path):
+    names = ",".join(map(level, ["Match", "RichMatch"]))  # They pay up to 1 and 1,000.
+    settings = {"progress_signal": "random", "switch_tasks_every_k_frames": 2000}
+    config = Config(level_name=names, logdir=tmp_path, reward_clipping="abs_one", **settings)
+    result = train(config.replace(target_return=600, total_environment_frames=4e4))
+    assert result.reason == "Finished"
+    assert max(period["return"] for period in read_lines(tmp_path / "teacher.jsonl")) > 800
+
+
+def test_the_archive_plays_its_frozen_weights(tmp_path):
+    game = {"level_name": "pettingzoo:classic/rps-v2", "opponents": "psro", "learning_rate": 0}
+    with pipeline(tmp_path, **game, **SMALL) as (trainer, *_):
+        trainer.guide._members[0].weights["default"]["policy/b"][:] = 50, 0, 0
+        set_weights(trainer, lambda name, weight: [0, 50, 0] if name == "policy/b" else weight)
+        learn(trainer, 1)
+        returns = []
+        for batch in batches(trainer, 40):
+            trainer.update(batch)
+            episodes = trainer.actor.take_episodes()
+            trainer.guide.observe(trainer.frames, episodes, 0.0)
+            returns += [episode.episode_return for episode in episodes if episode.draw]
+    assert len(returns) > 10 and set(returns) == {15}
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"level_name": "pettingzoo:mpe2.simple_v3", "opponents": "psro"}, "one side"),
+        ({"level_name": TIC_TAC_TOE, "archive_every": 5}, "needs one of"),
+        ({"level_name": TIC_TAC_TOE, "opponents": "psro", "delta": 0.5}, "needs one of"),
+    ],
+)
+def test_an_archive_that_nobody_would_meet_is_refused(tmp_path, settings, message):
+    with pytest.raises(UserError, match=message):
         train(Config(logdir=tmp_path, **settings))

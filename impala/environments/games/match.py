@@ -113,7 +113,10 @@ class Match:
             for index, turn in turns.items():
                 self._take(index, turn)
             has_movers = self._asked or self._scripted
-            is_settled = self._table.leaving_settles and all(s.has_left for s in self._learners)
+            # Several other sides may yet all tie, which ratings against frozen copies must count.
+            plays_on = len(self._table.sides) > 2 and self.opponent.kind is not Kind.SCRIPT
+            has_left = all(seat.has_left for seat in self._learners)
+            is_settled = self._table.leaving_settles and has_left and not plays_on
             self.is_over = not has_movers or is_settled
             if self.is_over or self._asked:
                 return
