@@ -15,7 +15,7 @@ py_library(
             "impala/train.py",
         ],
     ),
-    data = glob(["impala/configs/*.yaml"]),
+    data = glob(["impala/configs/**/*.yaml"]),
     imports = ["."],
 )
 
@@ -77,6 +77,19 @@ py_library(
 )
 
 py_library(
+    name = "agents",
+    srcs = glob(["impala/agents/**/*.py"]),
+    deps = [
+        ":actors",
+        ":environments",
+        ":learner",
+        ":networks",
+        ":runs",
+        ":settings",
+    ],
+)
+
+py_library(
     name = "command_line",
     srcs = [
         "impala/flags.py",
@@ -107,9 +120,13 @@ py_library(
     ),
     data = ["pyproject.toml"] + glob([
         "benchmarks/**/*.py",
+        "examples/*.py",
         "tests/data/**/*.*",
     ]),
-    deps = [":command_line"],
+    deps = [
+        ":agents",
+        ":command_line",
+    ],
 )
 
 py_test(
@@ -162,6 +179,15 @@ py_test(
     size = "large",
     srcs = ["tests/__main__.py"] + glob(["tests/runs/*.py"]),
     args = ["tests/runs"],
+    main = "tests/__main__.py",
+    deps = [":test_support"],
+)
+
+py_test(
+    name = "agents_test",
+    size = "large",
+    srcs = ["tests/__main__.py"] + glob(["tests/agents/*.py"]),
+    args = ["tests/agents"],
     main = "tests/__main__.py",
     deps = [":test_support"],
 )

@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-long lint
 
 # Trains doom_basic from scratch, for three minutes at most, and scores it over 100 episodes.
 demo: $(VENV)/.installed
@@ -11,8 +11,13 @@ demo: $(VENV)/.installed
 	$(BIN)/impala-train --mode=test --logdir=$$logdir --test_num_episodes=100
 
 # Many images turn bytecode off, and then each of the tests' hundreds of workers compiles the source.
+PYTEST = PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
+
 test: $(VENV)/.installed-dev
-	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
+	$(PYTEST) -m 'not long'
+
+test-long: $(VENV)/.installed-dev
+	$(PYTEST) -m long
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -18,7 +18,7 @@ from gymnasium import spaces
 from impala.config import Config
 
 if TYPE_CHECKING:
-    from impala.learner.update import Learner
+    from impala.learner.algorithms import Impala
     from impala.networks.agent import Agent
     from impala.trajectory import Trajectory
 
@@ -52,15 +52,15 @@ def parse_arguments() -> argparse.Namespace:
 
 def build(
     arguments: argparse.Namespace, unroll_length: int, batch_size: int
-) -> tuple["Agent", "Learner", "Trajectory"]:
+) -> tuple["Agent", "Impala", "Trajectory"]:
+    from impala.learner.algorithms import Impala
     from impala.learner.synthetic import random_batch
-    from impala.learner.update import Learner
     from impala.networks.agent import Agent
 
     space = OBSERVATIONS[arguments.observation]
     config = Config(torso=arguments.torso, core=arguments.core, optimizer=arguments.optimizer)
     agent = Agent(space, spaces.Discrete(NUM_ACTIONS), config, arguments.precision)
-    return agent, Learner(agent, config), random_batch(agent, space, unroll_length, batch_size)
+    return agent, Impala(agent, config), random_batch(agent, space, unroll_length, batch_size)
 
 
 def measure(arguments: argparse.Namespace) -> None:

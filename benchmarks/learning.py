@@ -9,10 +9,12 @@ import argparse
 import contextlib
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import NamedTuple
 
 from rivals import results, scored, time_to_target, trainers, venvs
+from rivals.classic import CLASSIC
 from rivals.job import Job
 from rivals.plot import draw
 from rivals.process_tree import RunError
@@ -44,8 +46,8 @@ def parse_arguments() -> argparse.Namespace:
     )
     add = parser.add_argument
     caps = ", ".join(f"{name} {task.cap_seconds}" for name, task in TASKS.items())
-    caps += f", and {SCORED_CAP_SECONDS} for the rest"
-    tasks = [*TASKS, *SCORED]
+    caps += f", and {SCORED_CAP_SECONDS} for the others that train"
+    tasks = [*TASKS, *SCORED, *CLASSIC]
     add("--tasks", nargs="+", choices=tasks, default=["cartpole", "doom"], help="what to learn")
     add("--trainers", nargs="+", choices=TRAINERS, default=TRAINERS, help="who learns it")
     add("--seeds", nargs="+", type=int, default=[1, 2, 3], help="a run for each")
@@ -108,6 +110,15 @@ def score_once(arguments: argparse.Namespace, name: str, trainer: str, seed: int
     return identity | {"target": SCORED[name].target} | figures
 
 
+def play_once(arguments: argparse.Namespace, name: str, trainer: str, seed: int) -> Record:
+    started = time.monotonic()
+    frames, scores = CLASSIC[name].run(seed)
+    figures = {"seconds": time.monotonic() - started, "frames": frames, "scores": scores}
+    print(f"{name}, seed {seed}: {figures}", flush=True)
+    identity = {"workload": name, "trainer": trainer, "seed": seed}
+    return identity | {"target": CLASSIC[name].target} | figures
+
+
 def benchmark(arguments: argparse.Namespace) -> Record:
     saved = results.resume(arguments.results)
     plan = [
@@ -120,7 +131,7 @@ def benchmark(arguments: argparse.Namespace) -> Record:
     for peer in sorted({trainer for _, trainer, _ in plan} - {OURS}):
         venvs.install(arguments.venvs, trainers.PEERS[peer].package)
     for name, trainer, seed in plan:
-        measure = score_once if name in SCORED else run_once
+        measure = score_once if name in SCORED else play_once if name in CLASSIC else run_once
         results.add(saved, measure(arguments, name, trainer, seed))
         results.save(arguments.results, saved)
     return saved
@@ -133,7 +144,7 @@ def main() -> int:
         sys.exit("None of these trainers has published settings for these tasks.")
     timed, tested = (
         saved | {"runs": [run for run in saved["runs"] if run["workload"] in names]}
-        for names in (TASKS, SCORED)
+        for names in (TASKS, SCORED | CLASSIC)
     )
     parts = (learning_table, timed), (scores_table, tested)
     table = "\n".join(tabulate(part) for tabulate, part in parts if part["runs"])

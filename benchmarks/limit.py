@@ -64,13 +64,13 @@ def time_networks(run: setup.Setup) -> tuple[float, float]:
     import tensorflow as tf
 
     from impala.graphs import compile_step
+    from impala.learner.algorithms import Impala
     from impala.learner.synthetic import random_batch
-    from impala.learner.update import Learner
     from impala.runs.agents import build_agent
 
     (spaces,) = run.spaces.values()
-    agent = build_agent(spaces, config, device, for_acting=False)
-    actor = build_agent(spaces, config, device, for_acting=True)
+    agent = build_agent(spaces, config, device.precision)
+    actor = build_agent(spaces, config, device.precision, for_acting=True)
 
     def batch_of(size: int) -> object:
         batch = random_batch(agent, spaces.observation, config.unroll_length, size)
@@ -97,7 +97,7 @@ def time_networks(run: setup.Setup) -> tuple[float, float]:
 
         return tf.while_loop(lambda draw, _: draw < repeats, body, (0, tf.zeros([rows], tf.int32)))
 
-    update = compiled(Learner(agent, config).update, batch_of(config.batch_size))
+    update = compiled(Impala(agent, config).update, batch_of(config.batch_size))
     return (
         cpu_microseconds(compiled(act, (step, sample.initial_state)), rows * repeats),
         cpu_microseconds(update, config.unroll_length * config.batch_size),

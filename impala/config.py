@@ -20,6 +20,8 @@ GAMES = "Several players"
 TEACHER = "Teacher"
 NETWORK = "Network"
 LOSS = "Loss"
+PPO = "PPO"
+DQN = "DQN"
 OPTIMIZER = "Optimiser"
 SPEED = "Speed"
 REPORTS = "Reports"
@@ -172,7 +174,12 @@ class Config:
         False, NETWORK, "Standardise each value of a Box by its running mean and variance."
     )
 
-    algorithm: str = setting("impala", LOSS, "Learning algorithm.", choices=("impala",))
+    algorithm: str = setting(
+        "impala",
+        LOSS,
+        "Learning algorithm.",
+        choices=("impala", "ppo", "actor_critic", "reinforce", "dqn", IMPORTED),
+    )
     batch_size: int = setting(2, LOSS, "Unrolls in an update.", low=1)
     unroll_length: int = setting(100, LOSS, "Agent steps in an unroll.", low=1)
     discounting: float = setting(0.99, LOSS, "Discount for each agent step.", low=0, high=1)
@@ -200,7 +207,9 @@ class Config:
     clip_pg_rho_threshold: float | None = setting(
         1.0, LOSS, "V-trace's limit on ratios in the policy gradient; none lifts it.", above=0
     )
-    vtrace_lambda: float = setting(1.0, LOSS, "Decay of the trace.", low=0, high=1)
+    vtrace_lambda: float = setting(
+        1.0, LOSS, "Decay of the trace; in PPO, GAE's lambda.", low=0, high=1
+    )
     popart: bool = setting(
         False, LOSS, "Normalise values level by level, in place of clipping rewards."
     )
@@ -210,6 +219,28 @@ class Config:
     forced_policy_lag: int = setting(
         0, LOSS, "Hold the actors' weights back by this many updates, for ablations.", low=0
     )
+
+    epochs: int = setting(4, PPO, "Passes over each batch.", low=1)
+    minibatches: int = setting(4, PPO, "Gradient steps in a pass; it divides the batch.", low=1)
+    clip_ratio: float = setting(0.2, PPO, "How far from 1 a ratio still has a gradient.", above=0)
+
+    double_q: bool = setting(True, DQN, "The learning network picks the action to bootstrap from.")
+    dueling: bool = setting(True, DQN, "Learn a state's value and each action's advantage apart.")
+    n_step: int = setting(3, DQN, "Rewards summed before bootstrapping.", low=1)
+    replay_size: int = setting(100_000, DQN, "Steps that the replay keeps.", low=1)
+    replay_start: int = setting(2000, DQN, "Steps in the replay before learning starts.", low=1)
+    replay_batch_size: int = setting(64, DQN, "Samples in a gradient step.", low=1)
+    replay_ratio: float = setting(4.0, DQN, "Samples trained on for each step played.", above=0)
+    priority_exponent: float = setting(
+        0.0, DQN, "Sample by this power of the error; 0 is uniform, and 0.6 usual.", low=0, high=1
+    )
+    importance_exponent: float = setting(
+        0.4, DQN, "How much of the priorities' bias is undone; it rises to 1.", low=0, high=1
+    )
+    target_update_every: int = setting(500, DQN, "Gradient steps between target copies.", low=1)
+    exploration_frames: int = setting(500_000, DQN, "Frames over which epsilon falls.", low=1)
+    final_epsilon: float = setting(0.01, DQN, "Where epsilon ends, from 1.", low=0, high=1)
+    test_epsilon: float = setting(0.001, DQN, "Epsilon outside training.", low=0, high=1)
 
     optimizer: str = setting("rmsprop", OPTIMIZER, "Update rule.", choices=("rmsprop", "adam"))
     learning_rate: float = setting(0.00048, OPTIMIZER, "Initial learning rate.", low=0)

@@ -77,7 +77,9 @@ def read_presets(names: Iterable[str]) -> dict[str, Any]:
     """Merges the presets among `names` that exist; later ones win."""
     folder = Path(str(importlib.resources.files("impala") / "configs"))
     # Looked up among the shipped files, so that a level name never becomes a path.
-    shipped = {path.stem: path for path in folder.glob("*.yaml")}
+    shipped = {
+        str(path.relative_to(folder).with_suffix("")): path for path in folder.rglob("*.yaml")
+    }
     settings: dict[str, Any] = {}
     for name in names:
         if name in shipped:

@@ -1,9 +1,10 @@
-"""Compiles the two functions in which a run spends its time."""
+"""Compiles the functions in which a run spends its time."""
 
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
+import tree
 
 from impala.config import Config
 
@@ -29,3 +30,35 @@ def compile_step(
             return graph(*tensors)
 
     return run
+
+
+class CompiledOnFirstCall:
+    """Takes nests of arrays, which must keep the shapes of the first call. On a GPU it uses XLA.
+
+    Args:
+        any_length: Lets the first axis of every array vary. Then XLA is no use.
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], config: Config, any_length: bool = False
+    ) -> None:
+        self._function, self._config, self._any_length = function, config, any_length
+        self._run: Callable[..., Any] | None = None
+
+    def __call__(self, *nests: Any) -> Any:
+        tensors = [tf.convert_to_tensor(part) for part in tree.flatten(nests)]
+        if self._run is None:
+            self._run = self._compile(tf.nest.map_structure(lambda _: None, nests), tensors)
+        return self._run(*tensors)
+
+    def _compile(self, structure: Any, tensors: list[tf.Tensor]) -> Callable[..., Any]:
+        config = self._config
+
+        def flat(*parts: tf.Tensor) -> Any:
+            return self._function(*tf.nest.pack_sequence_as(structure, parts))
+
+        if tf.config.get_visible_devices("GPU") and not (config.debug or self._any_length):
+            return tf.function(flat, jit_compile=True, autograph=False)
+        shapes = ([None, *x.shape[1:]] if self._any_length else x.shape for x in tensors)
+        specs = (tf.TensorSpec(shape, x.dtype) for shape, x in zip(shapes, tensors, strict=True))
+        return compile_step(flat, config, *specs, in_order=config.deterministic)

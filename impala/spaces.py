@@ -100,3 +100,19 @@ def _first_unsupported(space: Any, kinds: tuple[type, ...]) -> gymnasium.Space |
         return None if issubclass(type(space), kinds) and 0 not in (space.shape or ()) else space
     refused = (_first_unsupported(child, kinds) for child in children)
     return next((child for child in refused if child is not None), None if children else space)
+
+
+def as_batch(part: Part, observation: Nest) -> Any:
+    """Returns a checked copy of this part of one observation, with a leading axis."""
+    try:
+        values = np.array(part.pick(observation), part.space.dtype)
+    except (LookupError, TypeError, ValueError) as error:
+        raise UserError(f"Cannot read {part.name('observation')}: {error!r}.") from None
+    if values.shape != (part.space.shape or ()):
+        raise UserError(
+            f"{part.name('observation')} has the shape {values.shape}, but the agent was trained "
+            f"on {part.space.shape}. Pass one observation, preprocessed as in training."
+        )
+    if values.dtype.kind == "f" and not np.isfinite(values).all():
+        raise UserError(f"{part.name('observation')} has a NaN or an infinity: {values}.")
+    return values[None].astype(object) if values.dtype.kind in "SU" else values[None]

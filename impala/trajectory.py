@@ -42,6 +42,12 @@ class Step(NamedTuple):
     bonus: Array = ()  # In a game, float32: reward shaping, which only the loss reads
 
 
+def bare_step(observation: Nest, action_mask: Array, **more: Array) -> Step:
+    """Returns a step with only what a network reads; an LSTM needs `more`."""
+    blanks = dict.fromkeys(Step._fields[:-1])
+    return Step(**{**blanks, **more, "observation": observation, "action_mask": action_mask})
+
+
 class Decision(NamedTuple):
     """What the behaviour policy chose on seeing the `Step` with the same index."""
 

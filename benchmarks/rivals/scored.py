@@ -58,7 +58,23 @@ def _craft(levels: Record) -> Scores:
 
 _GAMES = {"test_num_episodes": 400}
 _CRAFT = {"test_num_episodes": 100}, _craft, "get above 0.8; 3 make tasks"
+_HUNDRED = {"test_num_episodes": 100}
 SCORED = {
+    **{
+        f"cartpole-{name}": Scored(
+            {"level_name": "CartPole-v1", "algorithm": name, "target_return": 475},
+            _HUNDRED,
+            _mean,
+            "475",
+        )
+        for name in ("ppo", "actor_critic", "reinforce", "dqn")
+    },
+    **{
+        f"doom-{name}": Scored(
+            {"level_name": "doom_basic", "algorithm": name}, _HUNDRED, _mean, "70"
+        )
+        for name in ("ppo", "dqn")
+    },
     "rps": Scored(
         {"level_name": "pettingzoo:classic/rps-v2", "opponents": "constant:0"}, {}, _mean, "14"
     ),
@@ -73,14 +89,18 @@ SCORED = {
     "craft-uniform": Scored({"level_name": "craft", "progress_signal": "random"}, *_CRAFT),
     "exchange": Scored({"level_name": "exchange"}, _GAMES, _mean, "above 20"),
     "exchange-control": Scored(
-        {"level_name": "exchange", "env_kwargs": "{phi: 0}"}, _GAMES, _mean, "not above 0"
+        {"level_name": "exchange", "env_kwargs": "{phi: 0, market_seed: SEED}"},
+        {"test_num_episodes": 100},
+        _mean,
+        "not above 0",
     ),
 }
 
 
 def measure(task: Scored, folder: Path, seed: int, cap_seconds: float) -> Record:
     started = time.monotonic()
-    _run(task.flags | {"logdir": folder, "seed": seed, "max_seconds": cap_seconds})
+    flags = {name: str(value).replace("SEED", str(seed)) for name, value in task.flags.items()}
+    _run(flags | {"logdir": folder, "seed": seed, "max_seconds": cap_seconds})
     seconds = time.monotonic() - started
     _run(task.test_flags | {"logdir": folder, "mode": "test"})
     test = json.loads((folder / "test.json").read_text())

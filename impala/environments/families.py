@@ -67,11 +67,15 @@ def expand(level_name: str) -> tuple[list[str], Family]:
     return names, family
 
 
-def preset(level_name: str) -> dict[str, Any]:
-    """Returns the family's settings, overlaid with those for this level, or for lists."""
+def preset(level_name: str, algorithm: str = "impala") -> dict[str, Any]:
+    """Returns the family's settings, overlaid with those for this level, or for lists.
+
+    The algorithm's come over those, in the same order.
+    """
     names, family = expand(level_name)
     own = names[0].replace("/", "-").replace(":", "-") if len(names) == 1 else f"{family.name}_list"
-    return read_presets([family.name, own])
+    for_algorithm = (f"{algorithm}/{name}" for name in ("default", family.name, own))
+    return read_presets([family.name, own, *for_algorithm])
 
 
 def find_levels(config: Config, is_test: bool, factory: EnvFactory | None = None) -> Levels:

@@ -1,16 +1,18 @@
 """The agent: an encoder, an optional LSTM core, and the policy and baseline heads."""
 
+import functools
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import gymnasium
+import numpy as np
 import sonnet as snt
 import tensorflow as tf
 
 from impala.config import Config
 from impala.networks.actions import Actions
 from impala.networks.choice import VALUE_HEAD, choose_torso
-from impala.networks.distributions import Distribution
+from impala.networks.distributions import Distribution, EpsilonGreedy
 from impala.networks.encoder import Encoder, Features, prepare
 from impala.networks.layers import Linear, Mlp
 from impala.networks.lstm import Lstm, LstmState
@@ -19,10 +21,19 @@ from impala.spaces import mask_key
 from impala.trajectory import Array, Nest, Step
 
 
+class Heads(NamedTuple):
+    """What an algorithm needs of the network."""
+
+    baseline: bool = True
+    action_values: bool = False  # The policy's outputs are values, acted on epsilon-greedily.
+    extra: Mapping[str, int] = {}  # Sizes of linear heads beside the policy's, for the learner.
+
+
 class AgentOutputs(NamedTuple):
     policy: Distribution  # over [T + 1, B], with the action mask applied
-    baseline: tf.Tensor  # [T + 1, B] float32; under PopArt, in its level's units
+    baseline: tf.Tensor  # [T + 1, B] float32, or None; under PopArt, in its level's units
     overshoot: tf.Tensor | None = None  # [T + 1, B]; see `Actions.overshoot`
+    extra: Mapping[str, tf.Tensor] = {}  # [T + 1, B, size] for each of `Heads.extra`
 
 
 class Agent(snt.Module):
@@ -30,7 +41,8 @@ class Agent(snt.Module):
 
     Hidden layers compute in `compute_dtype`; the recurrence and the heads in float32. With
     `for_acting`, weights are stored as the layers use them: such an agent loads weights and acts,
-    but has no baseline. Under PopArt, the baseline has an output for each of `num_levels`.
+    but has no baseline. Under PopArt, the baseline has an output for each of `num_levels`. Unless
+    it `explores`, an agent with action values acts with `config.test_epsilon`.
     """
 
     def __init__(
@@ -41,8 +53,15 @@ class Agent(snt.Module):
         compute_dtype: tf.DType = tf.float32,
         for_acting: bool = False,
         num_levels: int = 1,
+        heads: Heads | None = None,
+        explores: bool = False,
+        shares_body: bool = False,
     ) -> None:
         super().__init__()
+        heads = heads or Heads()
+        arguments = observation_space, action_space, config, compute_dtype, for_acting, num_levels
+        self.twin = functools.partial(Agent, *arguments, heads, explores, shares_body)
+        has_baseline = heads.baseline and not for_acting
         self._mask_key = mask_key(observation_space, action_space, config.action_mask_key)
         self._observation_space = observation_space
         self._reward_scale = config.reward_scale
@@ -60,7 +79,7 @@ class Agent(snt.Module):
         if self._has_towers:
             inputs = encoder.vector_size + encoder.instruction_size - gates
             self._mlp = Mlp(store, "policy_mlp", inputs, config, dtype, gates)
-            if not for_acting:
+            if has_baseline and not shares_body:
                 name = f"{VALUE_HEAD}_mlp"
                 self._baseline_mlp = Mlp(store, name, inputs, config, dtype, gates)
             size = self._mlp.output_size
@@ -75,8 +94,16 @@ class Agent(snt.Module):
         # A small policy head starts the policy near uniform.
         self._policy = Linear(store, "policy", size, self.actions.size, 0.01, tf.float32)
         self._num_values = num_levels if config.popart else 1
-        if not for_acting:
+        self._baseline = self._epsilon = None
+        if has_baseline:
             self._baseline = Linear(store, VALUE_HEAD, size, self._num_values, 1.0, tf.float32)
+        self._extra = {
+            name: Linear(store, f"{VALUE_HEAD}_extra/{name}", size, outputs, 1.0, tf.float32)
+            for name, outputs in ({} if for_acting else heads.extra).items()
+        }
+        if heads.action_values:
+            self._epsilon = store.add_statistic("epsilon", np.ones(()))
+        self._fixed_epsilon = None if explores else config.test_epsilon
 
     def prepare(self, observation: Nest) -> Nest:
         """Does what XLA cannot: turns [B] strings into word ids. Other methods take the result."""
@@ -118,14 +145,25 @@ class Agent(snt.Module):
         hidden = baseline_hidden = tf.cast(hidden, tf.float32)
         if self._baseline_mlp is not None:
             baseline_hidden = tf.cast(self._hidden(features, steps, self._baseline_mlp), tf.float32)
-        length = steps.first.shape[0]
-        outputs = tf.reshape(self._policy(hidden), [length, -1, self.actions.size])
-        baseline = self._baseline(baseline_hidden)
-        if self._num_values > 1:
-            own = tf.one_hot(tf.reshape(steps.level, [-1]), self._num_values)
-            baseline = tf.reduce_sum(baseline * own, 1)
-        policy, baseline = self._distribution(outputs, steps), tf.reshape(baseline, [length, -1])
-        return AgentOutputs(policy, baseline, self.actions.overshoot(outputs))
+        length = steps.action_mask.shape[0]
+
+        def by_time(values: tf.Tensor) -> tf.Tensor:
+            return tf.reshape(values, [length, -1, values.shape[-1]])
+
+        outputs, baseline = by_time(self._policy(hidden)), None
+        if self._baseline is not None:
+            baseline = self._baseline(baseline_hidden)
+            if self._num_values > 1:
+                own = tf.one_hot(tf.reshape(steps.level, [-1]), self._num_values)
+                baseline = tf.reduce_sum(baseline * own, 1)
+            baseline = tf.reshape(baseline, [length, -1])
+        extra = {name: by_time(head(hidden)) for name, head in self._extra.items()}
+        policy = self._distribution(outputs, steps)
+        return AgentOutputs(policy, baseline, self.actions.overshoot(outputs), extra)
+
+    def set_epsilon(self, epsilon: Array) -> None:
+        assert self._epsilon is not None
+        self._epsilon.load(epsilon)
 
     def observe(self, observation: Nest, enabled: tf.Tensor) -> None:
         """Adds a [T + 1, B] observation to the running statistics, if any are kept."""
@@ -150,7 +188,10 @@ class Agent(snt.Module):
         if self._mask_key:
             shown = tf.cast(step.observation[self._mask_key], tf.bool)
             mask = shown & mask if mask.shape[-1] else shown
-        return self.actions.distribution(outputs, mask)
+        if self._epsilon is None:
+            return self.actions.distribution(outputs, mask)
+        fixed = self._fixed_epsilon
+        return EpsilonGreedy(outputs, mask, self._epsilon.read() if fixed is None else fixed)
 
     def _hidden(self, features: Features, step: Step, mlp: Mlp | None) -> tf.Tensor:
         """Returns [N, size]: what the core reads or, without one, a head."""

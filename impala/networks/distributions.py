@@ -58,6 +58,20 @@ class Categorical:
         return tf.nn.log_softmax(self.logits)
 
 
+class EpsilonGreedy(Categorical):
+    """The allowed action of the highest value or, with the chance `epsilon`, any allowed one."""
+
+    def __init__(self, values: tf.Tensor, mask: tf.Tensor, epsilon: tf.Tensor | float) -> None:
+        self.values = values
+        self._best = Categorical(values, mask).mode()
+        uniform = tf.nn.softmax(Categorical(tf.zeros_like(values), mask).logits)
+        chances = (1 - epsilon) * tf.one_hot(self._best, values.shape[-1]) + epsilon * uniform
+        super().__init__(tf.maximum(tf.math.log(chances), _FORBIDDEN_LOGIT))
+
+    def mode(self) -> tf.Tensor:
+        return self._best
+
+
 class Joint:
     """Independent parts, whose actions nest like `structure`."""
 

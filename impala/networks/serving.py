@@ -6,7 +6,7 @@ import tensorflow as tf
 from impala.networks.agent import Agent
 from impala.networks.encoder import tensor_specs, zeros
 from impala.spaces import choice_counts
-from impala.trajectory import Nest, Step
+from impala.trajectory import Nest, bare_step
 
 State = tuple[tf.Tensor, ...]
 
@@ -39,14 +39,12 @@ class ServedAgent:
     ) -> tuple[Nest, State]:
         """Returns the action and the next state. With no `seed`, the action is the likeliest."""
         core_state, last_action = tf.nest.pack_sequence_as(self._structure, state)
-        step = Step(
-            observation=self._agent.prepare(observation),
+        step = bare_step(
+            self._agent.prepare(observation),
+            tf.zeros([1, 0], tf.bool) if action_mask is None else action_mask,
             last_action=last_action,
             reward=last_reward,
             first=first,
-            action_mask=tf.zeros([1, 0], tf.bool) if action_mask is None else action_mask,
-            # Only the learner reads these.
-            **dict.fromkeys(("terminated", "truncated", "valid", "level")),
         )
         draw, _, core_state = self._agent.act(step, core_state, seed)
         action = self._agent.actions.for_environment(draw)

@@ -24,7 +24,7 @@ logger = logging.getLogger("impala")
 KEPT = 3
 
 _BEST, _HISTORY, _FORMER_BEST = "best.npz", "kept", "former-best"
-_DAMAGE = (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
+DAMAGE = (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -101,7 +101,7 @@ def load(folder: Path, which: str) -> Checkpoint | None:
         path = min(paths, key=lambda path: abs(_frames_of(path) - frames), default=folder)
     try:
         return _load(path) if path.is_file() else None
-    except _DAMAGE as error:
+    except DAMAGE as error:
         raise UserError(f"{path} is damaged ({error!r}). Pick another --checkpoint.") from None
 
 
@@ -111,7 +111,7 @@ def load_latest(folder: Path) -> Checkpoint | None:
     for path in paths:
         try:
             return _load(path)
-        except _DAMAGE as error:
+        except DAMAGE as error:
             if not os.path.lexists(path):  # A trainer has moved on meanwhile.
                 return load_latest(folder)
             logger.warning("The checkpoint %s is damaged and is passed over: %r", path, error)
@@ -123,7 +123,7 @@ def load_latest(folder: Path) -> Checkpoint | None:
 def best_score(folder: Path) -> Score | None:
     try:
         return _load(folder / _BEST).score
-    except _DAMAGE:
+    except DAMAGE:
         return None  # Any score may then replace it.
 
 
@@ -175,27 +175,34 @@ def _write(path: Path, checkpoint: Checkpoint) -> None:
         np.savez(file, description=json.dumps(description), **arrays)
 
 
-def _load(path: Path) -> Checkpoint:
+def read_archive(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Returns the description and the arrays, or raises one of `DAMAGE`."""
     # An archive's index has no checksum. Reading an entry checks its name.
     with np.load(path, allow_pickle=False) as archive:
         arrays = dict(archive)
     description = json.loads(str(arrays.pop("description")))
     if len(arrays) != description.get("arrays", len(arrays)):
         raise ValueError("Arrays are missing.")
+    return description, arrays
 
-    def under(prefix: str) -> Arrays:
-        names = (name for name in arrays if name.startswith(prefix))
-        return {name.removeprefix(prefix): arrays[name] for name in names}
 
+def under(prefix: str, arrays: Arrays) -> dict[str, np.ndarray]:
+    return {name.removeprefix(prefix): arrays[name] for name in arrays if name.startswith(prefix)}
+
+
+def _load(path: Path) -> Checkpoint:
+    description, arrays = read_archive(path)
     policies = {
-        policy: PolicyState(*(under(f"policies/{policy}/{p}/") for p in PolicyState._fields))
+        policy: PolicyState(
+            *(under(f"policies/{policy}/{p}/", arrays) for p in PolicyState._fields)
+        )
         for policy in description["policies"]
     }
     progress, score = Progress(**description["progress"]), description.get("score")
     version = description["format_version"]
     spaces = description["spaces"] if version >= 3 else {DEFAULT_POLICY: description["spaces"]}
     members = tuple(
-        {policy: under(f"archive/{index}/{policy}/") for policy in policies}
+        {policy: under(f"archive/{index}/{policy}/", arrays) for policy in policies}
         for index in range(description.get("archived", 0))
     )
     guide = GuideState(description.get("guide", {}), members)

@@ -103,7 +103,7 @@ def play(
         from impala.actors.actor import Actor
         from impala.runs.agents import build_players
 
-        players = build_players(setup, device)
+        players = build_players(setup, device.precision)
         for policy, (live, *_) in zip(setup.spaces, players, strict=True):
             live.load_weights(weights[policy])
         actor = Actor(pool, players, config, seeds.for_sampling(), device.use_xla, is_test=True)

@@ -112,10 +112,12 @@ def explaining_a_full_disk(logdir: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def atomic_write(path: Path) -> Iterator[IO[bytes]]:
+def atomic_write(path: Path, has_other_writers: bool = False) -> Iterator[IO[bytes]]:
     """Yields a file that takes the place of `path` only once it is whole and on the disk."""
     # One name for each kind of file, so that what a kill leaves is overwritten later.
-    partial = path.with_name(f".partial{path.suffix}")
+    partial = path.with_name(
+        f".{path.name}.partial" if has_other_writers else f".partial{path.suffix}"
+    )
     try:
         with partial.open("wb") as file:
             yield file

@@ -81,8 +81,8 @@ def count_threads(config: Config) -> int:
     return config.num_threads or (cores if config.torso == "deep" else max(1, cores // 2))
 
 
-def start_tensorflow(config: Config) -> Device:
-    """Imports TensorFlow and picks a device. If it is imported already, its settings stand."""
+def import_tensorflow(config: Config, opens_devices: bool = False) -> None:
+    """If it is imported already, its settings stand."""
     if "tensorflow" not in sys.modules:
         _keep_freed_memory()
         settings = {
@@ -99,7 +99,12 @@ def start_tensorflow(config: Config) -> Device:
         with _stderr_only_on_failure(), _without_collecting_garbage():
             import tensorflow as tf
 
-            tf.config.list_logical_devices()
+            tf.config.list_logical_devices() if opens_devices else tf.config.list_physical_devices()
+
+
+def start_tensorflow(config: Config) -> Device:
+    """Imports TensorFlow and picks a device."""
+    import_tensorflow(config, opens_devices=True)
     import tensorflow as tf
 
     gpus = tf.config.get_visible_devices("GPU")

@@ -1,7 +1,6 @@
 """A trained agent as a Python object that plays one environment."""
 
 import os
-from typing import Any
 
 import numpy as np
 
@@ -9,7 +8,7 @@ from impala.errors import UserError
 from impala.paths import absolute
 from impala.runs.folder import RunFolder
 from impala.runs.stored import StoredAgent, open_agent
-from impala.spaces import Part, flat_mask, map_parts
+from impala.spaces import as_batch, flat_mask, map_parts
 from impala.trajectory import Nest
 
 
@@ -76,7 +75,7 @@ class Policy:
         if self._spaces.has_action_mask and action_mask is None:
             raise UserError('This agent was trained with masks. Pass info["action_mask"] to act.')
         action, self._state = self._act(
-            map_parts(lambda part: _as_batch(part, observation), self._spaces.observation),
+            map_parts(lambda part: as_batch(part, observation), self._spaces.observation),
             np.array([last_reward], np.float32),
             np.array([self._is_first]),
             self._state,
@@ -91,18 +90,3 @@ class Policy:
         if len(flags) != options:
             raise UserError(f"action_mask has {len(flags)} flags. Pass {options}, one an option.")
         return flags[None].astype(bool)
-
-
-def _as_batch(part: Part, observation: Nest) -> Any:
-    try:
-        values = np.asarray(part.pick(observation), part.space.dtype)
-    except (LookupError, TypeError, ValueError) as error:
-        raise UserError(f"Cannot read {part.name('observation')}: {error!r}.") from None
-    if values.shape != (part.space.shape or ()):
-        raise UserError(
-            f"{part.name('observation')} has the shape {values.shape}, but the agent was trained "
-            f"on {part.space.shape}. Pass one observation, preprocessed as in training."
-        )
-    if values.dtype.kind == "f" and not np.isfinite(values).all():
-        raise UserError(f"{part.name('observation')} has a NaN or an infinity: {values}.")
-    return values[None].astype(object) if values.dtype.kind in "SU" else values[None]

@@ -29,7 +29,7 @@ _NETWORK = (
     "policies",
 )
 # The stored weights make no sense if one of these changes.
-_FIXED_WITH_WEIGHTS = (*_NETWORK, "algorithm", "popart")
+_FIXED_WITH_WEIGHTS = (*_NETWORK, "algorithm", "popart", "dueling")
 # With another of these, a resumed run would be another experiment under the same curves.
 _FIXED_IN_TRAINING = (
     "level_name",
@@ -81,16 +81,13 @@ def checked(given: Config, has_factory: bool) -> Config:
 
 def for_new_run(given: Config, source: Config | None) -> Config:
     """Lays `given` over the level's preset, and over the network of any run to start from."""
-    base = preset(given.level_name)
+    base = preset(given.level_name, given.algorithm)
     if source:
         base |= {name: getattr(source, name) for name in _NETWORK}
     if given.over(base).popart:
         base["reward_clipping"] = "none"
     config = _with_torso_of(source, given.over(base))
-    for name in ("gamma", "switch_tasks_every_k_frames"):
-        if config.progress_signal == "none" and getattr(given, name) != getattr(Config(), name):
-            hint = "The discount is --discounting." if name == "gamma" else "Leave it out."
-            raise UserError(f"--{name} is for a teacher, which needs --progress_signal. {hint}")
+    _refuse_unread(given, config, Config())
     for name in _NETWORK if source else ():
         if (new := getattr(config, name)) != (old := getattr(source, name)):
             raise UserError(
@@ -116,6 +113,7 @@ def for_stored_run(given: Config, before: Config, folder: RunFolder) -> tuple[Co
             f"The run in {folder.path} has dataset_path={before.dataset_path!r} and benchmark_mode="
             f"{before.benchmark_mode}, which is another task. Use a new --logdir."
         )
+    _refuse_unread(given, config, before)
     is_test = config.mode == "test"
     for name in _FIXED_WITH_WEIGHTS if is_test else _FIXED_IN_TRAINING + _FIXED_WITH_WEIGHTS:
         if name in changes:
@@ -168,6 +166,19 @@ def refuse_what_levels_lack(config: Config, levels: Levels) -> None:
             "Say against whom --target_return counts: --eval_opponents=random in a contest, or "
             "--eval_opponents=naive for a team."
         )
+
+
+def _refuse_unread(given: Config, config: Config, before: Config) -> None:
+    """Refuses a change to a setting of a teacher or an archive that the run does not have."""
+    changed = {name for name, value in given.given().items() if value != getattr(before, name)}
+    for name in changed & {"gamma", "switch_tasks_every_k_frames"}:
+        if config.progress_signal == "none":
+            hint = "The discount is --discounting." if name == "gamma" else "Leave it out."
+            raise UserError(f"--{name} is for a teacher, which needs --progress_signal. {hint}")
+    for name in changed & {"delta", "archive_every", "archive_size"}:
+        readers = ("delta_uniform", "delta_limit", *(() if name == "delta" else ("psro",)))
+        if not any(opponent.lower().startswith(readers) for opponent in config.opponents):
+            raise UserError(f"--{name} needs one of {', '.join(readers)} among --opponents.")
 
 
 def _with_absolute_folder(opponent: str) -> str:

@@ -18,6 +18,7 @@ from impala.paths import absolute
 from impala.runs import checkpoints, games, hardware, settings
 from impala.runs.checkpoints import Checkpoint
 from impala.runs.folder import RunFolder
+from impala.runs.pairings import refuse_what_the_algorithm_lacks
 from impala.runs.stored import StoredAgent, describe_spaces, fits, open_agent, spaces_in
 from impala.spaces import mask_key
 from impala.trajectory import DEFAULT_POLICY
@@ -76,6 +77,7 @@ def prepare(given: Config, factory: EnvFactory | None = None) -> Setup:
         # A vector environment gives neither `info` nor masks row by row.
         needs_info = config.info_keys or own.has_action_mask
         vectorized = has_vector_env and config.native_vector_env and not (is_test or needs_info)
+    refuse_what_the_algorithm_lacks(config, spaces.values())
     if checkpoint:
         _require_fit(checkpoint, folder, spaces, config)
     config = config.replace(torso=_torso_for(spaces, config), logdir=str(folder.path))

@@ -27,10 +27,9 @@ class StoredAgent(NamedTuple):
     def build(self, policy: str) -> "Agent":
         """Returns it in float32, ready to act."""
         hardware.start_tensorflow(self.config)
-        from impala.networks.agent import Agent
+        from impala.runs.agents import build_agent
 
-        spaces = self.spaces[policy]
-        agent = Agent(spaces.observation, spaces.action, self.config, for_acting=True)
+        agent = build_agent(self.spaces[policy], self.config, for_acting=True)
         agent.load_weights(self.checkpoint.policies[policy].weights)
         return agent
 

@@ -9,7 +9,7 @@ import tensorflow as tf
 from impala.actors.rows import Rows
 from impala.config import Config
 from impala.graphs import compile_step
-from impala.learner.update import Learner
+from impala.learner.algorithms import Algorithm
 from impala.networks.agent import Agent
 from impala.runs.checkpoints import Arrays, PolicyState
 from impala.trajectory import Trajectory
@@ -19,7 +19,7 @@ logger = logging.getLogger("impala")
 
 class Trainee:
     def __init__(
-        self, agent: Agent, learner: Learner, rows: Rows, config: Config, use_xla: bool
+        self, agent: Agent, learner: Algorithm, rows: Rows, config: Config, use_xla: bool
     ) -> None:
         self.agent, self.learner, self._rows = agent, learner, rows
         self._lag = config.forced_policy_lag
@@ -33,7 +33,10 @@ class Trainee:
 
     def update(self, batch: Trajectory) -> dict[str, np.ndarray]:
         """Returns the learner's metrics, and its counts of frames and steps."""
-        metrics = {name: x.numpy() for name, x in self._step(*tf.nest.flatten(batch)).items()}
+        metrics = self.learner.rehearse(batch)
+        if not metrics.get("finite", True):
+            return metrics
+        metrics |= {name: x.numpy() for name, x in self._step(*tf.nest.flatten(batch)).items()}
         if self._lag:
             self._held_back.append((self.weights(), int(self.learner.updates)))
             if len(self._held_back) > self._lag:

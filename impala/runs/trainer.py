@@ -10,7 +10,7 @@ from impala.actors.guide import Guide, Weights
 from impala.environments.pool import EnvironmentPool
 from impala.errors import RunError
 from impala.graphs import compile_step
-from impala.learner.update import Learner
+from impala.learner.algorithms import find_algorithm
 from impala.runs.agents import build_agent, build_players
 from impala.runs.checkpoints import PolicyState
 from impala.runs.hardware import Device
@@ -35,17 +35,22 @@ class Trainer:
         self.guide = guide
         self.has_diverged = False
         self.update_seconds = 0.0
-        self.actor = Actor(pool, build_players(setup, device), config, seed, device.use_xla)
+        players = build_players(setup, device.precision)
+        self.actor = Actor(pool, players, config, seed, device.use_xla)
         self.trainees: dict[str, Trainee] = {}
         learner = None
         for (policy, spaces), rows in zip(setup.spaces.items(), self.actor.rows, strict=True):
-            agent = build_agent(spaces, config, device, False, len(setup.levels.names))
-            learner = Learner(agent, config, counts_with=learner)
+            agent = build_agent(
+                spaces, config, device.precision, num_levels=len(setup.levels.names)
+            )
+            learner = find_algorithm(config.algorithm)(agent, config, counts_with=learner)
             self.trainees[policy] = trainee = Trainee(agent, learner, rows, config, device.use_xla)
             if setup.checkpoint:
                 trainee.restore(setup.checkpoint.policies[policy])
             elif setup.initial_weights:
-                agent.load_weights({**trainee.weights(), **setup.initial_weights[policy]})
+                # Another algorithm may have had other heads.
+                given, own = setup.initial_weights[policy], trainee.weights()
+                agent.load_weights({name: given.get(name, fresh) for name, fresh in own.items()})
             self.frames, self.steps = int(learner.frames), int(learner.steps)
         self._give_weights()
         guide.begin(self.frames, self.weights)

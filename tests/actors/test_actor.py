@@ -8,8 +8,7 @@ import tensorflow as tf
 
 from impala import RunError
 from impala.actors.feed import Feed
-from impala.learner.update import evaluate
-from tests.pipeline import agent_of, batches, learn, pipeline, set_weights
+from tests.pipeline import batches, learn, pipeline, set_weights
 from tests.processes import wait_until
 from tests.toy_levels import level
 
@@ -19,7 +18,7 @@ def test_the_learner_replays_exactly_what_the_actor_did(tmp_path, use_xla):
     settings = {"level_name": level("Echo"), "core": "lstm", "core_size": 16, "learning_rate": 0}
     # Workers answer out of order, the last has an idle row, and batches cut across them.
     sizes = {"num_actors": 7, "num_workers": 4, "batch_size": 3, "unroll_length": 5}
-    with pipeline(tmp_path, use_xla, **settings, **sizes) as (trainer, _, config):
+    with pipeline(tmp_path, use_xla, **settings, **sizes) as (trainer, _, _):
         # A new policy is nearly uniform, and would hide a wrong input.
         noise = np.random.default_rng(0)
         set_weights(trainer, lambda _, weight: noise.normal(0, 0.7, weight.shape))
@@ -30,7 +29,9 @@ def test_the_learner_replays_exactly_what_the_actor_did(tmp_path, use_xla):
 
     def log_rhos(batch):
         return np.abs(
-            evaluate(agent_of(trainer), batch, config).log_rhos.numpy()[batch.steps.valid[1:]]
+            trainer.trainees["default"]
+            .learner.evaluate(batch)
+            .log_rhos.numpy()[batch.steps.valid[1:]]
         )
 
     assert max(log_rhos(batch).max() for batch in seen) < 1e-3
@@ -51,11 +52,11 @@ def test_the_learner_replays_exactly_what_the_actor_did(tmp_path, use_xla):
 def test_a_scripted_level_gives_hand_computed_targets(tmp_path):
     settings = {"level_name": level("Scripted"), "discounting": 0.5, "mlp_sizes": ()}
     sizes = {"num_actors": 1, "batch_size": 1, "unroll_length": 7, "info_keys": "position"}
-    with pipeline(tmp_path, **settings, **sizes) as (trainer, pool, config):
+    with pipeline(tmp_path, **settings, **sizes) as (trainer, pool, _):
         # The value of an observation is the observation.
         set_weights(trainer, lambda name, w: np.full_like(w, "baseline" in name and w.ndim == 2))
         (batch,) = batches(trainer, 1)
-        targets = evaluate(agent_of(trainer), batch, config)
+        targets = trainer.trainees["default"].learner.evaluate(batch)
         trainer.update(batch)
 
     assert batch.steps.observation.ravel().tolist() == [1, 2, 4, 10, 20, 40, 1, 2]

@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from impala.learner.algorithms import Impala
 from impala.learner.synthetic import random_batch
-from impala.learner.update import Learner, evaluate
 from tests.networks.helpers import VECTOR, assert_near, build, lab
 
 
 def setup(space=VECTOR, dtype=tf.float32, **settings):
     agent, config = build(space, dtype, **{"mlp_sizes": (8,), **settings})
-    return agent, Learner(agent, config), random_batch(agent, space, 5, 4)
+    return agent, Impala(agent, config), random_batch(agent, space, 5, 4)
 
 
 def flatten(variables):
@@ -43,12 +43,12 @@ def test_the_step_follows_the_clipped_gradient(limit):
     agent, config = build(VECTOR, learning_rate=2, decay=1, epsilon=3, max_gradient_norm=limit)
     batch, weights = random_batch(agent, VECTOR, 5, 4), agent.named_weights()
     with tf.GradientTape() as tape:
-        loss = sum(evaluate(agent, batch, config).losses.values())
+        loss = sum(Impala(agent, config).evaluate(batch).losses.values())
     gradient, before = flatten(tape.gradient(loss, weights)), flatten(weights)
     norm = np.linalg.norm(gradient)
     assert norm > 1
 
-    metrics = Learner(agent, config).update(batch)
+    metrics = Impala(agent, config).update(batch)
 
     assert float(metrics["gradient_norm"]) == pytest.approx(norm, rel=1e-5)
     assert_near(before - flatten(weights), gradient * min(1, (limit or np.inf) / norm), 1e-4)

@@ -1,0 +1,236 @@
+"""What every single agent does: act, take in experience, and turn into data and back."""
+
+import dataclasses
+import secrets
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from gymnasium.spaces import Dict, Discrete, Text
+
+from impala.agents import parts
+from impala.agents.devices import device_for
+from impala.agents.env_builder import EnvBuilder
+from impala.agents.history import EpisodeReport, TrainingHistory
+from impala.agents.lifecycle import Lifecycle
+from impala.agents.stored import AgentData, Arrays, Stored, prefixed
+from impala.environments.spaces import Spaces
+from impala.errors import UserError
+from impala.learner.transitions import Seen
+from impala.runs.checkpoints import under
+from impala.spaces import as_batch, choice_counts, flat_mask, map_parts, parts_of, require_supported
+from impala.trajectory import Nest
+
+
+class Experience(NamedTuple):
+    before: Seen  # Each array has a leading axis of 1.
+    action: Nest
+    reward: float
+    after: Seen
+    terminated: bool
+    truncated: bool
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class Agent(Lifecycle, Stored):
+    """Plays the Gymnasium id `env_spec` or, given `spaces` instead, whatever a task shows it.
+
+    Attributes:
+        algorithm: What it learns with; None while it is not `ready`.
+        training: Whether `take_action` explores and `handle_experience` learns.
+        use_cuda: Networks go on a GPU, if there is one.
+    """
+
+    needs_discrete_actions: ClassVar[bool] = True
+
+    env_spec: str | None = None
+    _: dataclasses.KW_ONLY
+    name: str = ""
+    env_wrappers: Sequence[Callable[..., Any] | str] = ()
+    env_kwargs: Mapping[str, Any] | None = None
+    spaces: Spaces | None = None
+    training_history: TrainingHistory = dataclasses.field(default_factory=TrainingHistory)
+    seed: int | None = None
+    training: bool = True
+    use_cuda: bool = True
+
+    def __post_init__(self) -> None:
+        if self.env_spec is None and self.spaces is None:
+            raise UserError("Pass env_spec, a Gymnasium id such as 'CartPole-v1'.")
+        self.name = str(self.name or type(self).__name__)
+        self.seed = secrets.randbelow(2**31) if self.seed is None else self.seed
+        parts.settings_of(self)  # What cannot be saved is refused now, not after training.
+        self.env_builder = EnvBuilder(self.env_spec or "", self.env_wrappers, self.env_kwargs)
+        spaces = self.spaces or Spaces(self.env.observation_space, self.env.action_space, False)
+        self.observation_space: Any = spaces.observation
+        self.action_space: Any = spaces.action
+        self._check_spaces()
+        self._all_allowed = np.ones((1, sum(choice_counts(spaces.action))), bool)
+        self._random = np.random.default_rng(self.seed)
+        self.algorithm: Any = None
+        self._parked: Arrays = {}
+        self.check_ready()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(name={self.name!r}, env_spec={self.env_spec!r})"
+
+    @property
+    def ready(self) -> bool:
+        return self.algorithm is not None
+
+    @property
+    def model(self) -> Any:
+        return getattr(self.algorithm, "model", None)
+
+    def check_ready(self) -> None:
+        if self.ready:
+            return
+        if self.has_networks:
+            self.device = self.device or device_for(self.use_cuda)
+        if self.env_spec:
+            self.env.reset(seed=self.seed)
+        self._build()
+        self.reset()
+        self._restore_arrays(self._parked)
+        self._parked = {}
+
+    def unready(self) -> None:
+        """Closes the environment, and drops networks and memories for plain arrays."""
+        self._parked = self._arrays()
+        self.env_builder.close()
+        self.algorithm = None
+        self._drop()
+
+    def reset(self) -> None:
+        """Says that the next observation begins an episode."""
+
+    def get_action(self, state: Nest, training: bool = False, action_mask: Nest = None) -> Nest:
+        self.check_ready()
+        return self._act(self._see(state, action_mask), training)
+
+    def take_action(self, state: Nest, action_mask: Nest = None) -> Nest:
+        return self.get_action(state, self.training, action_mask)
+
+    def handle_experience(
+        self,
+        s: Nest,
+        a: Nest,
+        r: float,
+        succ_s: Nest,
+        done: bool = False,
+        truncated: bool = False,
+        action_masks: tuple[Nest, Nest] = (None, None),
+        training: bool | None = None,
+    ) -> None:
+        """Follows each action. A time limit is `truncated` and not `done`."""
+        self.check_ready()
+        if self.training if training is None else training:
+            before, after = map(self._see, (s, succ_s), action_masks)
+            self._learn(Experience(before, a, float(r), after, bool(done), bool(truncated)))
+        self._note_reward(float(r))
+        if done or truncated:
+            self.reset()
+
+    def update_model(self) -> None:
+        """Learns from what has been taken in."""
+
+    def clone(self, training: bool | None = None) -> Self:
+        twin = self.from_data(self.to_data(), self.device)
+        twin.training = self.training if training is None else training
+        return twin
+
+    def to_data(self) -> AgentData:
+        facts = {**self._facts(), "history": list(map(list, self.training_history.history))}
+        state = dict(self._random.bit_generator.state)
+        return AgentData(type(self).__name__, parts.settings_of(self), facts, self._arrays(), state)
+
+    def frozen_data(self) -> AgentData:
+        """Returns what an opponent needs: no memories, optimiser or history."""
+        self.check_ready()
+        settings = parts.settings_of(self) | {"training": False}
+        state, weights = dict(self._random.bit_generator.state), self._state()["weights"]
+        return AgentData(type(self).__name__, settings, {}, prefixed("weights", weights), state)
+
+    @classmethod
+    def on_device(cls, device: str | None, /, **settings: Any) -> Self:
+        agent = cls.__new__(cls)
+        agent.device = device
+        cls.__init__(agent, **settings)
+        return agent
+
+    @classmethod
+    def from_data(cls, data: AgentData, device: str | None) -> Self:
+        agent = cls.on_device(device, **{k: parts.decode(x) for k, x in data.settings.items()})
+        agent.restore(data)
+        agent._random.bit_generator.state = data.random
+        return agent
+
+    def restore(self, data: AgentData) -> None:
+        """Takes the weights of an agent of the same settings, and whatever else `data` has."""
+        self.check_ready()
+        self._restore_arrays(data.arrays)
+        if data.facts:
+            self.training_history.history = [EpisodeReport(*row) for row in data.facts["history"]]
+            self._restore_facts(data.facts)
+
+    def _check_spaces(self) -> None:
+        kind = type(self).__name__
+        require_supported(self.env_spec or "The task", self.observation_space, self.action_space)
+        if any(isinstance(part.space, Text) for part in parts_of(self.observation_space)):
+            raise UserError(f"{kind} reads no text. Use impala-train, or drop it with a wrapper.")
+        if self.needs_discrete_actions and not isinstance(self.action_space, Discrete):
+            raise UserError(
+                f"{kind} picks one of several actions, not {self.action_space}. Use PPOAgent."
+            )
+
+    def _see(self, state: Nest, mask: Nest) -> Seen:
+        space = self.observation_space
+        if mask is None and isinstance(space, Dict):
+            mask = state.get("action_mask")
+        allowed = self._all_allowed if mask is None else flat_mask(mask)[None].astype(bool)
+        return Seen(map_parts(lambda part: as_batch(part, state), space), allowed)
+
+    def _arrays(self) -> Arrays:
+        if not self.ready:
+            return dict(self._parked)
+        named = (prefixed(*part) for part in (self._state() | self._memories()).items())
+        return {name: array for arrays in named for name, array in arrays.items()}
+
+    def _restore_arrays(self, arrays: Arrays) -> None:
+        for part in {name.partition("/")[0] for name in arrays}:
+            self._restore(part, under(f"{part}/", arrays))
+
+    # What each kind of agent fills in.
+
+    def _build(self) -> None:
+        raise NotImplementedError
+
+    def _act(self, seen: Seen, training: bool) -> Nest:
+        raise NotImplementedError
+
+    def _learn(self, experience: Experience) -> None:
+        pass
+
+    def _note_reward(self, reward: float) -> None:
+        pass
+
+    def _drop(self) -> None:
+        pass
+
+    def _state(self) -> dict[str, Mapping[str, Any]]:
+        """Returns named arrays, part by part. The part `weights` is all that acting needs."""
+        return {"weights": {}}
+
+    def _memories(self) -> dict[str, Mapping[str, Any]]:
+        """Returns more parts, which are copies: what it has yet to learn from."""
+        return {}
+
+    def _restore(self, part: str, arrays: Arrays) -> None:
+        for name, array in self._state()[part].items():
+            array[...] = arrays[name]
+
+    def _facts(self) -> dict[str, Any]:
+        return {}
+
+    def _restore_facts(self, facts: Mapping[str, Any]) -> None:
+        pass

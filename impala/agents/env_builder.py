@@ -1,0 +1,57 @@
+"""Builds and closes an agent's own Gymnasium environment."""
+
+import importlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import gymnasium
+
+from impala.agents.parts import as_function
+from impala.agents.window import Window
+from impala.errors import UserError
+
+
+class EnvBuilder:
+    """`_env` is the live environment, or None. It has no time limit: the caller counts steps."""
+
+    def __init__(
+        self,
+        env_spec: str,
+        env_wrappers: Sequence[Callable[..., Any] | str] = (),
+        env_kwargs: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.env_spec, self.env_wrappers, self.env_kwargs = env_spec, env_wrappers, env_kwargs or {}
+        self._env: gymnasium.Env | None = None
+        self._window: Window | None = None
+
+    @property
+    def env(self) -> gymnasium.Env:
+        if self._env is None:
+            self._env = self._make()
+        return self._env
+
+    def render(self) -> None:
+        env = self.env
+        self._window = self._window or Window(env.metadata.get("render_fps", 30))
+        if env.render_mode:
+            self._window.show(env.render)
+
+    def close(self) -> None:
+        if self._env is not None:
+            self._env.close()
+        self._env = None
+
+    def _make(self) -> gymnasium.Env:
+        if self.env_spec.startswith("ALE/"):
+            importlib.import_module("ale_py")  # It registers its games.
+        options = {"max_episode_steps": -1, **self.env_kwargs}
+        try:
+            env = gymnasium.make(self.env_spec, **options)
+        except gymnasium.error.Error as error:
+            raise UserError(f"Cannot make {self.env_spec}: {error}") from None
+        if "render_mode" not in options and "rgb_array" in env.metadata.get("render_modes", ()):
+            env.close()
+            env = gymnasium.make(self.env_spec, render_mode="rgb_array", **options)
+        for wrapper in self.env_wrappers:
+            env = as_function(wrapper)(env)
+        return env

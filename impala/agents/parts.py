@@ -1,0 +1,76 @@
+"""The settings of an agent, as JSON and back."""
+
+import dataclasses
+import pkgutil
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from impala.agents.exploration import EpsilonGreedy
+from impala.agents.history import TrainingHistory
+from impala.environments.spaces import Spaces
+from impala.errors import UserError
+
+
+@dataclasses.dataclass
+class ModelArchitecture:
+    """`torso` is any of the trainer's; auto is the Nature network for images, and else an MLP."""
+
+    hidden_layers: Sequence[int] = (128,)
+    learning_rate: float = 0.001
+    dueling: bool = False
+    torso: str = "auto"
+    activation: str = "relu"
+
+
+_PARTS = {part.__name__: part for part in (EpsilonGreedy, ModelArchitecture, TrainingHistory)}
+
+
+def settings_of(holder: Any) -> dict[str, Any]:
+    fields = (field.name for field in dataclasses.fields(holder) if field.init)
+    return {name: encode(getattr(holder, name)) for name in fields}
+
+
+def encode(value: Any) -> Any:
+    if type(value) in _PARTS.values():
+        return {"part": type(value).__name__, "settings": settings_of(value)}
+    if isinstance(value, Spaces):
+        return {"part": "Spaces", "settings": value.to_json()}
+    if isinstance(value, Mapping):
+        return {"part": "dict", "settings": {key: encode(item) for key, item in value.items()}}
+    if isinstance(value, list | tuple | np.ndarray):
+        return list(map(encode, value))
+    if isinstance(value, np.generic):
+        return value.item()
+    if value is None or isinstance(value, str | int | float):
+        return value
+    return _import_name(value)
+
+
+def decode(value: Any) -> Any:
+    if isinstance(value, list):
+        return tuple(map(decode, value))
+    if not isinstance(value, dict):
+        return value
+    if value["part"] == "Spaces":
+        return Spaces.from_json(value["settings"])
+    settings = {name: decode(item) for name, item in value["settings"].items()}
+    return settings if value["part"] == "dict" else _PARTS[value["part"]](**settings)
+
+
+def as_function(given: Callable[..., Any] | str) -> Callable[..., Any]:
+    try:
+        return pkgutil.resolve_name(given) if isinstance(given, str) else given
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UserError(f"Cannot load {given}: {error}. Put its module on PYTHONPATH.") from None
+
+
+def _import_name(function: Any) -> str:
+    name = getattr(function, "__qualname__", "<")
+    if "<" in name or hasattr(function, "__self__"):
+        raise UserError(
+            f"{function!r} cannot be saved with an agent. Settings are numbers, text, lists and "
+            "mappings, or functions and classes defined at the top of a module."
+        )
+    return f"{function.__module__}:{name}"

@@ -1,0 +1,82 @@
+"""What the agents with a network share."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+import tensorflow as tf
+
+from impala.agents.base import Agent
+from impala.agents.parts import ModelArchitecture
+from impala.agents.stored import Arrays
+from impala.config import Config
+from impala.environments.spaces import Spaces
+from impala.errors import RunError
+from impala.graphs import CompiledOnFirstCall
+from impala.learner.algorithms import find_algorithm
+from impala.networks.choice import choose_torso
+from impala.runs.agents import build_agent
+
+_PLAIN = {
+    "core": "none",
+    "optimizer": "adam",
+    "learning_rate_schedule": "constant",
+    "reward_clipping": "none",
+    "entropy_cost": 0,
+    "baseline_cost": 1,
+}
+
+
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class NetworkAgent(Agent):
+    """Its `algorithm` is the trainer's own, fed from one environment."""
+
+    has_networks: ClassVar[bool] = True
+
+    model_architecture: ModelArchitecture = dataclasses.field(default_factory=ModelArchitecture)
+    gamma: float = 0.99
+    gradient_clip: float | None = None
+
+    def _build_algorithm(self, shares_body: bool = False, **settings: Any) -> None:
+        network = self.model_architecture
+        config = Config(
+            seed=self.seed,
+            torso=network.torso,
+            mlp_sizes=network.hidden_layers,
+            mlp_activation=network.activation,
+            learning_rate=network.learning_rate,
+            discounting=self.gamma,
+            max_gradient_norm=self.gradient_clip,
+            **{**_PLAIN, **settings},
+        )
+        config = config.replace(torso=choose_torso(self.observation_space, config))
+        spaces = Spaces(self.observation_space, self.action_space, has_action_mask=True)
+        with tf.device(self.device):
+            model = build_agent(spaces, config, shares_body=shares_body)
+            self.algorithm = find_algorithm(config.algorithm)(model, config)
+        self._graphs: dict[str, CompiledOnFirstCall] = {}
+
+    def _run(self, method: Callable[..., Any], *nests: Any, any_length: bool = False) -> Any:
+        """Calls a method as a compiled graph."""
+        if method.__name__ not in self._graphs:
+            graph = CompiledOnFirstCall(method, self.algorithm.config, any_length)
+            self._graphs[method.__name__] = graph
+        with tf.device(self.device):
+            return self._graphs[method.__name__](*nests)
+
+    def _require_finite(self, metrics: Mapping[str, Any]) -> None:
+        if not metrics["finite"]:
+            raise RunError(
+                f"{self.name} has met a NaN or an infinity, and keeps its last weights. Check the "
+                "rewards, or lower the learning rate."
+            )
+
+    def _drop(self) -> None:
+        self._graphs = {}
+
+    def _state(self) -> dict[str, Mapping[str, Any]]:
+        return {"weights": self.model.named_weights(), "learner": self.algorithm.named_state()}
+
+    def _restore(self, part: str, arrays: Arrays) -> None:
+        for name, variable in self._state()[part].items():
+            variable.assign(arrays[name])

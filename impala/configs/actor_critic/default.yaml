@@ -1,0 +1,1 @@
+vtrace_lambda: 0.95

@@ -1,0 +1,112 @@
+"""DQN: batches go into a replay, and gradient steps follow at a fixed ratio."""
+
+import functools
+
+import gymnasium
+import numpy as np
+import tensorflow as tf
+
+from impala.config import Config
+from impala.learner.algorithms.base import Algorithm, Metrics, Rehearsing, averaged, counter
+from impala.learner.descent import Tensors
+from impala.learner.objectives.common import training_rewards
+from impala.learner.objectives.dqn import DqnObjective, dqn_objective
+from impala.learner.replay import Replay
+from impala.learner.transitions import Seen, Transition, n_step_transitions
+from impala.networks.agent import Agent, AgentOutputs, Heads
+from impala.trajectory import Array, Trajectory, bare_step
+
+
+class Dqn(Rehearsing):
+    """Its replay is not in checkpoints. After a resume it fills again before learning goes on."""
+
+    def __init__(self, model: Agent, config: Config, counts_with: Algorithm | None = None) -> None:
+        super().__init__(model, config, counts_with)
+        self.target_model = model.twin()
+        self.gradient_steps = counter()
+        self.replay: Replay | None = None
+        self._samples_owed = 0.0
+        self._rewards = self._compiled(lambda steps: training_rewards(steps, config))
+        self._step = self._compiled(self._descend)
+        self.update_target_model = self._compiled(
+            lambda: self.target_model.load_weights(model.named_weights())
+        )
+
+    @classmethod
+    def heads(
+        cls, observation_space: gymnasium.Space, action_space: gymnasium.Space, config: Config
+    ) -> Heads:
+        return Heads(baseline=config.dueling, action_values=True)
+
+    def named_state(self) -> dict[str, tf.Variable]:
+        target = {f"target/{name}": w for name, w in self.target_model.named_weights().items()}
+        return {**super().named_state(), **target, "gradient_steps": self.gradient_steps}
+
+    def rehearse(self, batch: Trajectory) -> Metrics:
+        config = self.config
+        steps, actions = tf.nest.map_structure(np.asarray, (batch.steps, batch.decisions.action))
+        rewards = self._rewards(batch.steps).numpy()
+        fresh = n_step_transitions(steps, actions, rewards, config.discounting, config.n_step)
+        if self.replay is None:
+            self.replay = Replay(fresh, config.replay_size, config.priority_exponent)
+        self.replay.add(fresh)
+        random = np.random.default_rng([config.seed, int(self.updates)])
+        count = 0
+        if len(self.replay) >= config.replay_start:
+            self._samples_owed += config.replay_ratio * len(fresh.reward)
+            count = int(self._samples_owed // config.replay_batch_size)
+            self._samples_owed -= count * config.replay_batch_size
+        done = min(1.0, int(self.frames) / config.total_environment_frames)
+        importance = config.importance_exponent + done * (1 - config.importance_exponent)
+        history, first = [], int(self.gradient_steps)
+        # With none due, one sample is only measured, so that every summary has its losses.
+        for index in range(first, first + max(count, 1)):
+            if index % config.target_update_every == 0:
+                self.update_target_model()
+            metrics = self.replay_once(self.replay, random, importance, enabled=count > 0)
+            history.append({name: value.numpy() for name, value in metrics.items()})
+            if not history[-1]["finite"]:
+                break
+        return averaged(history)
+
+    @tf.autograph.experimental.do_not_convert
+    def update(self, batch: Trajectory) -> Tensors:
+        metrics, config = super().update(batch), self.config
+        left = tf.nn.relu(1 - tf.cast(self.frames, tf.float32) / config.exploration_frames)
+        epsilon = config.final_epsilon + left * (1 - config.final_epsilon)
+        self.model.set_epsilon(epsilon)
+        return metrics | {"epsilon": epsilon}
+
+    def replay_once(
+        self,
+        replay: Replay,
+        random: np.random.Generator,
+        importance_exponent: float,
+        enabled: bool = True,
+    ) -> Tensors:
+        """Takes one gradient step on a sample."""
+        sample = replay.sample(self.config.replay_batch_size, random, importance_exponent)
+        errors, metrics = self._step(sample.items, sample.weights, np.bool_(enabled))
+        if metrics["finite"].numpy():
+            replay.report_errors(sample.places, errors.numpy())
+        else:
+            self._failed_on = functools.partial(self._on_sample, sample.items, sample.weights)
+        return metrics
+
+    def _descend(
+        self, sample: Transition, weights: Array, enabled: Array
+    ) -> tuple[tf.Tensor, Tensors]:
+        evaluate = functools.partial(self._on_sample, sample, weights)
+        objective, metrics = self.descent.step(evaluate, self._learning_rate(), enabled)
+        self.gradient_steps.assign_add(tf.cast(enabled, tf.int64), read_value=False)
+        return objective.errors, metrics
+
+    def _on_sample(self, sample: Transition, weights: Array) -> DqnObjective:
+        rows = [sample.before, sample.after] if self.config.double_q else [sample.before]
+        outputs, target_outputs = _read(self.model, rows), _read(self.target_model, [sample.after])
+        return dqn_objective(outputs, target_outputs, sample, weights)
+
+
+def _read(model: Agent, rows: list[Seen]) -> AgentOutputs:
+    seen = tf.nest.map_structure(lambda *parts: tf.stack(parts), *rows)
+    return model.unroll(bare_step(seen.observation, seen.action_mask), ())

@@ -1,0 +1,120 @@
+"""Experience replay, uniform or prioritised (Schaul et al. 2016). No TensorFlow."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import tree
+
+from impala.errors import UserError
+from impala.learner.frames import SMALLEST_SHARED_BYTES, FrameColumn, FrameStore
+from impala.trajectory import Nest
+
+_BLOCK = 256  # Priorities are summed by blocks, so a draw reads one block and the sums.
+_SMALLEST_ERROR = 1e-3  # Keeps every item in play.
+
+
+class Sample(NamedTuple):
+    items: Nest
+    places: np.ndarray
+    weights: np.ndarray  # float32, at most 1: they undo the bias of the priorities
+
+
+class Replay:
+    """The latest `capacity` items, which are nests like `example` without its leading axis.
+
+    An item is drawn in proportion to its last error to the power `priority_exponent`.
+    """
+
+    def __init__(self, example: Nest, capacity: int, priority_exponent: float = 0.0) -> None:
+        self.capacity = capacity
+        self.store = FrameStore()
+        self._example = example
+        self._exponent = priority_exponent
+        self._added = 0
+        self._columns: list[Any] = [
+            FrameColumn(self.store, capacity, part.shape[1:], part.dtype)
+            if part[0].nbytes >= SMALLEST_SHARED_BYTES
+            else np.zeros((capacity, *part.shape[1:]), part.dtype)
+            for part in tree.flatten(example)
+        ]
+        self._priorities = np.zeros((-(-capacity // _BLOCK), _BLOCK))
+        self._block_sums = np.zeros(len(self._priorities))
+        self._highest = 1.0
+
+    def __len__(self) -> int:
+        return min(self._added, self.capacity)
+
+    def add(self, items: Nest) -> None:
+        parts = [part[-self.capacity :] for part in tree.flatten(items)]
+        places = np.arange(self._added, self._added + len(parts[0])) % self.capacity
+        for column, part in zip(self._columns if len(places) else (), parts, strict=False):
+            column[places] = part
+        self._added += len(places)
+        if self._exponent:
+            self._set_priorities(places, self._highest)
+
+    def sample(
+        self, count: int, random: np.random.Generator, importance_exponent: float = 1.0
+    ) -> Sample:
+        if self._exponent:
+            places = self._draw(count, random)
+            priorities = self._priorities.flat[places]
+            weights = ((priorities.min() / priorities) ** importance_exponent).astype(np.float32)
+        else:
+            places, weights = random.integers(len(self), size=count), np.ones(count, np.float32)
+        items = tree.unflatten_as(self._example, [column[places] for column in self._columns])
+        return Sample(items, places, weights)
+
+    def report_errors(self, places: np.ndarray, errors: np.ndarray) -> None:
+        if self._exponent:
+            priorities = (np.abs(errors, dtype=float) + _SMALLEST_ERROR) ** self._exponent
+            self._highest = max(self._highest, float(priorities.max()))
+            self._set_priorities(places, priorities)
+
+    def state(self) -> dict[str, np.ndarray]:
+        """Returns arrays that depend only on the contents, with each frame once."""
+        size, arrays = len(self), {"added": np.array(self._added)}
+        arrays["priorities"] = np.append(self._priorities.flat[:size], self._highest)
+        renumbered: dict[int, int] = {}
+        for index, column in enumerate(self._columns):
+            if isinstance(column, FrameColumn):
+                numbers = column.numbers[:size]
+                fresh = [
+                    renumbered.setdefault(n, len(renumbered)) for n in numbers.ravel().tolist()
+                ]
+                column = np.array(fresh, np.int64).reshape(numbers.shape)
+            arrays[f"column_{index}"] = column[:size].copy()
+        frames = [self.store.frames[number] for number in renumbered]
+        arrays["frames"] = np.frombuffer(b"".join(frames), np.uint8)
+        arrays["frame_bounds"] = np.cumsum([0, *map(len, frames)])
+        return arrays
+
+    def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
+        """Fills an empty replay."""
+        self._added = int(arrays["added"])
+        if len(self) != len(arrays["column_0"]):
+            raise UserError("The saved replay had another buffer_size. Use the same one.")
+        size, bounds = len(self), arrays["frame_bounds"]
+        frames = [frame.tobytes() for frame in np.split(arrays["frames"], bounds[1:-1])]
+        for index, column in enumerate(self._columns):
+            stored = arrays[f"column_{index}"]
+            if isinstance(column, FrameColumn):
+                held = [self.store.hold(frames[number]) for number in stored.flat]
+                column, stored = column.numbers, np.reshape(held, stored.shape)
+            column[:size] = stored
+        self._highest = float(arrays["priorities"][-1])
+        self._set_priorities(np.arange(size), arrays["priorities"][:-1])
+
+    def _set_priorities(self, places: np.ndarray, priorities: Any) -> None:
+        self._priorities.flat[places] = priorities
+        blocks = np.unique(places // _BLOCK)
+        self._block_sums[blocks] = self._priorities[blocks].sum(1)
+
+    def _draw(self, count: int, random: np.random.Generator) -> np.ndarray:
+        blocks = random.choice(
+            len(self._block_sums), count, p=self._block_sums / self._block_sums.sum()
+        )
+        running = self._priorities[blocks].cumsum(1)
+        marks = (1 - random.random((count, 1))) * running[:, -1:]
+        return blocks * _BLOCK + (running < marks).sum(1)

@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+
+from impala.learner.replay import Replay
+from impala.learner.transitions import n_step_transitions
+from impala.trajectory import bare_step
+
+
+def test_n_step_transitions_stop_at_every_kind_of_end():
+    # A time limit at step 2, a termination into step 5, and the unroll's end at step 7.
+    times = np.arange(8)[:, None]
+    steps = bare_step(times, np.ones((8, 1, 0)), valid=times != 3, terminated=times == 5)
+    made = n_step_transitions(steps, 10 * times, times[1:].astype(float), 0.5, n=3)
+    assert made.before.observation.tolist() == [0, 1, 3, 4, 5, 6]
+    assert made.action.tolist() == [0, 10, 30, 40, 50, 60]
+    assert made.after.observation.tolist() == [2, 2, 5, 5, 7, 7]
+    assert made.reward.tolist() == [1 + 2 / 2, 2, 4 + 5 / 2, 5, 6 + 7 / 2, 7]
+    assert made.discount.tolist() == [0.25, 0.5, 0, 0, 0.25, 0.5]
+
+
+@pytest.mark.parametrize("axis", [0, 2])
+def test_stacked_frames_are_stored_once_and_come_back_whole(axis):
+    random = np.random.default_rng(0)
+    frames = random.integers(256, size=(104, 40, 40), dtype=np.uint8)
+    stacks = np.stack([np.stack(frames[t : t + 4], axis) for t in range(101)])
+
+    def items(times):
+        return {"time": times, "before": stacks[times], "after": stacks[times + 1]}
+
+    replay = Replay(items(np.arange(1)), capacity=30)
+    for times in np.split(np.arange(100), [7, 7, 50, 51, 90]):
+        replay.add(items(times))
+    twin = Replay(items(np.arange(1)), capacity=30)
+    twin.restore(replay.state())
+    np.testing.assert_equal(twin.state(), replay.state())
+    for one in (replay, twin):
+        assert len(one) == 30 and len(one.store.frames) == 34
+        drawn = one.sample(500, random).items
+        assert set(drawn["time"]) == set(range(70, 100))
+        np.testing.assert_equal(drawn, items(drawn["time"]))
+
+
+def test_draws_follow_the_priorities_and_weights_undo_them():
+    replay, random = Replay(np.zeros(1, int), 600, priority_exponent=0.5), np.random.default_rng(0)
+    replay.add(np.arange(550))
+    replay.report_errors(np.arange(550), np.where(np.arange(550) < 500, 1.0, -100.0))
+    drawn, _, weights = replay.sample(20_000, random)
+    assert np.mean(drawn >= 500) == pytest.approx(0.5, abs=0.02) and drawn.max() == 549
+    assert np.average(drawn >= 500, weights=weights) == pytest.approx(50 / 550, abs=0.01)
+    replay.add(np.array([550]))  # As likely as the likeliest.
+    assert np.mean(replay.sample(20_000, random).items == 550) == pytest.approx(0.01, abs=0.003)

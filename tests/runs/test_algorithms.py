@@ -1,0 +1,123 @@
+"""Every algorithm through the whole life of a run."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import impala
+from impala import Config, RunError, UserError
+from impala.train import train
+from tests.pipeline import SMALL, latest, learn, pipeline, read_lines, set_weights
+from tests.toy_levels import level
+
+ALGORITHMS = ["ppo", "actor_critic", "reinforce", "dqn"]
+SMALL_FOR = {"ppo": {"minibatches": 2}, "dqn": {"replay_start": 16, "replay_batch_size": 8}}
+
+
+def small(algorithm, **settings):
+    return {"algorithm": algorithm, **SMALL, **SMALL_FOR.get(algorithm, {}), **settings}
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_it_learns_cartpole_and_tests_exports_and_resumes(tmp_path, algorithm):
+    config = Config(level_name="CartPole-v1", logdir=tmp_path, algorithm=algorithm)
+    result = train(config.replace(target_return=150))
+    assert result.mean_return >= 150
+    assert train(Config(mode="test", logdir=tmp_path, test_num_episodes=30)).mean_return > 80
+
+    train(Config(mode="export", logdir=tmp_path))
+    exported, policy = tf.saved_model.load(tmp_path / "export"), impala.load(tmp_path)
+    seen = np.random.default_rng(0).normal(0, 0.1, (20, 4)).astype(np.float32)
+    outcome = np.zeros(20, np.float32), np.ones(20, bool), exported.initial_state(20)
+    actions = exported.act_greedy(seen, *outcome)[0].numpy().tolist()
+    assert actions == [policy.act(one, greedy=True) for one in seen] and len(set(actions)) == 2
+
+    before, episodes = latest(tmp_path), len(read_lines(tmp_path / "episodes.jsonl"))
+    train(Config(logdir=tmp_path, target_return=None, total_environment_frames=result.frames + 2e4))
+    assert (
+        np.mean([line["return"] for line in read_lines(tmp_path / "episodes.jsonl")[episodes:]])
+        > 60
+    )
+    old, new = (one.policies["default"].learner for one in (before, latest(tmp_path)))
+    assert new.keys() == old.keys() and new["adam/count"] > old["adam/count"]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("algorithm", "settings"),
+    [
+        ("ppo", {"forced_policy_lag": 4, "core": "lstm", "core_size": 8}),
+        ("actor_critic", {}),
+        ("reinforce", {}),
+        ("dqn", {"priority_exponent": 0.6, "exploration_frames": 2000, "target_update_every": 10}),
+    ],
+)
+def test_it_learns_a_chain_and_names_a_divergence(tmp_path, algorithm, settings):
+    sizes = {"num_actors": 16, "batch_size": 16, "num_workers": 1, "learning_rate": 0.01}
+    settings = small(algorithm, level_name=level("Chain"), mlp_sizes=[8], **sizes, **settings)
+    with pipeline(tmp_path, **settings) as (trainer, pool, _):
+        learn(trainer, 60)
+        assert np.mean([episode.episode_return for episode in pool.episodes][-200:]) > 2.8
+        frames = trainer.frames
+        set_weights(trainer, lambda name, weight: weight * np.nan if name == "policy/b" else weight)
+        with pytest.raises(RunError, match="the weights policy/b"):
+            learn(trainer, 1)
+        assert trainer.frames == frames
+
+
+def test_dqn_waits_for_its_replay_then_keeps_its_ratio_and_its_target(tmp_path):
+    settings = small("dqn", level_name=level("Chain"), replay_start=40, replay_ratio=1.5)
+    with pipeline(tmp_path, **settings, exploration_frames=320, final_epsilon=0) as (trainer, *_):
+        first = trainer.weights()["default"]["policy/w"]
+        learn(trainer, 2)
+        assert np.array_equal(trainer.weights()["default"]["policy/w"], first)
+        assert learn(trainer, 8)[-1]["epsilon"] == 0.5
+        state = trainer.state()["default"]
+    assert state.learner["gradient_steps"] == 8 * 16 * 1.5 / 8
+    assert np.array_equal(state.learner["target/policy/w"], first)
+    assert not np.array_equal(state.weights["policy/w"], first)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_it_outlives_a_dead_worker(tmp_path, algorithm):
+    (tmp_path / "token").touch()
+    fault = {"fault": "die", "token": str(tmp_path / "token")}
+    settings = small(algorithm, level_name=level("Faulty"), env_kwargs=fault)
+    assert (
+        train(Config(logdir=tmp_path / "run", total_environment_frames=600, **settings)).frames
+        >= 600
+    )
+    assert read_lines(tmp_path / "run" / "metrics.jsonl")[-1]["restarts"] == 1
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("algorithm", ["ppo", "dqn"])
+def test_it_plays_a_game_with_masks_against_its_archive(tmp_path, algorithm):
+    game = {"level_name": "pettingzoo:classic/tictactoe-v3", "opponents": "delta_uniform"}
+    settings = small(algorithm, **game, archive_every=200, total_environment_frames=1000)
+    train(Config(logdir=tmp_path, **settings))
+    # A forbidden move would end a game early.
+    assert min(line["length"] for line in read_lines(tmp_path / "episodes.jsonl")) >= 2
+    assert len(latest(tmp_path).guide.archive) > 1
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"algorithm": "dqn", "level_name": "Pendulum-v1"}, "Use --algorithm=ppo"),
+        ({"algorithm": "dqn", "core": "lstm"}, "--core=none"),
+        ({"algorithm": "dqn", "replay_size": 10}, "Raise --replay_size"),
+        ({"algorithm": "dqn", "replay_size": 1e13}, "Lower --replay_size"),
+        ({"algorithm": "ppo", "minibatches": 5}, "does not split"),
+        ({"algorithm": "ppo", "popart": True}, "is for --algorithm=impala"),
+        ({"algorithm": "reinforce", "batch_size": 1}, "Raise --batch_size"),
+        ({"epochs": 2}, "is for --algorithm=ppo"),
+        ({"algorithm": "nowhere:Mine"}, "Cannot import nowhere"),
+    ],
+)
+def test_a_pairing_that_cannot_work_is_refused(tmp_path, settings, message):
+    with pytest.raises(UserError, match=message):
+        train(Config(**{"level_name": "CartPole-v1", **settings}, logdir=tmp_path / "run"))
+    assert not (tmp_path / "run").exists()
