@@ -7,4 +7,4 @@ unroll_length: 8
 learning_rate: 3e-3
 entropy_cost: 0.1
 eval_every: 2e5
-total_environment_frames: 5e5
+total_environment_frames: 1.5e6
