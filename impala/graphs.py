@@ -1,12 +1,15 @@
 """Compiles the functions in which a run spends its time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 import tree
 
 from impala.config import Config
+
+_LARGEST_JOINED_BYTES = 2**15
 
 
 def compile_step(
@@ -46,19 +49,56 @@ class CompiledOnFirstCall:
         self._run: Callable[..., Any] | None = None
 
     def __call__(self, *nests: Any) -> Any:
-        tensors = [tf.convert_to_tensor(part) for part in tree.flatten(nests)]
+        parts = tree.flatten(nests)
         if self._run is None:
-            self._run = self._compile(tf.nest.map_structure(lambda _: None, nests), tensors)
-        return self._run(*tensors)
+            self._run = self._compile(tf.nest.map_structure(lambda _: None, nests), parts)
+        return self._run(parts)
 
-    def _compile(self, structure: Any, tensors: list[tf.Tensor]) -> Callable[..., Any]:
+    def _compile(self, structure: Any, parts: list[Any]) -> Callable[[list[Any]], Any]:
         config = self._config
 
-        def flat(*parts: tf.Tensor) -> Any:
-            return self._function(*tf.nest.pack_sequence_as(structure, parts))
+        def flat(*tensors: tf.Tensor) -> Any:
+            return self._function(*tf.nest.pack_sequence_as(structure, tensors))
 
-        if tf.config.get_visible_devices("GPU") and not (config.debug or self._any_length):
-            return tf.function(flat, jit_compile=True, autograph=False)
-        shapes = ([None, *x.shape[1:]] if self._any_length else x.shape for x in tensors)
-        specs = (tf.TensorSpec(shape, x.dtype) for shape, x in zip(shapes, tensors, strict=True))
-        return compile_step(flat, config, *specs, in_order=config.deterministic)
+        examples = list(map(tf.convert_to_tensor, parts))
+        shapes = ([None, *x.shape[1:]] if self._any_length else x.shape for x in examples)
+        specs = [tf.TensorSpec(shape, x.dtype) for shape, x in zip(shapes, examples, strict=True)]
+        is_fixed = not (config.debug or self._any_length)
+        if is_fixed and tf.config.get_visible_devices("GPU"):
+            run = tf.function(flat, jit_compile=True, autograph=False)
+        elif is_fixed and len(parts) > 1 and all(map(_is_small_array, parts)):
+            return _through_one_tensor(flat, config, specs)
+        else:
+            run = compile_step(flat, config, *specs, in_order=config.deterministic)
+        return lambda parts: run(*map(tf.convert_to_tensor, parts))
+
+
+def _is_small_array(part: Any) -> bool:
+    is_array = isinstance(part, np.ndarray | np.generic)
+    return is_array and part.dtype.kind in "biuf" and part.nbytes <= _LARGEST_JOINED_BYTES
+
+
+def _through_one_tensor(
+    function: Callable[..., Any], config: Config, specs: list[tf.TensorSpec]
+) -> Callable[[list[Any]], Any]:
+    """Passing a tensor to a graph costs as much as twenty of a small network's ops."""
+    sizes = [spec.shape.num_elements() * spec.dtype.size for spec in specs]
+    dtypes = [spec.dtype.as_numpy_dtype for spec in specs]
+
+    def on_bytes(joined: tf.Tensor) -> Any:
+        pieces = zip(tf.split(joined, sizes), specs, strict=True)
+        return function(*(from_bytes(piece, spec.shape, spec.dtype) for piece, spec in pieces))
+
+    joined = tf.TensorSpec([sum(sizes)], tf.uint8)
+    run = compile_step(on_bytes, config, joined, in_order=config.deterministic)
+
+    def join(parts: list[Any]) -> Any:
+        data = b"".join([array.tobytes() for array in map(np.asarray, parts, dtypes)])
+        return run(tf.constant(np.frombuffer(data, np.uint8)))
+
+    return join
+
+
+def from_bytes(raw: tf.Tensor, shape: Iterable[Any], dtype: tf.DType) -> tf.Tensor:
+    raw = tf.reshape(raw, [*shape, *([dtype.size] if dtype.size > 1 else [])])
+    return tf.cast(raw, dtype) if dtype == tf.bool else tf.bitcast(raw, dtype)

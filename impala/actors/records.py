@@ -2,6 +2,7 @@
 
 import tensorflow as tf
 
+from impala.graphs import from_bytes
 from impala.packing import Packed, Packing, Slot
 from impala.trajectory import Nest
 
@@ -23,7 +24,5 @@ def pack(packing: Packing, nest: Nest) -> list[tf.Tensor]:
 
 
 def _read(record: tf.Tensor, slot: Slot) -> tf.Tensor:
-    rows, dtype = record.shape[0] or tf.shape(record)[0], tf.as_dtype(slot.dtype)
-    width = [slot.dtype.itemsize] if slot.dtype.itemsize > 1 else []
-    raw = tf.reshape(record[:, slot.start : slot.stop], [rows, *slot.shape, *width])
-    return tf.cast(raw, dtype) if dtype == tf.bool else tf.bitcast(raw, dtype)
+    shape = record.shape[0] or tf.shape(record)[0], *slot.shape
+    return from_bytes(record[:, slot.start : slot.stop], shape, tf.as_dtype(slot.dtype))

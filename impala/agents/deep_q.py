@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+import tree
 
 from impala.agents.base import Experience
 from impala.agents.q_agent import QAgent
@@ -13,7 +14,7 @@ from impala.agents.stored import AgentType, Arrays
 from impala.agents.with_network import NetworkAgent
 from impala.errors import UserError
 from impala.learner.replay import Replay
-from impala.learner.transitions import Seen
+from impala.learner.transitions import Seen, Transition
 from impala.trajectory import bare_step
 
 
@@ -22,11 +23,13 @@ class DeepQAgent(QAgent, NetworkAgent):
     """Learns at every step once the buffer is full, or holds `learning_starts` steps.
 
     The target is copied at the after-episode update, or every `target_update_every` gradient steps.
+    Values are learned in units of `reward_scale` times the reward.
     """
 
     agent_type = AgentType.DQN
 
     double: bool = False
+    reward_scale: float = 1.0
     buffer_size: int = 1000
     replay_buffer_samples: int = 32
     learning_starts: int | None = None
@@ -50,13 +53,16 @@ class DeepQAgent(QAgent, NetworkAgent):
 
     def replay_once(self) -> float:
         """Takes one gradient step, and returns its loss."""
-        dqn, every = self.algorithm, self.target_update_every
-        with tf.device(self.device):
-            metrics = dqn.replay_once(dqn.replay, self._random, self.importance_exponent)
-        self._require_finite(metrics)
-        if every and dqn.gradient_steps.numpy() % every == 0:
+        replay, every = self.algorithm.replay, self.target_update_every
+        sample = replay.sample(self.replay_buffer_samples, self._random, self.importance_exponent)
+        results = self._run(self._descend, sample.items, sample.weights, self._upcoming).numpy()
+        (finite, loss, is_target_due), rest = results[:3], results[3:]
+        self._require_finite({"finite": finite})
+        replay.report_errors(sample.places, rest[: len(sample.places)])
+        self._upcoming_values = rest[len(sample.places) :]
+        if every and is_target_due:
             self.update_target_model()
-        return float(metrics["total_loss"].numpy())
+        return float(loss)
 
     def update_target_model(self) -> None:
         self.check_ready()
@@ -77,18 +83,44 @@ class DeepQAgent(QAgent, NetworkAgent):
         self._empty_the_replay()
 
     def _empty_the_replay(self) -> None:
-        seen = self._see(self.observation_space.sample(), None)
+        self._upcoming = seen = self._see(self.observation_space.sample(), None)
+        self._upcoming_values: np.ndarray | None = None
         example = self._as_transition(Experience(seen, 0, 0.0, seen, False, False))
         capacity = self.algorithm.config.replay_size
         self.algorithm.replay = Replay(example, capacity, self.priority_exponent)
 
+    def _as_transition(self, experience: Experience) -> Transition:
+        transition = super()._as_transition(experience)
+        return transition._replace(reward=transition.reward * np.float32(self.reward_scale))
+
+    def _act(self, seen: Seen, training: bool) -> int:
+        pairs = zip(*map(tree.flatten, (seen.observation, self._upcoming.observation)), strict=True)
+        if not (training and all((now == foreseen).all() for now, foreseen in pairs)):
+            self._upcoming_values = None
+        action = super()._act(seen, training)
+        self._upcoming_values = None
+        return action
+
     def _values(self, seen: Seen) -> np.ndarray:
+        if self._upcoming_values is not None:
+            return self._upcoming_values
         return self._run(self._infer, seen).numpy()[0]
 
     def _infer(self, seen: Seen) -> tf.Tensor:
         return self.model.policy(bare_step(*seen), ())[0].values
 
+    def _descend(self, sample: Transition, weights: tf.Tensor, upcoming: Seen) -> tf.Tensor:
+        """A call costs more than its ops, so this values the next observation too."""
+        errors, metrics = self.algorithm.descend(sample, weights, True)
+        is_target_due = self.algorithm.gradient_steps % (self.target_update_every or 1) == 0
+        facts = [
+            tf.cast(x, tf.float32)
+            for x in (metrics["finite"], metrics["total_loss"], is_target_due)
+        ]
+        return tf.concat([facts, errors, self._infer(upcoming)[0]], 0)
+
     def _learn(self, experience: Experience) -> None:
+        self._upcoming, self._upcoming_values = experience.after, None
         self.algorithm.replay.add(self._as_transition(experience))
         self.update_model()
 
@@ -100,6 +132,7 @@ class DeepQAgent(QAgent, NetworkAgent):
         return {"replay": self.algorithm.replay.state()}
 
     def _restore(self, part: str, arrays: Arrays) -> None:
+        self._upcoming_values = None
         if part != "replay":
             return super()._restore(part, arrays)
         self._empty_the_replay()

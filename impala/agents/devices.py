@@ -13,7 +13,8 @@ CPU = "/CPU:0"
 
 
 def import_tensorflow() -> Any:
-    hardware.import_tensorflow(Config(torso="deep"))  # Nothing acts meanwhile: use every core.
+    # Nothing acts meanwhile, so an op may use every core.
+    hardware.import_tensorflow(Config(torso="deep"), inline=True)
     import tensorflow as tf
 
     return tf

@@ -40,12 +40,16 @@ class Preset:
         return shared | copy.deepcopy(self._agents[self.agent_type])
 
 
-def _dqn_variants(rates: tuple[float, ...], layers: tuple[int, ...], **shared: Any) -> Settings:
+def _dqn_variants(
+    rates: tuple[float, ...], layers: tuple[int, ...], reward_per_rate: float = 30, **shared: Any
+) -> Settings:
+    """Adam moves a weight by about its rate, so a low rate needs small values to reach."""
     names = "dqn", "double_dqn", "dueling_dqn", "double_dueling_dqn"
     return {
         name: {
             "model_architecture": ModelArchitecture(layers, rate, dueling="dueling" in name),
             "double": "double" in name,
+            "reward_scale": rate * reward_per_rate,
             **shared,
         }
         for name, rate in zip(names, rates, strict=True)
@@ -103,6 +107,7 @@ class PongConfig(Preset):
         **_dqn_variants(
             (0.0001,) * 4,
             (),
+            reward_per_rate=10_000,
             eps=EpsilonGreedy(1.1, 0.000025, "linear"),
             buffer_size=10_000,
         ),

@@ -81,8 +81,8 @@ def count_threads(config: Config) -> int:
     return config.num_threads or (cores if config.torso == "deep" else max(1, cores // 2))
 
 
-def import_tensorflow(config: Config, opens_devices: bool = False) -> None:
-    """If it is imported already, its settings stand."""
+def import_tensorflow(config: Config, opens_devices: bool = False, inline: bool = False) -> None:
+    """If it is imported already, its settings stand. `inline` runs ops in their caller's thread."""
     if "tensorflow" not in sys.modules:
         _keep_freed_memory()
         settings = {
@@ -90,7 +90,7 @@ def import_tensorflow(config: Config, opens_devices: bool = False) -> None:
             "TF_ENABLE_ONEDNN_OPTS": "1",  # TensorFlow leaves it off on CPUs with only AVX2.
             # One for the actor, which may be waiting, and one for the learner. With more, ops hop
             # between threads and lose their caches.
-            "TF_NUM_INTEROP_THREADS": "2",
+            "TF_NUM_INTEROP_THREADS": "-1" if inline else "2",
             "TF_NUM_INTRAOP_THREADS": str(count_threads(config)),
             "TF_FORCE_GPU_ALLOW_GROWTH": "true",
         }

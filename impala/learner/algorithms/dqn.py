@@ -27,7 +27,7 @@ class Dqn(Rehearsing):
         self.replay: Replay | None = None
         self._samples_owed = 0.0
         self._rewards = self._compiled(lambda steps: training_rewards(steps, config))
-        self._step = self._compiled(self._descend)
+        self._step = self._compiled(self.descend)
         self.update_target_model = self._compiled(
             lambda: self.target_model.load_weights(model.named_weights())
         )
@@ -63,7 +63,7 @@ class Dqn(Rehearsing):
         for index in range(first, first + max(count, 1)):
             if index % config.target_update_every == 0:
                 self.update_target_model()
-            metrics = self.replay_once(self.replay, random, importance, enabled=count > 0)
+            metrics = self._replay_once(self.replay, random, importance, enabled=count > 0)
             history.append({name: value.numpy() for name, value in metrics.items()})
             if not history[-1]["finite"]:
                 break
@@ -77,12 +77,12 @@ class Dqn(Rehearsing):
         self.model.set_epsilon(epsilon)
         return metrics | {"epsilon": epsilon}
 
-    def replay_once(
+    def _replay_once(
         self,
         replay: Replay,
         random: np.random.Generator,
         importance_exponent: float,
-        enabled: bool = True,
+        enabled: bool,
     ) -> Tensors:
         """Takes one gradient step on a sample."""
         sample = replay.sample(self.config.replay_batch_size, random, importance_exponent)
@@ -93,7 +93,7 @@ class Dqn(Rehearsing):
             self._failed_on = functools.partial(self._on_sample, sample.items, sample.weights)
         return metrics
 
-    def _descend(
+    def descend(
         self, sample: Transition, weights: Array, enabled: Array
     ) -> tuple[tf.Tensor, Tensors]:
         evaluate = functools.partial(self._on_sample, sample, weights)
