@@ -20,6 +20,12 @@ py_library(
 )
 
 py_library(
+    name = "client",
+    srcs = glob(["impala/client/**/*.py"]),
+    deps = [":settings"],
+)
+
+py_library(
     name = "py_process",
     srcs = glob(["impala/py_process/**/*.py"]),
     deps = [":settings"],
@@ -33,6 +39,7 @@ py_library(
         "impala/environments/**/*.yaml",
     ]),
     deps = [
+        ":client",
         ":py_process",
         ":settings",
     ],
@@ -120,13 +127,22 @@ py_library(
     ),
     data = ["pyproject.toml"] + glob([
         "benchmarks/**/*.py",
-        "examples/*.py",
+        "examples/*.*",
         "tests/data/**/*.*",
     ]),
     deps = [
         ":agents",
         ":command_line",
     ],
+)
+
+py_test(
+    name = "client_test",
+    size = "large",
+    srcs = ["tests/__main__.py"] + glob(["tests/client/*.py"]),
+    args = ["tests/client"],
+    main = "tests/__main__.py",
+    deps = [":test_support"],
 )
 
 py_test(

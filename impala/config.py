@@ -16,6 +16,7 @@ ATARI = "Atari"
 DOOM = "Doom"
 LAB = "DeepMind Lab"
 EXCHANGE = "The exchange"
+REMOTE = "Remote simulators"
 GAMES = "Several players"
 TEACHER = "Teacher"
 NETWORK = "Network"
@@ -76,9 +77,11 @@ class Config:
         LEVELS,
         "A Gymnasium id (CartPole-v1, ALE/Pong-v5, my_module:MyEnv-v0), a Doom scenario "
         "(doom_basic), a DeepMind Lab level, a game (pommerman_ffa, pettingzoo:classic/rps-v2), "
-        "exchange, a comma-separated list, or a suite (dmlab30, atari57, doom, craft).",
+        "exchange, remote, a comma-separated list, or a suite (dmlab30, atari57, doom, craft).",
     )
-    num_actors: int = setting(4, LEVELS, "Number of environments or games.", low=1, high=65536)
+    num_actors: int = setting(
+        4, LEVELS, "Number of environments or games, or the most remote clients.", low=1, high=65536
+    )
     num_action_repeats: int = setting(4, LEVELS, "Frames for which an action is held.", low=1)
     width: int = setting(96, LEVELS, "Frame width for Atari, Doom and Lab.", low=1, high=4096)
     height: int = setting(72, LEVELS, "Frame height for Atari, Doom and Lab.", low=1, high=4096)
@@ -111,6 +114,15 @@ class Config:
     level_cache_dir: str = setting("", LAB, "Folder in which compiled maps are shared.")
 
     candles: str = setting("", EXCHANGE, "A CSV file of candles; empty is a synthetic market.")
+
+    serve: str = setting("127.0.0.1:7001", REMOTE, "HOST:PORT on which to wait for clients.")
+    observation_space: Mapping[str, Any] = setting({}, REMOTE, "As in '{shape: [4]}'.")
+    action_space: Mapping[str, Any] = setting({}, REMOTE, "As in '{n: 2}'.")
+    spaces_from: str = setting("", REMOTE, "A level whose spaces to take, as in CartPole-v1.")
+    accept_anyone: bool = setting(False, REMOTE, "Serve other machines with no IMPALA_TOKEN.")
+    client_idle_seconds: float = setting(
+        600.0, REMOTE, "Seconds of silence after which a client is dropped.", above=0
+    )
 
     opponents: tuple[str, ...] = setting(
         ("naive",),

@@ -5,7 +5,7 @@ more than a quick simulator's step. So small ones travel together, and frames an
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,6 +74,10 @@ class Packing:
         """Returns the nest, from a value for each slot and for each leaf that is apart."""
         leaves = dict(zip([*self.slots, *self.apart], [*fields, *apart], strict=True))
         return tree.unflatten_as(self.specs, [leaves[index] for index in sorted(leaves)])
+
+    def column_of(self, pick: Callable[[Nest], int]) -> int:
+        """Returns where in a record the leaf starts that `pick` takes from the nest."""
+        return self.slots[pick(tree.unflatten_as(self.specs, range(len(self._leaves))))].start
 
     def pick_apart(self, nest: Nest) -> tuple[Array, ...]:
         leaves = tree.flatten(nest)

@@ -25,14 +25,15 @@ def train(
             in the workers, with `config.env_kwargs`.
     """
     # Imported here so that --help and mistyped flags answer at once.
-    from impala.runs import console, evaluation, export, folder, setup, training
+    from impala.runs import console, evaluation, export, folder, serving, setup, training
 
     with console.showing_messages(), folder.explaining_a_full_disk(config.logdir):
         if config.mode == "export":
             return export.run_export(config)
         prepared = setup.prepare(config, env_factory)
         if config.mode == "test":
-            return evaluation.run_test(prepared)
+            is_remote = prepared.levels.family.is_remote
+            return (serving.run_server if is_remote else evaluation.run_test)(prepared)
         return training.run_training(prepared, on_summary)
 
 

@@ -1,5 +1,6 @@
 """Runs every script in examples/ at a small size."""
 
+import contextlib
 import subprocess
 import sys
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from tests.pipeline import read_lines
+from tests.pipeline import free_port, read_lines, start_command
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -20,7 +21,7 @@ def run(name, folder, *flags):
 
 
 def test_every_example_has_its_test():
-    assert all(f"test_{script.stem}" in globals() for script in EXAMPLES.glob("*.py"))
+    assert all(f"test_{script.stem}" in globals() for script in EXAMPLES.glob("*.*"))
 
 
 @pytest.mark.long
@@ -52,3 +53,34 @@ def test_multiwalker(tmp_path):
     assert (tmp_path / "multiwalker.png").exists()
     (gif,) = (tmp_path / "gifs").iterdir()
     assert Image.open(gif).n_frames > 5
+
+
+@contextlib.contextmanager
+def server(logdir, *flags):
+    address = f"localhost:{free_port()}"
+    flags = "--level_name=remote", f"--serve={address}", f"--logdir={logdir}", *flags
+    with start_command(*flags) as process:
+        try:
+            assert any("Waiting for clients" in line for line in process.stdout)
+            yield address
+        finally:
+            process.terminate()
+            process.communicate()
+
+
+@pytest.mark.long
+def test_remote_gymnasium(tmp_path):
+    with server(tmp_path, "--spaces_from=CartPole-v1") as address:
+        flags = "CartPole-v1", "--episodes=40", f"--rlx-server-address={address}"
+        run("remote_gymnasium", tmp_path, *flags)
+    assert len(read_lines(tmp_path / "episodes.jsonl")) > 15
+
+
+@pytest.mark.long
+def test_remote_corridor(tmp_path):
+    spaces = "--observation_space={n: 8}", "--action_space={n: 2}"
+    with server(tmp_path, *spaces, "--batch_size=2", "--learning_rate=0.01") as address:
+        command = ["perl", EXAMPLES / "remote_corridor.pl", address, "200"]
+        subprocess.run(command, check=True)
+    lengths = [line["length"] for line in read_lines(tmp_path / "episodes.jsonl")]
+    assert sum(lengths[-50:]) / 50 < 9  # The shortest is 7, and random play takes about 50.

@@ -47,7 +47,7 @@ class Actor:
         self.environment_seconds = 0.0  # Spent waiting for a worker.
         self.pool = pool
         self._seed = seed
-        self._is_test = is_test
+        self._has_an_end = is_test and not pool.levels.family.is_remote
         self._greedy = is_test and config.greedy
         self._in_order = is_test or config.deterministic
         self._error: BaseException | None = None
@@ -109,7 +109,7 @@ class Actor:
             arguments.append(tf.fill([count], tf.cast(self._order, tf.int32)))
         # A worker that failed gets no action: `_record` replaces it, and starts the new one.
         goes_on = status == Status.OK.value
-        if self._is_test:  # Nor does one whose rows have played all their episodes.
+        if self._has_an_end:  # Nor does one whose rows have played all their episodes.
             plays = list(map(Rows.are_in_play, self.rows, output.shown))
             goes_on &= tf.reduce_any([*plays, output.events != ""], 0)
         group.send("step", tf.where(goes_on, workers, -1)[:count], *arguments)

@@ -5,12 +5,12 @@ log-probabilities. With no seed, every draw is the likeliest.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
 from impala.environments.games.seating import LIVE
-from impala.environments.sheet import Shown
+from impala.environments.sheet import Layout, Shown
 from impala.networks.agent import Agent
 from impala.trajectory import Nest
 
@@ -47,18 +47,18 @@ class OnePlayer:
 class SeatedPlayers:
     """Each agent decides for the rows that ask for it. Their number varies, so XLA is no use."""
 
-    def __init__(self, agents: Sequence[Agent], workers: int, rows: int) -> None:
-        self._agents, self._rows = agents, rows
+    def __init__(self, agents: Sequence[Agent], workers: int, layout: Layout) -> None:
+        self._agents, self._rows, self._has_pool = agents, layout.rows, bool(layout.pool)
+        count = layout.pool or workers * layout.rows
         self._states = [
-            tf.nest.map_structure(tf.Variable, agent.initial_state(workers * rows))
-            for agent in agents
+            tf.nest.map_structure(tf.Variable, agent.initial_state(count)) for agent in agents
         ]
 
     def decide(self, shown: Shown, workers: tf.Tensor, seed: tf.Tensor | None) -> Decided:
         size = tf.shape(shown.status)[0]
         # Padding asks for nobody, so it may borrow the first worker's ids.
         ids = tf.maximum(workers, 0)[:, None] * self._rows + tf.range(self._rows)
-        ids = tf.reshape(ids, [-1])[:size]
+        ids = shown.row if self._has_pool else tf.reshape(ids, [-1])[:size]
         state = _take(self._states[0], ids)
         decided = tf.nest.map_structure(
             lambda spec: tf.zeros([size, *spec.shape], spec.dtype),
@@ -69,11 +69,7 @@ class SeatedPlayers:
                 asking = tf.where(tf.cast(shown.player, tf.int32) == LIVE + index)
                 own_seed = None if seed is None else seed + tf.constant([index, 0])
                 fill_in = functools.partial(self._fill_in, index, shown, ids, asking, own_seed)
-                decided = tf.cond(
-                    tf.size(asking) > 0,
-                    functools.partial(fill_in, decided),
-                    functools.partial(tf.nest.map_structure, tf.identity, decided),
-                )
+                decided = _change_if(tf.size(asking) > 0, fill_in, decided)
         return state, *decided
 
     def _fill_in(
@@ -94,6 +90,17 @@ class SeatedPlayers:
             decided,
             (draw, log_probability),
         )
+
+
+def _change_if(condition: tf.Tensor, change: Callable[[Nest], Nest], nest: Nest) -> Nest:
+    """A loop of one turn or none. `tf.cond` would block its thread until another ran the branch,
+    and two actors could then wait for each other for ever.
+    """
+    return tf.while_loop(
+        lambda is_due, _: is_due,
+        lambda _, nest: (tf.constant(False), change(nest)),
+        (condition, nest),
+    )[1]
 
 
 def _take(nest: Nest, rows: tf.Tensor) -> Nest:

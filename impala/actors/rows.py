@@ -16,7 +16,7 @@ from impala.packing import Packed, Packing
 from impala.py_process import ArraySpec
 from impala.trajectory import Array, Decision, Trajectory
 
-_CONTINUES = RowStatus.CONTINUES.value
+_IDLE, _CONTINUES, _STARTS, _RESTS = map(int, RowStatus)
 
 
 class Rows:
@@ -42,17 +42,20 @@ class Rows:
         self._rows = rows = layout.rows
         self._row_ids = np.arange(workers * rows).reshape(workers, rows)
         self._version = tf.Variable(0, dtype=tf.int64)
-        self._use_xla = use_xla and not layout.rows_in_a_game
+        self._pool = layout.pool
+        is_seated = bool(layout.rows_in_a_game or layout.pool)
+        self._use_xla = use_xla and not is_seated
         self._players = (
-            SeatedPlayers(agents, workers, rows)
-            if layout.rows_in_a_game
+            SeatedPlayers(agents, workers, layout)
+            if is_seated
             else OnePlayer(agents[0], workers, rows, use_xla)
         )
         self._blank_state = agents[0].initial_state(1)
         self._num_state_parts = len(tf.nest.flatten(self._blank_state))
         self._shown = layout.packing()
         self._decided = _decision_packing(agents[0])
-        self._status_column = self._shown.slots[0].start
+        self._status_column = self._shown.column_of(lambda shown: shown.status)
+        self._row_column = self._shown.column_of(lambda shown: shown.row) if layout.pool else 0
         self._unrolls = None if is_test else self._make_unroll_buffer(config)
 
     def load_weights(self, weights: Mapping[str, Array], version: Array) -> None:
@@ -84,7 +87,7 @@ class Rows:
     def are_in_play(self, packed: Packed) -> tf.Tensor:
         """Returns [workers] bool: whether any of a worker's rows shows a step."""
         record = tf.reshape(packed.record, [-1, self._shown.size])
-        status, _, player = records.unpack(self._shown, packed._replace(record=record))
+        status, _, player, _ = records.unpack(self._shown, packed._replace(record=record))
         flags = tf.stack(tf.nest.flatten((status, player)), 1) != 0
         return tf.reduce_any(tf.reshape(flags, [packed.record.shape[0], -1]), 1)
 
@@ -94,12 +97,18 @@ class Rows:
             return False
         parts = self._num_state_parts
         status = arrays[parts][:, self._status_column]
-        rows = self._row_ids.take(workers[: len(status) // self._rows], 0).ravel()
+        if self._pool:
+            rows = arrays[parts][:, self._row_column : self._row_column + 4].view(np.int32)[:, 0]
+        else:
+            rows = self._row_ids.take(workers[: len(status) // self._rows], 0).ravel()
+        resting = rows[:0]
         if np.count_nonzero(status != _CONTINUES):
-            self._unrolls.restart(rows[status == RowStatus.STARTS])
-            shown = status != RowStatus.IDLE
+            self._unrolls.restart(rows[status == _STARTS])
+            resting, shown = rows[status == _RESTS], (status == _CONTINUES) | (status == _STARTS)
             rows, arrays = rows[shown], [array[shown] for array in arrays]
         self._unrolls.add(rows, arrays[parts:], arrays[:parts])
+        if len(resting):
+            self._unrolls.flush(resting, self._shown.column_of(lambda shown: shown.step.valid))
         return bool(self._unrolls.batches)
 
     def take_batches(self) -> list[Trajectory]:
@@ -131,7 +140,8 @@ class Rows:
         fields = [record, *(part.numpy()[0] for part in apart)]
         state = [part.numpy()[0] for part in tf.nest.flatten(self._blank_state)]
         sizes = config.unroll_length, config.batch_size
-        unrolls = UnrollBuffer(fields, state, self._row_ids.size, *sizes)
+        count = self._pool or self._row_ids.size
+        unrolls = UnrollBuffer(fields, state, count, *sizes, staggers=not self._pool)
         self.batch_spec = tf.nest.map_structure(
             lambda part: tf.TensorSpec(part.shape, tf.as_dtype(part.dtype)),
             self._as_trajectory(*unrolls.allocate(config.batch_size)),

@@ -16,7 +16,13 @@ class UnrollBuffer:
     """
 
     def __init__(
-        self, fields: Arrays, state: Arrays, num_rows: int, unroll_length: int, batch_size: int
+        self,
+        fields: Arrays,
+        state: Arrays,
+        num_rows: int,
+        unroll_length: int,
+        batch_size: int,
+        staggers: bool = True,
     ) -> None:
         # Each is (state [B, ...], fields [T + 1, B, ...]).
         self.batches: collections.deque[tuple[Arrays, Arrays]] = collections.deque()
@@ -27,6 +33,7 @@ class UnrollBuffer:
         # batch's worth of rows skips a few first steps, while its cursor is below zero.
         groups = -(-num_rows // batch_size)
         self._first_cursors = -(np.arange(num_rows) // batch_size * unroll_length // groups)
+        self._first_cursors *= staggers
         self._cursors = self._first_cursors.copy()
         self._state, self._fields = self.allocate(num_rows)
         self._batch = self.allocate(batch_size)
@@ -57,6 +64,32 @@ class UnrollBuffer:
                 stored[rows[begins]] = values[begins]
         self._cursors[rows] = cursors + 1
 
+    def flush(self, rows: np.ndarray, valid: int) -> None:
+        """Adds these rows' partial unrolls to the batch, padded with steps that are not valid.
+
+        A row may go on afterwards, and what it has given is then not valid a second time. When no
+        row has more to give, the batch is padded too. `valid` is that flag's column in field 0.
+        """
+        flags = self._fields[0][:, :, valid]
+        flags[np.arange(self._last + 1)[:, None] >= self._cursors] = False
+        for row in rows[flags[1:, rows].any(0)].tolist():
+            cursor = self._cursors[row]
+            for stored in self._fields:
+                stored[cursor:, row] = stored[cursor - 1, row]
+            flags[cursor:, row] = False
+            self._add_to_batches(np.array([row]))
+            flags[:, row] = False
+        if self._filled and not flags[1:].any():
+            state, fields = self._batch
+            for part in (*state, *(part.swapaxes(0, 1) for part in fields)):
+                part[self._filled :] = part[0]
+            fields[0][:, self._filled :, valid] = False
+            self._finish_batch()
+
+    def _finish_batch(self) -> None:
+        self.batches.append(self._batch)
+        self._batch, self._filled = self.allocate(self._batch_size), 0
+
     def _add_to_batches(self, rows: np.ndarray) -> None:
         while len(rows):
             room = self._batch_size - self._filled
@@ -71,8 +104,7 @@ class UnrollBuffer:
                 target[:, places] = stored[:, source]
             self._filled = places.stop
             if self._filled == self._batch_size:
-                self.batches.append(self._batch)
-                self._batch, self._filled = self.allocate(self._batch_size), 0
+                self._finish_batch()
 
     def allocate(self, size: int) -> tuple[Arrays, Arrays]:
         state, fields = self._examples

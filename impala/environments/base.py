@@ -96,3 +96,4 @@ class Family(NamedTuple):
     # The simulator is a process that takes turns with its worker, which is quickest on one core.
     shares_a_core: bool = False
     is_game: bool = False  # It has several players.
+    is_remote: bool = False  # Its simulators connect to one worker, as they please.

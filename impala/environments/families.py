@@ -15,6 +15,7 @@ from impala.environments import atari, atari_scores, craft, dmlab, doom, exchang
 from impala.environments.base import Family, Recipe
 from impala.environments.games import pommerman_family, zoo
 from impala.environments.gym_adapter import Wrapped
+from impala.environments.remote import family as remote
 from impala.environments.video import Recorded
 from impala.errors import UserError, suggestion
 from impala.user_code import check_name
@@ -29,6 +30,7 @@ FAMILIES = (
     pommerman_family.FAMILY,
     craft.FAMILY,
     exchange.FAMILY,
+    remote.FAMILY,
 )
 SUITES = {
     "dmlab30": dmlab.DMLAB30,

@@ -22,7 +22,7 @@ from impala.trajectory import Array
 
 class HostOutput(NamedTuple):
     shown: tuple[Packed, ...]  # For each policy, [rows] of `Shown`
-    events: Array  # "" or JSON: {"episodes": [...], "faults": [...], "oldest_order": [...]}
+    events: Array  # "" or JSON: lists by kind, which `EnvironmentPool` reads
 
 
 class Assignment(NamedTuple):
@@ -73,14 +73,14 @@ class Host(abc.ABC):
     def _advance(self, actions: Sequence[np.ndarray]) -> None:
         """Fills the sheets."""
 
-    def _report(self, kind: str, event: Any) -> None:
+    def report(self, kind: str, event: Any) -> None:
         self._events.setdefault(kind, []).append(event)
 
     def _report_fault(self, row: int, level: int, cause: str) -> None:
         """Called while handling the exception."""
         if self._assignment.raise_faults:
             raise
-        self._report("faults", {"row": row, "level": level, "cause": cause})
+        self.report("faults", {"row": row, "level": level, "cause": cause})
 
     @staticmethod
     def _tensor_specs(
@@ -125,7 +125,7 @@ class OnePlayerHost(Host):
             "length": int(self._lengths[index]),
             "info": self._infos[index],
         }
-        self._report("episodes", episode)
+        self.report("episodes", episode)
         self._forget_episode(index)
 
     def _forget_episode(self, index: int) -> None:

@@ -11,11 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from impala.config import Config
+from impala.environments.base import Family
 from impala.environments.families import Levels
 from impala.environments.games.host import GameHost
 from impala.environments.games.seating import Seating
 from impala.environments.host import Assignment, Host
 from impala.environments.plan import RowPlan, Seeds, split_among_workers
+from impala.environments.remote.host import RemoteHost
+from impala.environments.remote.metrics import Metric
 from impala.environments.scratch import Scratch
 from impala.environments.serial_host import SerialHost
 from impala.environments.sheet import Layout
@@ -31,6 +34,7 @@ logger = logging.getLogger("impala")
 # A row that fails this often without finishing an episode in between will not get better.
 MAX_FAULTS_IN_A_ROW = 4
 _CLOSE_SECONDS = 3.0
+_MOST_PLACES, _PLACES_BYTES = 128, 2**21
 _FAILED = Status.FAILED.value
 
 
@@ -48,8 +52,13 @@ class Episode(NamedTuple):
 
 
 def layouts_for(
-    spaces: Mapping[str, Spaces], seating: Seating | None, environments: int
+    spaces: Mapping[str, Spaces], family: Family, seating: Seating | None, environments: int
 ) -> list[Layout]:
+    if family.is_remote:
+        (own,) = spaces.values()
+        # Each round copies every place, in use or not.
+        places = min(_MOST_PLACES, _PLACES_BYTES // Layout(own, 1).bytes_in_a_row() + 1)
+        return [Layout(own, min(places, environments), pool=environments)]
     return [
         Layout(own, environments, seating.rows_in_a_game(policy) if seating else 0)
         for policy, own in enumerate(spaces.values())
@@ -65,6 +74,7 @@ class EnvironmentPool:
     Attributes:
         order: If a teacher or a league directs the run, what workers are to be told with each step.
         oldest_orders: By worker, the oldest draw of the league that it may still be playing.
+        metrics, clients: What remote simulators have sent, and how many are connected.
     """
 
     def __init__(
@@ -84,12 +94,16 @@ class EnvironmentPool:
         self.seating = seating
         self.order = order
         self.episodes: collections.deque[Episode] = collections.deque()
+        self.metrics: collections.deque[Metric] = collections.deque()
+        self.clients = 0
         self.restarts = 0
         self._config = config
         self._seeds = seeds
         self._host: type[Host] = GameHost if seating else VectorHost if vectorized else SerialHost
+        if levels.family.is_remote:
+            self._host, num_workers = RemoteHost, 1
         self._plans = split_among_workers(plans, num_workers)
-        self.layouts = layouts_for(spaces, seating, len(self._plans[0]))
+        self.layouts = layouts_for(spaces, levels.family, seating, len(self._plans[0]))
         self.oldest_orders = [0] * len(self._plans)
         self._episodes_done = [0] * len(plans)
         self._causes: dict[int, list[str]] = {}
@@ -129,6 +143,10 @@ class EnvironmentPool:
                 self._replace(worker)
 
     def _read_events(self, worker: int, events: dict[str, list]) -> None:
+        for notice in events.get("notices", ()):
+            logger.info("%s", notice)
+        self.metrics.extend(events.get("metrics", ()))
+        self.clients = events.get("clients", [self.clients])[-1]
         for order in events.get("oldest_order", ()):
             self.oldest_orders[worker] = order
         for fields in events.get("episodes", ()):

@@ -19,12 +19,14 @@ class RowStatus(enum.IntEnum):
     IDLE = 0  # The row shows nothing to learn from.
     CONTINUES = 1
     STARTS = 2  # The row has no past: any partial unroll of it is to be dropped.
+    RESTS = 3  # It shows no step, and may not for long: its partial unroll is to be trained on.
 
 
 class Shown(NamedTuple):
     status: Array  # int8, a `RowStatus`
     step: Step
     player: Array = ()  # In a game, int8: who is to decide, as `games.seating` numbers them
+    row: Array = ()  # With a pool, int32: which of its rows this is
 
 
 class Layout(NamedTuple):
@@ -33,6 +35,7 @@ class Layout(NamedTuple):
     spaces: Spaces
     environments: int
     rows_in_a_game: int = 0  # 0 if the level has one player.
+    pool: int = 0  # If set, so many rows take turns to be shown in the places of `rows`.
 
     @property
     def rows(self) -> int:
@@ -54,20 +57,21 @@ class Layout(NamedTuple):
             level=ArraySpec([], np.int32),
             bonus=number if self.rows_in_a_game else (),
         )
-        return Packing(Shown(small, step, small if self.rows_in_a_game else ()))
+        player = small if self.rows_in_a_game or self.pool else ()
+        return Packing(Shown(small, step, player, step.level if self.pool else ()))
 
     def bytes_in_a_row(self) -> int:
         return sum(array.nbytes for array in tree.flatten(self.packing().allocate(1)))
 
 
 class Sheet:
-    """`status`, `step` and `player` are views of `packed`, which is what the trainer receives."""
+    """The fields of `Shown` are views of `packed`, which is what the trainer receives."""
 
     def __init__(self, layout: Layout) -> None:
         packing = layout.packing()
         self.rows_in_a_game = layout.rows_in_a_game
         self.packed = packing.allocate(layout.rows)
-        self.status, self.step, self.player = packing.views(self.packed)
+        self.status, self.step, self.player, self.row = packing.views(self.packed)
         self.last_actions = tree.flatten(self.step.last_action)
         self._floats = {
             part.name("observation"): values

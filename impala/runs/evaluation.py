@@ -1,19 +1,23 @@
 """Scores an agent on episodes that it does not learn from: in test mode, and during training."""
 
+import contextlib
 import json
 import logging
 import statistics
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from impala.actors.guide import Weights
-from impala.environments.plan import Seeds, evaluation_plans
+from impala.environments.plan import RowPlan, Seeds, evaluation_plans
 from impala.environments.pool import EnvironmentPool, Episode
 from impala.result import Result
 from impala.runs import console, hardware, scores, starts, suites
 from impala.runs.checkpoints import Score
 from impala.runs.folder import FORMAT_VERSION, atomic_write
 from impala.runs.setup import Setup
+
+if TYPE_CHECKING:
+    from impala.actors.actor import Actor
 
 logger = logging.getLogger("impala")
 
@@ -38,6 +42,12 @@ def run_test(setup: Setup) -> Result:
 
         episodes = play(setup, setup.checkpoint.weights(), show)
     assert episodes is not None
+    return record_test(setup, episodes)
+
+
+def record_test(setup: Setup, episodes: Sequence[Episode]) -> Result:
+    assert setup.checkpoint is not None
+    config, progress = setup.config, setup.checkpoint.progress
     starts.record(setup.folder, setup.given, progress.frames)
     levels = scores.by_level(setup.levels.names, episodes)
     returns = {name: level["returns"] for name, level in levels.items()}
@@ -95,6 +105,17 @@ def play(
     rows = min(config.num_actors, _MOST_FILMS) if config.video else config.num_actors
     plans = evaluation_plans(rows, kinds, config.test_num_episodes)
     total = kinds * config.test_num_episodes
+    with testing_actor(setup, plans, weights) as actor:
+        while (done := len(actor.pool.episodes)) < total:
+            if not goes_on(done, total):
+                return None
+            actor.act()
+    return sorted(actor.take_episodes(), key=lambda episode: episode.row)
+
+
+@contextlib.contextmanager
+def testing_actor(setup: Setup, plans: list[RowPlan], weights: Weights) -> Iterator["Actor"]:
+    config, levels, seating = setup.config, setup.levels, setup.seating
     seeds = Seeds(config.seed, resumes=0, is_test=True)
     workers = hardware.count_workers(config, levels.family.one_per_process)
     pool = EnvironmentPool(levels, setup.spaces, plans, seeds, workers, config, seating=seating)
@@ -106,9 +127,4 @@ def play(
         players = build_players(setup, device.precision)
         for policy, (live, *_) in zip(setup.spaces, players, strict=True):
             live.load_weights(weights[policy])
-        actor = Actor(pool, players, config, seeds.for_sampling(), device.use_xla, is_test=True)
-        while (done := len(pool.episodes)) < total:
-            if not goes_on(done, total):
-                return None
-            actor.act()
-    return sorted(pool.episodes, key=lambda episode: episode.row)
+        yield Actor(pool, players, config, seeds.for_sampling(), device.use_xla, is_test=True)

@@ -1,5 +1,6 @@
 """The files that a run appends to: JSON lines and TensorBoard events."""
 
+import collections
 import json
 import logging
 import math
@@ -11,6 +12,8 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+
+from impala.environments.remote.metrics import Metric
 
 logger = logging.getLogger("impala")
 
@@ -86,9 +89,15 @@ class Events:
     def histogram(self, tag: str, counts: np.ndarray, frames: int) -> None:
         """Writes how often each of 0, 1, 2, ... occurred."""
         centres = np.arange(len(counts))
-        buckets = np.stack([centres - 0.5, centres + 0.5, counts], axis=1)
-        with self._writer.as_default():
-            tf.summary.write(tag, buckets, frames, _metadata("histograms"))
+        self._buckets(tag, np.stack([centres - 0.5, centres + 0.5, counts], axis=1), frames)
+
+    def take_metrics(self, metrics: collections.deque[Metric], frames: int) -> None:
+        """Writes what remote simulators have sent. No update need follow, so it flushes."""
+        if metrics:
+            for name, x, y in (metrics.popleft() for _ in range(len(metrics))):
+                write: Any = self._buckets if isinstance(y, list) else self.scalar
+                write(f"client/{name}", y, frames if x is None else x)
+            self.flush()
 
     def flush(self) -> None:
         if self._scalars:
@@ -103,6 +112,10 @@ class Events:
     def close(self) -> None:
         self.flush()
         self._writer.close()
+
+    def _buckets(self, tag: str, buckets: Any, frames: int) -> None:
+        with self._writer.as_default():
+            tf.summary.write(tag, np.asarray(buckets, float), frames, _metadata("histograms"))
 
     def _write_scalars(self, tags: tf.Tensor, values: tf.Tensor, frames: tf.Tensor) -> None:
         def write(index: tf.Tensor) -> list[tf.Tensor]:

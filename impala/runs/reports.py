@@ -126,11 +126,13 @@ class Reporter:
         if self._updates and (is_due or self._interval.evaluation):
             self._summarize(actor_seconds)
         self._updates = 0
+        self._events.take_metrics(self._pool.metrics, self._trainer.frames)
         if not self._bar.disable and now - self._bar_shown >= _BAR_SECONDS:
             self._bar_shown = now
             self._show_progress()
 
     def finish(self, actor_seconds: ActorSeconds) -> None:
+        self._events.take_metrics(self._pool.metrics, self._trainer.frames)
         if self._interval.updates:
             self._summarize(actor_seconds)
 
@@ -215,6 +217,7 @@ class Reporter:
             **self._return_scalars(),
             **self.returns.outcome_rates(),
             **trainer.guide.scalars(),
+            **({"clients": self._pool.clients} if self._pool.levels.family.is_remote else {}),
             **interval.evaluation,
         }
         for name, value in scalars.items():

@@ -4,7 +4,7 @@ from typing import Any
 
 import yaml
 
-from impala.config import EXCHANGE, FIELDS, GAMES, Config
+from impala.config import EXCHANGE, FIELDS, GAMES, REMOTE, Config
 from impala.config_files import format_yaml, parse_yaml
 from impala.environments.dmlab import scores_are_comparable
 from impala.environments.dmlab.dataset import has_images
@@ -17,7 +17,7 @@ from impala.runs.folder import RunFolder
 Changes = dict[str, tuple[Any, Any]]
 
 # These describe one start of the program, so the next does not inherit them.
-_NOT_INHERITED = ("logdir", "mode", "debug", "profile", "checkpoint", "video")
+_NOT_INHERITED = ("logdir", "mode", "debug", "profile", "checkpoint", "video", "accept_anyone")
 _NETWORK = (
     "torso",
     "core",
@@ -58,11 +58,11 @@ def checked(given: Config, has_factory: bool) -> Config:
             "out --task to train on one machine."
         )
     try:
-        format_yaml(dict(given.env_kwargs))
+        format_yaml(given.given())
     except yaml.YAMLError as error:
         raise UserError(
-            f"env_kwargs is stored with the run, so it takes only numbers, text, lists and "
-            f"mappings, not {error.args[-1]!r}."
+            f"env_kwargs and spaces are stored with the run, so they take only numbers, text, "
+            f"lists and mappings, not {error.args[-1]!r}."
         ) from None
     if has_factory:
         if given.given().get("level_name", FACTORY_LEVEL) != FACTORY_LEVEL:
@@ -146,7 +146,7 @@ def refuse_contradictions(config: Config) -> None:
 def refuse_what_levels_lack(config: Config, levels: Levels) -> None:
     """Refuses settings that these levels would silently ignore."""
     family, level = levels.family, config.level_name
-    applies = {GAMES: family.is_game, EXCHANGE: family.name == "exchange"}
+    applies = {GAMES: family.is_game, EXCHANGE: family.name == "exchange", REMOTE: family.is_remote}
     unused = [name for name, f in FIELDS.items() if not applies.get(f.metadata["group"], True)]
     unused += ["reward_shaping"] if family.name != "pommerman" else []
     unused += ["eval_levels", "info_keys"] if family.is_game else []

@@ -11,6 +11,7 @@ from impala.environments.games.opponents import opponents_in_tests
 from impala.environments.games.seating import Seating
 from impala.environments.pool import layouts_for
 from impala.environments.probe import probe_together
+from impala.environments.sheet import Layout
 from impala.environments.spaces import Spaces
 from impala.errors import UserError
 from impala.networks.choice import VALUE_HEAD, choose_torso
@@ -19,6 +20,7 @@ from impala.runs import checkpoints, games, hardware, settings
 from impala.runs.checkpoints import Checkpoint
 from impala.runs.folder import RunFolder
 from impala.runs.pairings import refuse_what_the_algorithm_lacks
+from impala.runs.remote_spaces import remote_spaces
 from impala.runs.stored import StoredAgent, describe_spaces, fits, open_agent, spaces_in
 from impala.spaces import mask_key
 from impala.trajectory import DEFAULT_POLICY
@@ -70,6 +72,8 @@ def prepare(given: Config, factory: EnvFactory | None = None) -> Setup:
     seating, vectorized = None, False
     if levels.family.is_game:
         spaces, seating = games.take_seats(config, levels, videos)
+    elif levels.family.is_remote:
+        spaces = {DEFAULT_POLICY: remote_spaces(config)}
     else:
         levels = recorded(levels, videos) if videos else levels
         own, has_vector_env = probe_together(levels.names, levels.recipes, config)
@@ -82,7 +86,9 @@ def prepare(given: Config, factory: EnvFactory | None = None) -> Setup:
         _require_fit(checkpoint, folder, spaces, config)
     config = config.replace(torso=_torso_for(spaces, config), logdir=str(folder.path))
     if not is_test:
-        _refuse_oversized_unrolls(config, spaces, seating)
+        _refuse_oversized_unrolls(
+            config, layouts_for(spaces, levels.family, seating, config.num_actors)
+        )
     setup = Setup(
         given,
         config,
@@ -149,13 +155,11 @@ def _evaluation(setup: Setup, factory: EnvFactory | None) -> Setup:
     return setup._replace(config=config, levels=levels, seating=seating, rivals=rivals)
 
 
-def _refuse_oversized_unrolls(
-    config: Config, spaces: Mapping[str, Spaces], seating: Seating | None
-) -> None:
+def _refuse_oversized_unrolls(config: Config, layouts: list[Layout]) -> None:
     # Every row's unroll, and the batches being filled, queued, staged and trained on.
     needed = (config.unroll_length + 1) * sum(
-        (layout.rows + 4 * config.batch_size) * layout.bytes_in_a_row()
-        for layout in layouts_for(spaces, seating, config.num_actors)
+        ((layout.pool or layout.rows) + 4 * config.batch_size) * layout.bytes_in_a_row()
+        for layout in layouts
     )
     memory = hardware.memory_bytes()
     if needed > memory:

@@ -44,3 +44,31 @@ def test_many_rows_in_step_finish_their_batches_one_at_a_time():
         buffer.add(np.arange(40), [np.zeros(40, int)], [])
         totals.append(len(buffer.batches))
     assert totals[10:] == list(range(1, 31))
+
+
+def test_a_resting_row_gives_each_transition_once_in_a_padded_batch():
+    buffer = UnrollBuffer([np.zeros(2, int)], [np.array(0)], 2, 4, batch_size=2, staggers=False)
+
+    def add(row, *numbers):  # A step is its number and whether it is valid.
+        for number in numbers:
+            buffer.add(
+                np.array([row]), [np.array([[number, number % 10 > 0]])], [np.array([number])]
+            )
+
+    def trained():
+        (state,), (steps,) = buffer.batches.popleft()
+        return state.tolist(), [
+            [n for n, valid in row[1:] if valid] for row in steps.swapaxes(0, 1)
+        ]
+
+    add(0, 0, 1, 2)
+    add(1, 10, 11)
+    buffer.flush(np.array([0]), valid=1)
+    assert not buffer.batches  # The other row may still fill it.
+    buffer.flush(np.array([1]), valid=1)
+    assert trained() == ([0, 10], [[1, 2], [11]])
+    buffer.flush(np.array([0, 1]), valid=1)
+    assert not buffer.batches
+    add(0, 3, 4)
+    buffer.flush(np.array([0]), valid=1)
+    assert trained() == ([0, 0], [[3, 4], []])

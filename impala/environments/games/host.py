@@ -122,7 +122,7 @@ class GameHost(Host):
         if place.film:
             label = f"{'-'.join(result['seats'])}-against-{match.opponent.name}"
             place.film.finish(label, result["episode_return"])
-        self._report("episodes", {"row": place.plan.row, "level": 0, "info": {}, **result})
+        self.report("episodes", {"row": place.plan.row, "level": 0, "info": {}, **result})
         place.games_done += 1
         place.match = None
 
@@ -133,7 +133,7 @@ class GameHost(Host):
             playing = [match.order for match in matches if match.opponent.kind is Kind.ARCHIVE]
             if (oldest := min(playing, default=order)) != self._oldest_order:
                 self._oldest_order = oldest
-                self._report("oldest_order", oldest)
+                self.report("oldest_order", oldest)
 
     def _fail_non_finite(self) -> None:
         # One fault for each game, however many of its seats saw the value.

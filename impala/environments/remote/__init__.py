@@ -1,0 +1,1 @@
+"""The level `remote`: simulators that connect over TCP. Each connection is a row."""

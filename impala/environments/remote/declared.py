@@ -1,0 +1,45 @@
+"""Spaces as a config declares them, since the protocol carries none."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from impala.errors import UserError
+
+_FORMS = (
+    "{n: 2}, {nvec: [3, 2]}, {shape: [4]} with any of dtype, low and high, or {parts: {NAME: ...}}"
+)
+
+
+def declared_space(name: str, declaration: Mapping[str, Any]) -> spaces.Space:
+    try:
+        return _build(declaration)
+    except (AssertionError, AttributeError, TypeError, ValueError) as error:
+        raise UserError(f"{name} is {declaration}: {error}. Write {_FORMS}.") from None
+
+
+def _build(declaration: Mapping[str, Any]) -> spaces.Space:
+    match {str(key).lower(): value for key, value in declaration.items()}:
+        case {"n": count, **rest} if not rest:
+            return spaces.Discrete(count)
+        case {"nvec": counts, **rest} if not rest:
+            return spaces.MultiDiscrete(counts)
+        case {"parts": parts, **rest} if not rest:
+            return spaces.Dict({key: _build(part) for key, part in parts.items()})
+        case {"shape": shape, **rest} if rest.keys() <= {"dtype", "low", "high"}:
+            return _box(tuple(shape) if isinstance(shape, list | tuple) else (shape,), **rest)
+    raise ValueError("these keys describe no space")
+
+
+def _box(shape: tuple[int, ...], dtype: Any = "float32", **bounds: Any) -> spaces.Box:
+    dtype = np.dtype(dtype)
+    if dtype.kind not in "iuf":
+        raise ValueError(f"{dtype} is no type of number")
+    widest = (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    low, high = (
+        np.broadcast_to(bounds.get(name, default), shape).astype(dtype)
+        for name, default in zip(("low", "high"), widest, strict=True)
+    )
+    return spaces.Box(low, high, shape, dtype)

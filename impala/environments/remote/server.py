@@ -1,0 +1,181 @@
+"""The sockets of a server: who is let in, and frames to requests and replies to frames."""
+
+import asyncio
+import hmac
+import os
+import resource
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol
+
+from impala.client import wire
+from impala.client.limits import MAX_FRAME_BYTES, WireError
+from impala.client.netstring import frame, take_frame
+from impala.environments.remote.values import BadRequest
+
+Message = Mapping[str, Any]
+
+# Of connections that have not yet sent a good `init`:
+MAX_STRANGERS = 1024
+MAX_STRANGER_BYTES = 4096
+STRANGER_SECONDS = 30.0
+_CHUNK_BYTES = 2**18
+
+
+class Listener(Protocol):
+    def answer(self, request: Message) -> Message | None:
+        """Returns the reply, or None if `Connection.reply` will follow. Raises `BadRequest`."""
+
+    def leave(self) -> None: ...
+
+
+class Server:
+    """Runs only within `poll`.
+
+    Args:
+        idle: Seconds after which a silent client is dropped.
+        admit: Takes a connection at its first `init`, or raises `BadRequest`.
+        refused: Gets the client's address and the reason, for each error reply.
+    """
+
+    def __init__(
+        self,
+        address: tuple[str, int],
+        idle: float,
+        admit: Callable[["Connection"], Listener],
+        refused: Callable[[str, str], None],
+    ) -> None:
+        self.admit, self.refused = admit, refused
+        self.token = os.fsencode(os.environ.get(wire.TOKEN_VARIABLE, ""))
+        self.strangers: dict[Connection, None] = {}  # Oldest first.
+        self.clients: set[Connection] = set()
+        self.chunk = memoryview(bytearray(_CHUNK_BYTES))
+        self.loop = asyncio.new_event_loop()
+        self._idle = idle
+        most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+        self._listener = self.loop.run_until_complete(
+            self.loop.create_server(lambda: Connection(self), *address, backlog=MAX_STRANGERS)
+        )
+        self.address = "{}:{}".format(*self._listener.sockets[0].getsockname())
+
+    def poll(self, seconds: float) -> None:
+        """Handles what arrives, for so long or until `wake` is called."""
+        timer = self.loop.call_later(seconds, self.loop.stop)
+        self.loop.run_forever()
+        timer.cancel()
+
+    def wake(self) -> None:
+        """Ends `poll` once the requests that are already in have been handled."""
+        self.loop.stop()
+
+    def drop_silent(self, seconds_passed: float) -> None:
+        for connection in (*self.strangers, *self.clients):
+            limit = self._idle if connection in self.clients else min(self._idle, STRANGER_SECONDS)
+            connection.silent_seconds += seconds_passed
+            if connection.silent_seconds > limit:
+                connection.hang_up(f"No request came for {limit:g} s.")
+
+    def close(self) -> None:
+        self._listener.close()
+        for connection in (*self.strangers, *self.clients):
+            connection.drop()
+        self.poll(0)
+        self.loop.close()
+
+
+class Connection(asyncio.BufferedProtocol):
+    """Takes one request at a time, and answers in the dialect of the first."""
+
+    def __init__(self, server: Server) -> None:
+        self.silent_seconds = 0.0
+        self.dialect = ""
+        self._server = server
+        self._listener: Listener | None = None
+        self._buffer = bytearray()
+        self._owes_reply = False
+
+    def connection_made(self, transport: Any) -> None:
+        self._transport: asyncio.Transport = transport
+        self._peer = "{}:{}".format(*transport.get_extra_info("peername") or "??")
+        strangers = self._server.strangers
+        strangers[self] = None
+        if len(strangers) > MAX_STRANGERS:
+            next(iter(strangers)).drop()
+
+    def connection_lost(self, _: Exception | None) -> None:
+        self.drop()
+
+    def pause_writing(self) -> None:
+        self.drop()  # It asks and asks, and reads no reply.
+
+    def get_buffer(self, _: int) -> memoryview:
+        return self._server.chunk
+
+    def buffer_updated(self, size: int) -> None:
+        self._buffer += self._server.chunk[:size]
+        if len(self._buffer) > MAX_FRAME_BYTES + _CHUNK_BYTES:
+            self.hang_up("Wait for each reply before the next request.")
+        self._take_request()
+
+    def reply(self, message: Message) -> None:
+        if self._transport.is_closing():
+            return
+        self._transport.write(frame(wire.encode(message, self.dialect or wire.BINARY)))
+        # With a request waiting, the others get their turn first.
+        self._owes_reply = bool(self._buffer)
+        if self._buffer:
+            self._server.loop.call_soon(self._go_on)
+
+    def hang_up(self, reason: str) -> None:
+        self._refuse(reason)
+        self.drop()
+
+    def drop(self) -> None:
+        self._transport.abort()
+        self._buffer.clear()
+        self._server.strangers.pop(self, None)
+        self._server.clients.discard(self)
+        listener, self._listener = self._listener, None
+        if listener:
+            listener.leave()
+
+    def _go_on(self) -> None:
+        self._owes_reply = False
+        self._take_request()
+
+    def _take_request(self) -> None:
+        if self._owes_reply:
+            return
+        try:
+            limit = MAX_FRAME_BYTES if self._listener else MAX_STRANGER_BYTES
+            if (payload := take_frame(self._buffer, limit)) is None:
+                return
+            self.dialect = self.dialect or wire.dialect_of(payload)
+            self._owes_reply = True
+            reply = self._answer(wire.decode(payload, self.dialect))
+        except WireError as error:
+            self.hang_up(str(error))
+        except BadRequest as error:
+            self._refuse(str(error))
+        else:
+            if reply:
+                self.reply(reply)
+
+    def _answer(self, request: Message) -> Message | None:
+        if not self._listener:
+            command, token = request.get("command"), request.get("token")
+            if not isinstance(command, str) or command != "init":
+                raise BadRequest("Send init first.")
+            given = token.encode(errors="replace") if isinstance(token, str) else b""
+            if self._server.token and not hmac.compare_digest(given, self._server.token):
+                raise WireError(f"The token is wrong or missing. Set {wire.TOKEN_VARIABLE}.")
+            self._listener = self._server.admit(self)
+            del self._server.strangers[self]
+            self._server.clients.add(self)
+        self.silent_seconds = 0.0
+        return self._listener.answer(request)
+
+    def _refuse(self, reason: str) -> None:
+        reason = reason.encode(errors="replace").decode()
+        self._server.refused(self._peer, reason)
+        self.reply({"response": "error", "message": reason})

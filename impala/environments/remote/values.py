@@ -1,0 +1,115 @@
+"""Checks what a client sends against what may be trained on."""
+
+import reprlib
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from impala.client.images import ScaledPixels
+from impala.spaces import Part, parts_of
+
+# Far larger numbers overflow a loss, and one client would end the run for all.
+LARGEST = 1e7
+
+
+class BadRequest(Exception):
+    """Its message is the client's error reply."""
+
+
+def describe(value: Any) -> str:
+    return f"the text {value[:40]!r}" if isinstance(value, str) else reprlib.repr(value)
+
+
+def read_number(name: str, value: Any, largest: float = LARGEST) -> float:
+    if isinstance(value, np.ndarray) and value.size == 1:
+        value = value.item()
+    if not isinstance(value, (float, int)):
+        raise BadRequest(f"{name} must be a number, not {describe(value)}. Send float({name}).")
+    if not abs(value) <= largest:
+        raise BadRequest(f"{name} is {_too_large(value, largest)}.")
+    return float(value)
+
+
+def read_flag(name: str, value: Any) -> bool:
+    if isinstance(value, str) and value in ("True", "False"):  # RELAAX sends NumPy's so.
+        return value == "True"
+    if value is None or (isinstance(value, (int, float)) and value in (0, 1)):
+        return bool(value)
+    raise BadRequest(f"{name} must be true or false, not {describe(value)}.")
+
+
+def read_numbers(name: str, value: Any, largest: float = LARGEST) -> np.ndarray:
+    # NumPy would give every place room for the longest text.
+    if not _is_numeric(value):
+        raise BadRequest(f"{name} must hold only numbers, not {describe(value)}.")
+    try:
+        values = np.asarray(value)
+    except ValueError:
+        raise BadRequest(f"{name} has the wrong shape: its rows differ in length.") from None
+    if values.dtype.kind == "O":
+        raise BadRequest(f"{name} has a value that is {_too_large(largest, largest)}.")
+    if not (size := np.abs(values, dtype=float).max(initial=0)) <= largest:
+        raise BadRequest(f"{name} has a value that is {_too_large(size, largest)}.")
+    return values
+
+
+class StateReader:
+    """Turns a state into a value for each part of the observation space."""
+
+    def __init__(self, space: gymnasium.Space) -> None:
+        self._parts = [
+            (part.name("state"), part, _range_of(part.space)) for part in parts_of(space)
+        ]
+
+    def __call__(self, state: Any) -> list[Any]:
+        return [_read(*part, state) for part in self._parts]
+
+
+def _read(name: str, part: Part, allowed: tuple[Any, Any] | None, state: Any) -> Any:
+    try:
+        value = part.pick(state)
+    except (LookupError, TypeError):
+        raise BadRequest(f"{name} is missing from {describe(state)}.") from None
+    space = part.space
+    if (shape := space.shape) is None:
+        if not isinstance(value, str) or len(value) > space.max_length:
+            raise BadRequest(f"{name} must be text of {space.max_length} characters at most.")
+        return value.encode(errors="replace").decode()
+    if isinstance(value, ScaledPixels) and space.dtype == np.uint8:
+        value = np.rint(value * 255).astype(np.uint8)
+    values = read_numbers(name, value)
+    if values.shape != shape:
+        if values.shape == (0,) and shape == (1,):  # A bandit has nothing to show.
+            return 0
+        if (*values.shape, 1) != shape and values.shape != (*shape, 1):
+            raise BadRequest(f"{name} has the shape {values.shape}, but must have {shape}.")
+        values = values.reshape(shape)
+    if allowed and not (values.dtype == np.uint8 and np.array_equal(allowed, (0, 255))):
+        low, high = allowed
+        if not ((low <= values) & (values <= high) & (values == np.rint(values))).all():
+            raise BadRequest(f"{name} must hold whole numbers from {low} to {high}.")
+    return values
+
+
+def _is_numeric(value: Any) -> bool:
+    if type(value) is not list:
+        return isinstance(value, (np.ndarray, float, int))
+    return set(map(type, value)) <= {float, int, bool} or all(map(_is_numeric, value))
+
+
+def _range_of(space: Any) -> tuple[Any, Any] | None:
+    """Returns the bounds of a space of whole numbers."""
+    match space:
+        case spaces.Discrete():
+            return space.start, space.start + space.n - 1
+        case spaces.MultiDiscrete():
+            return space.start, space.start + space.nvec - 1
+        case spaces.Box() if space.dtype.kind in "iu":
+            return np.iinfo(space.dtype).min, np.iinfo(space.dtype).max
+    return (0, 1) if space.dtype.kind in "bi" else None
+
+
+def _too_large(value: float, largest: float) -> str:
+    return "NaN" if value != value else f"infinite or beyond {largest:g} in size"
