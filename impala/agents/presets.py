@@ -86,7 +86,7 @@ class MountainCarConfig(Preset):
         },
         **_dqn_variants(
             (0.001,) * 4,
-            (64, 64),
+            (128,),
             env_wrappers=("impala.agents.presets:scale_to_bounds",),
             eps=EpsilonGreedy(0.1),
             buffer_size=200,
