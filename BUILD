@@ -79,6 +79,7 @@ py_library(
         ":environments",
         ":learner",
         ":networks",
+        ":py_process",
         ":settings",
     ],
 )

@@ -11,11 +11,13 @@ demo: $(VENV)/.installed
 	$(BIN)/impala-train --mode=test --logdir=$$logdir --test_num_episodes=100
 
 # Many images turn bytecode off, and then each of the tests' hundreds of workers compiles the source.
-PYTEST = PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
+PYTEST = PYTHONDONTWRITEBYTECODE= $(GUARD) $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
 test: $(VENV)/.installed-dev
 	$(PYTEST) -m 'not long'
 
+# These start Ray. Where the guard is at hand, any attempt to leave the machine fails them.
+test-long: GUARD = $(wildcard ../shared/tools/loopback)
 test-long: $(VENV)/.installed-dev
 	$(PYTEST) -m long
 

@@ -25,6 +25,7 @@ PPO = "PPO"
 DQN = "DQN"
 OPTIMIZER = "Optimiser"
 SPEED = "Speed"
+FLEET = "Cluster"
 REPORTS = "Reports"
 
 
@@ -57,9 +58,9 @@ class Config:
     deterministic: bool = setting(False, RUN, "Make training repeatable bit for bit.")
     debug: bool = setting(False, RUN, "Run eagerly in one process, so that breakpoints work.")
     job_name: str = setting(
-        "learner", RUN, "Role in a distributed run (not available).", choices=("learner", "actor")
+        "learner", RUN, "With --task, this process's role.", choices=("learner", "actor")
     )
-    task: int = setting(-1, RUN, "-1 is one machine, the only value available.", low=-1)
+    task: int = setting(-1, RUN, "Its index in that role; -1 starts all by itself.", low=-1)
 
     checkpoint: str = setting(
         "latest", TESTS, "What to test, export or start from: latest, best, or a frame count."
@@ -284,8 +285,17 @@ class Config:
     num_threads: int | None = setting(
         None, SPEED, "Threads inside a TensorFlow op; none follows the cores.", low=1
     )
+    num_devices: int = setting(1, SPEED, "GPUs that share each update.", low=1)
     native_vector_env: bool = setting(
         True, SPEED, "Train on a Gymnasium id's own vector implementation, if it has one."
+    )
+
+    ray_address: str = setting(
+        "", FLEET, "Play on this Ray cluster: HOST:PORT, auto, or local to start a private one."
+    )
+    actors_per_task: int = setting(1, FLEET, "Environments of each --job_name=actor.", low=1)
+    max_policy_lag: int = setting(
+        100, FLEET, "Drop unrolls whose weights are more updates behind than this.", low=0
     )
 
     summary_seconds: float = setting(30.0, REPORTS, "Time between summaries.", above=0)

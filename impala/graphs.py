@@ -22,8 +22,9 @@ def compile_step(
     if config.debug:
         return function
     # Handing an op to a thread pool costs more than an MLP's ops do. The executor that runs them in
-    # order cannot span a CPU and a GPU, and leaves the convolutions of a loop without oneDNN.
-    in_order = (in_order or config.torso == "mlp") and not tf.config.get_visible_devices("GPU")
+    # order cannot span devices, and leaves the convolutions of a loop without oneDNN.
+    on_one_cpu = config.num_devices == 1 and not tf.config.get_visible_devices("GPU")
+    in_order = (in_order or config.torso == "mlp") and on_one_cpu
     executor = "SINGLE_THREADED_EXECUTOR" if in_order else ""
     with tf.experimental.function_executor_type(executor):
         graph = tf.function(function, autograph=False).get_concrete_function(*specs)

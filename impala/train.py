@@ -25,11 +25,22 @@ def train(
             in the workers, with `config.env_kwargs`.
     """
     # Imported here so that --help and mistyped flags answer at once.
-    from impala.runs import console, evaluation, export, folder, serving, setup, training
+    from impala.runs import (
+        console,
+        evaluation,
+        export,
+        fleet_actor,
+        folder,
+        serving,
+        setup,
+        training,
+    )
 
     with console.showing_messages(), folder.explaining_a_full_disk(config.logdir):
         if config.mode == "export":
             return export.run_export(config)
+        if (config.mode, config.job_name) == ("train", "actor") and config.task >= 0:
+            return fleet_actor.run_actor(config, env_factory)
         prepared = setup.prepare(config, env_factory)
         if config.mode == "test":
             is_remote = prepared.levels.family.is_remote

@@ -6,11 +6,11 @@ from pathlib import Path
 import psutil
 
 
-def wait_until(condition, seconds=90):
+def wait_until(condition, seconds=90, every=0.01):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.01)
+        time.sleep(every)
 
 
 def is_gone(process):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from impala.actors.rows import Rows
+from impala.actors.rows import Rows, rows_for
 from impala.config import Config
 from impala.environments.pool import EnvironmentPool, Episode
 from impala.graphs import compile_step
@@ -57,10 +57,7 @@ class Actor:
         self._receive_size = (workers + 1) // 2
         self._rounds = tf.Variable(0, dtype=tf.int64)
         self._order = tf.Variable(pool.order or 0, dtype=tf.int64)
-        self.rows = [
-            Rows(layout, workers, policy, own, config, use_xla, is_test)
-            for policy, (layout, own) in enumerate(zip(pool.layouts, agents, strict=True))
-        ]
+        self.rows = rows_for(pool.layouts, workers, agents, config, use_xla, is_test)
         pool.begin(list(range(workers)))
         self._run = compile_step(self._loop, config)
 

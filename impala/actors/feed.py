@@ -29,10 +29,16 @@ class Delivery(NamedTuple):
     episodes: list[Episode]  # Those that ended while it was played.
 
 
+def on_device(batch: Trajectory, device: str) -> Trajectory:
+    with tf.device(device):
+        return tf.nest.map_structure(tf.identity, batch)
+
+
 class Feed:
     """Batches for the learner, already on its device. A full queue makes the actor wait.
 
     Args:
+        device: With None, batches stay NumPy arrays.
         concurrent: If false there is no thread: `get` does the acting, for debugging.
         hand_over: Makes the two take turns. It is called when the actor has finished a batch and
             the learner has finished the one before, while neither runs.
@@ -41,7 +47,7 @@ class Feed:
     def __init__(
         self,
         actor: Actor,
-        device: str,
+        device: str | None,
         concurrent: bool = True,
         hand_over: Callable[[], object] | None = None,
     ) -> None:
@@ -110,8 +116,7 @@ class Feed:
         self._seconds = ActorSeconds(environments + waited, inference + busy, learner)
         while batches:
             # Copying here overlaps with the update that is running.
-            with tf.device(self._device):
-                batch = tf.nest.map_structure(tf.identity, batches.pop(0))
+            batch = on_device(batches.pop(0), self._device) if self._device else batches.pop(0)
             put(Delivery(batch, self._actor.take_episodes()))
 
     def _put(self, delivery: Delivery) -> None:

@@ -157,6 +157,20 @@ class Rows:
         )
 
 
+def rows_for(
+    layouts: Sequence[Layout],
+    workers: int,
+    agents: Sequence[Sequence[Agent]],
+    config: Config,
+    use_xla: bool = False,
+    is_test: bool = False,
+) -> list[Rows]:
+    return [
+        Rows(layout, workers, policy, own, config, use_xla, is_test)
+        for policy, (layout, own) in enumerate(zip(layouts, agents, strict=True))
+    ]
+
+
 def _decision_packing(agent: Agent) -> Packing:
     draw = tf.nest.map_structure(
         lambda spec: ArraySpec(spec.shape, spec.dtype.as_numpy_dtype), agent.actions.draw_specs()

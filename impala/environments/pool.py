@@ -142,6 +142,9 @@ class EnvironmentPool:
             elif outcome == _FAILED:
                 self._replace(worker)
 
+    def scalars(self) -> dict[str, float]:
+        return {"clients": self.clients} if self.levels.family.is_remote else {}
+
     def _read_events(self, worker: int, events: dict[str, list]) -> None:
         for notice in events.get("notices", ()):
             logger.info("%s", notice)

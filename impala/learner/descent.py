@@ -9,6 +9,7 @@ import tensorflow as tf
 from impala.config import Config
 from impala.learner.objectives.common import Objective
 from impala.learner.optimizers import OPTIMIZERS
+from impala.learner.replicas import mean_over_replicas
 from impala.trajectory import Array
 
 Tensors = dict[str, tf.Tensor]
@@ -64,4 +65,5 @@ class Descent:
             total_loss = tf.add_n(list(objective.losses.values()))
         # A user's torso may leave a variable unused, and an embedding's gradient arrives sparse.
         gradients = tape.gradient(total_loss, self._weights, unconnected_gradients="zero")
-        return objective, total_loss, {n: tf.convert_to_tensor(g) for n, g in gradients.items()}
+        dense = {name: tf.convert_to_tensor(gradient) for name, gradient in gradients.items()}
+        return objective, total_loss, mean_over_replicas(dense)

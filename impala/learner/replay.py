@@ -7,7 +7,7 @@ import numpy as np
 import tree
 
 from impala.errors import UserError
-from impala.learner.frames import SMALLEST_SHARED_BYTES, FrameColumn, FrameStore
+from impala.frames import SMALLEST_SHARED_BYTES, FrameColumn, FrameStore
 from impala.trajectory import Nest
 
 _BLOCK = 256  # Priorities are summed by blocks, so a draw reads one block and the sums.

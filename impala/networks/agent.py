@@ -138,6 +138,14 @@ class Agent(snt.Module):
 
         Row T is for bootstrapping: no gradient passes from it to the convolutions.
         """
+        heads = self.replay(steps, state)
+        outputs, extra = heads["policy"], heads["extra"]
+        policy = self._distribution(outputs, steps)
+        return AgentOutputs(policy, heads.get("baseline"), self.actions.overshoot(outputs), extra)
+
+    @tf.autograph.experimental.do_not_convert
+    def replay(self, steps: Step, state: Nest) -> dict[str, Nest]:
+        """The part of `unroll` that has weights. It returns each head's [T + 1, B, ...] outputs."""
         features = self._encoder(steps.observation)
         hidden = self._hidden(features, steps, self._mlp)
         if self._core is not None:
@@ -150,16 +158,15 @@ class Agent(snt.Module):
         def by_time(values: tf.Tensor) -> tf.Tensor:
             return tf.reshape(values, [length, -1, values.shape[-1]])
 
-        outputs, baseline = by_time(self._policy(hidden)), None
+        heads = {"policy": by_time(self._policy(hidden))}
         if self._baseline is not None:
             baseline = self._baseline(baseline_hidden)
             if self._num_values > 1:
                 own = tf.one_hot(tf.reshape(steps.level, [-1]), self._num_values)
                 baseline = tf.reduce_sum(baseline * own, 1)
-            baseline = tf.reshape(baseline, [length, -1])
+            heads["baseline"] = tf.reshape(baseline, [length, -1])
         extra = {name: by_time(head(hidden)) for name, head in self._extra.items()}
-        policy = self._distribution(outputs, steps)
-        return AgentOutputs(policy, baseline, self.actions.overshoot(outputs), extra)
+        return {**heads, "extra": extra}
 
     def set_epsilon(self, epsilon: Array) -> None:
         assert self._epsilon is not None

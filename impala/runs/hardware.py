@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from impala.config import Config
+from impala.errors import UserError
 from impala.networks.choice import SMALLEST_SIDE
 
 logger = logging.getLogger("impala")
@@ -27,6 +28,7 @@ class Device(NamedTuple):
     name: str
     use_xla: bool
     precision: str
+    replicas: tuple[str, ...] = ()  # All of the learner's devices, if it has several.
 
 
 def available_cores(
@@ -123,7 +125,14 @@ def start_tensorflow(config: Config) -> Device:
         else:
             has_bfloat16 = uses_onednn() and cpu_has_bfloat16()
         precision = "bfloat16" if has_bfloat16 and config.torso in SMALLEST_SIDE else "float32"
-    return Device("/GPU:0" if gpus else "/CPU:0", bool(gpus) and not config.debug, precision)
+    kind = "GPU" if gpus else "CPU"
+    names = tuple(device.name for device in tf.config.list_logical_devices(kind))
+    if config.num_devices > len(names):
+        raise UserError(
+            f"--num_devices is {config.num_devices}, but TensorFlow sees {len(gpus)} GPUs."
+        )
+    replicas = names[: config.num_devices] if config.num_devices > 1 else ()
+    return Device(f"/{kind}:0", bool(gpus) and not config.debug, precision, replicas)
 
 
 def describe() -> dict[str, Any]:

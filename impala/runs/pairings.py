@@ -9,7 +9,7 @@ from gymnasium.spaces import Discrete
 from impala.config import DQN, FIELDS, PPO, Config
 from impala.environments.spaces import Spaces
 from impala.errors import UserError
-from impala.learner.frames import stack_axis
+from impala.frames import stack_axis
 from impala.runs import hardware
 from impala.spaces import parts_of
 from impala.user_code import check_name
@@ -24,6 +24,13 @@ _OWNERS = {
 
 def refuse_what_the_algorithm_lacks(config: Config, spaces: Iterable[Spaces]) -> None:
     algorithm = config.algorithm
+    if config.batch_size % config.num_devices:
+        raise UserError(
+            f"A batch of {config.batch_size} unrolls does not split among {config.num_devices} "
+            "devices. Change --batch_size."
+        )
+    if config.num_devices > 1 and algorithm in ("ppo", "dqn"):
+        raise UserError(f"{algorithm} learns on one device. Leave out --num_devices.")
     if ":" in algorithm:
         return check_name(algorithm, "algorithm")
     for name, owner in _OWNERS.items():

@@ -5,7 +5,7 @@ import logging
 import statistics
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from tqdm import tqdm
@@ -20,6 +20,9 @@ from impala.runs.logs import Events, JsonLines, json_number
 from impala.runs.returns import RecentReturns
 from impala.runs.setup import Setup
 from impala.runs.trainer import Trainer
+
+if TYPE_CHECKING:
+    from impala.actors.fleet.intake import Intake
 
 logger = logging.getLogger("impala")
 
@@ -44,7 +47,7 @@ class Reporter:
     def __init__(
         self,
         setup: Setup,
-        pool: EnvironmentPool,
+        pool: "EnvironmentPool | Intake",
         trainer: Trainer,
         before: Progress,
         on_summary: SummaryCallback | None = None,
@@ -54,6 +57,7 @@ class Reporter:
         self._config = setup.config
         self._cores = hardware.available_cores()
         self._pool = pool
+        self._levels, self._is_game = setup.levels.names, bool(setup.seating)
         self._trainer = trainer
         self._before = before
         self._on_summary = on_summary
@@ -101,7 +105,7 @@ class Reporter:
         self._guide_log.flush()
 
     def has_reached(self, target: float) -> bool:
-        if self._pool.seating:
+        if self._is_game:
             return self._last_evaluation is not None and self._last_evaluation >= target
         if self._config.progress_signal != "none":  # The last episodes are then all of one level.
             return (score := self.returns.score()) is not None and score >= target
@@ -159,7 +163,7 @@ class Reporter:
         return self._before.restarts + self._pool.restarts
 
     def _log_episode(self, episode: Episode, frames: int, seconds: float) -> None:
-        level, score = self._pool.levels.names[episode.level], episode.episode_return
+        level, score = self._levels[episode.level], episode.episode_return
         line = {"frames": frames, "seconds": seconds, "level": level}
         line |= {"return": json_number(score), "length": episode.length}
         if episode.info:
@@ -189,7 +193,7 @@ class Reporter:
     def _add_to_suite(self, suite: str, level: str, score: float, frames: int) -> None:
         """Scores the suite each time that every level has had an episode."""
         self._suite_returns.setdefault(level, []).append(score)
-        if len(self._suite_returns) == len(self._pool.levels.names):
+        if len(self._suite_returns) == len(self._levels):
             self._suite_scores = suites.suite_scores(suite, self._suite_returns, self._config)
             self._suite_returns = {}
             for name in self._suite_scores.keys() - {"comparable"}:
@@ -217,7 +221,7 @@ class Reporter:
             **self._return_scalars(),
             **self.returns.outcome_rates(),
             **trainer.guide.scalars(),
-            **({"clients": self._pool.clients} if self._pool.levels.family.is_remote else {}),
+            **self._pool.scalars(),
             **interval.evaluation,
         }
         for name, value in scalars.items():
@@ -252,7 +256,7 @@ class Reporter:
         means = self.returns.level_means()
         scores = suites.level_scores({level: [value] for level, value in means.items()})
         scalars = {f"{level}/human_normalized": score for level, score in scores.items()}
-        if len(self._pool.levels.names) > 1:
+        if len(self._levels) > 1:
             scalars |= {f"{level}/mean_return": value for level, value in means.items()}
         return {"mean_return": mean, **scalars}
 

@@ -17,7 +17,19 @@ from impala.runs.folder import RunFolder
 Changes = dict[str, tuple[Any, Any]]
 
 # These describe one start of the program, so the next does not inherit them.
-_NOT_INHERITED = ("logdir", "mode", "debug", "profile", "checkpoint", "video", "accept_anyone")
+_NOT_INHERITED = (
+    "logdir",
+    "mode",
+    "debug",
+    "profile",
+    "checkpoint",
+    "video",
+    "accept_anyone",
+    "job_name",
+    "task",
+    "ray_address",
+    "num_devices",
+)
 _NETWORK = (
     "torso",
     "core",
@@ -52,11 +64,6 @@ _FIXED_IN_TRAINING = (
 
 def checked(given: Config, has_factory: bool) -> Config:
     """Returns the caller's settings in the form in which they are stored."""
-    if given.task != -1:
-        raise UserError(
-            "Distributed runs (--job_name with --task) are not available in this release. Leave "
-            "out --task to train on one machine."
-        )
     try:
         format_yaml(given.given())
     except yaml.YAMLError as error:

@@ -1,8 +1,8 @@
 """Everything that is settled, or refused, before a worker starts or the disk changes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from impala.actors.guide import Weights
 from impala.config import Config
@@ -16,7 +16,7 @@ from impala.environments.spaces import Spaces
 from impala.errors import UserError
 from impala.networks.choice import VALUE_HEAD, choose_torso
 from impala.paths import absolute
-from impala.runs import checkpoints, games, hardware, settings
+from impala.runs import checkpoints, fleet, games, hardware, settings
 from impala.runs.checkpoints import Checkpoint
 from impala.runs.folder import RunFolder
 from impala.runs.pairings import refuse_what_the_algorithm_lacks
@@ -35,10 +35,11 @@ class Setup(NamedTuple):
     seating: Seating | None  # In a game.
     rivals: list[games.Rival]
     vectorized: bool
-    checkpoint: Checkpoint | None
-    checkpoint_files: list[Path]  # Those that existed when it was read.
-    changes: settings.Changes  # Settings that differ from the stored ones: (old, new).
-    initial_weights: Weights | None  # From `init_from`.
+    factory: EnvFactory | None
+    checkpoint: Checkpoint | None = None
+    checkpoint_files: Sequence[Path] = ()  # Those that existed when it was read.
+    changes: Mapping[str, tuple[Any, Any]] = {}  # Settings unlike the stored ones: (old, new).
+    initial_weights: Weights | None = None  # From `init_from`.
     evaluation: "Setup | None" = None  # For `eval_every`.
 
 
@@ -66,9 +67,38 @@ def prepare(given: Config, factory: EnvFactory | None = None) -> Setup:
         config = settings.for_new_run(config, source.config if source else None)
     settings.refuse_contradictions(config)
 
+    if fleet.has_fleet(config):
+        fleet.check(config)
+    videos = folder.videos(checkpoint.progress.frames) if checkpoint and config.video else None
+    setup = for_levels(config, factory, videos)
+    spaces, family = setup.spaces, setup.levels.family
+    if fleet.has_fleet(config):
+        fleet.check_levels(setup)
+    refuse_what_the_algorithm_lacks(config, spaces.values())
+    if checkpoint:
+        _require_fit(checkpoint, folder, spaces, config)
+    config = config.replace(torso=_torso_for(spaces, config), logdir=str(folder.path))
+    if not is_test:
+        environments = 1 if fleet.has_fleet(config) else config.num_actors
+        _refuse_oversized_unrolls(config, layouts_for(spaces, family, setup.seating, environments))
+    setup = setup._replace(
+        given=given,
+        config=config,
+        checkpoint=checkpoint,
+        checkpoint_files=checkpoint_files,
+        changes=changes,
+        initial_weights=_initial_weights(source, spaces, config) if source else None,
+    )
+    if config.eval_every and not is_test:
+        return setup._replace(evaluation=_evaluation(setup, factory))
+    return setup
+
+
+def for_levels(config: Config, factory: EnvFactory | None, videos: Path | None = None) -> Setup:
+    """Returns the part that needs no run folder, for settings that are already filled in."""
+    is_test = config.mode == "test"
     levels = find_levels(config, is_test, factory)
     settings.refuse_what_levels_lack(config, levels)
-    videos = folder.videos(checkpoint.progress.frames) if checkpoint and config.video else None
     seating, vectorized = None, False
     if levels.family.is_game:
         spaces, seating = games.take_seats(config, levels, videos)
@@ -81,31 +111,8 @@ def prepare(given: Config, factory: EnvFactory | None = None) -> Setup:
         # A vector environment gives neither `info` nor masks row by row.
         needs_info = config.info_keys or own.has_action_mask
         vectorized = has_vector_env and config.native_vector_env and not (is_test or needs_info)
-    refuse_what_the_algorithm_lacks(config, spaces.values())
-    if checkpoint:
-        _require_fit(checkpoint, folder, spaces, config)
-    config = config.replace(torso=_torso_for(spaces, config), logdir=str(folder.path))
-    if not is_test:
-        _refuse_oversized_unrolls(
-            config, layouts_for(spaces, levels.family, seating, config.num_actors)
-        )
-    setup = Setup(
-        given,
-        config,
-        folder,
-        levels,
-        spaces,
-        seating,
-        games.open_rivals(seating, spaces),
-        vectorized,
-        checkpoint,
-        checkpoint_files,
-        changes,
-        _initial_weights(source, spaces, config) if source else None,
-    )
-    if config.eval_every and not is_test:
-        return setup._replace(evaluation=_evaluation(setup, factory))
-    return setup
+    folder, rivals = RunFolder(absolute(config.logdir)), games.open_rivals(seating, spaces)
+    return Setup(config, config, folder, levels, spaces, seating, rivals, vectorized, factory)
 
 
 def _torso_for(spaces: Mapping[str, Spaces], config: Config) -> str:

@@ -26,7 +26,7 @@ class StoredAgent(NamedTuple):
 
     def build(self, policy: str) -> "Agent":
         """Returns it in float32, ready to act."""
-        hardware.start_tensorflow(self.config)
+        hardware.start_tensorflow(self.config.replace(num_devices=1))
         from impala.runs.agents import build_agent
 
         agent = build_agent(self.spaces[policy], self.config, for_acting=True)

@@ -10,6 +10,7 @@ from impala.actors.rows import Rows
 from impala.config import Config
 from impala.graphs import compile_step
 from impala.learner.algorithms import Algorithm
+from impala.learner.replicas import replicate
 from impala.networks.agent import Agent
 from impala.runs.checkpoints import Arrays, PolicyState
 from impala.trajectory import Trajectory
@@ -19,13 +20,22 @@ logger = logging.getLogger("impala")
 
 class Trainee:
     def __init__(
-        self, agent: Agent, learner: Algorithm, rows: Rows, config: Config, use_xla: bool
+        self,
+        agent: Agent,
+        learner: Algorithm,
+        rows: Rows,
+        config: Config,
+        use_xla: bool,
+        strategy: tf.distribute.Strategy | None,
+        has_fleet: bool,
     ) -> None:
         self.agent, self.learner, self._rows = agent, learner, rows
         self._lag = config.forced_policy_lag
-        self._gives_at_once = not (self._lag or config.deterministic)
+        self._gives_at_once = not (self._lag or config.deterministic or has_fleet)
         self._held_back: collections.deque = collections.deque()
         self._learn = tf.function(learner.update, jit_compile=True) if use_xla else learner.update
+        if strategy:
+            self._learn = replicate(strategy, agent, learner.update, use_xla)
         specs = tf.nest.flatten(rows.batch_spec)
         # The order in which a sum meets its terms can otherwise depend on the threads' timing.
         in_order = config.deterministic

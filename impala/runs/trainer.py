@@ -1,16 +1,19 @@
 """Joins the learners to the actor, and both to the guide."""
 
+import contextlib
 import time
-from typing import NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from impala.actors.actor import Actor
 from impala.actors.guide import Guide, Weights
-from impala.environments.pool import EnvironmentPool
+from impala.actors.rows import rows_for
+from impala.environments.pool import EnvironmentPool, layouts_for
 from impala.errors import RunError
 from impala.graphs import compile_step
 from impala.learner.algorithms import find_algorithm
+from impala.learner.replicas import replicator
 from impala.runs.agents import build_agent, build_players
 from impala.runs.checkpoints import PolicyState
 from impala.runs.hardware import Device
@@ -18,33 +21,53 @@ from impala.runs.setup import Setup
 from impala.runs.trainee import Trainee
 from impala.trajectory import Trajectory
 
+if TYPE_CHECKING:
+    from impala.actors.fleet.intake import Intake
+
 
 class Trainer:
     """Starts from the setup's checkpoint, from its initial weights, or afresh.
 
     Attributes:
-        trainees: By the name of their policy.
+        actor: What the guide directs: an `Actor`, or the intake of a fleet.
+        trainees, updates: By the name of their policy.
         hand_over: In a deterministic run, the function that gives the actor the newest weights and
             the guide's orders. In any other it is None, and those follow each update.
     """
 
     def __init__(
-        self, setup: Setup, pool: EnvironmentPool, device: Device, seed: int, guide: Guide
+        self,
+        setup: Setup,
+        pool: "EnvironmentPool | Intake",
+        device: Device,
+        seed: int,
+        guide: Guide,
     ) -> None:
         config = setup.config
         self.guide = guide
         self.has_diverged = False
         self.update_seconds = 0.0
         players = build_players(setup, device.precision)
-        self.actor = Actor(pool, players, config, seed, device.use_xla)
+        self.actor: Any = pool
+        if has_fleet := not isinstance(pool, EnvironmentPool):
+            # These never act. They say what form the fleet's batches have.
+            layouts = layouts_for(setup.spaces, setup.levels.family, setup.seating, 1)
+            all_rows = rows_for(layouts, 1, players, config)
+        else:
+            self.actor = Actor(self.actor, players, config, seed, device.use_xla)
+            all_rows = self.actor.rows
+        strategy = replicator(device.replicas) if device.replicas else None
+        self.updates: dict[str, int] = {}
         self.trainees: dict[str, Trainee] = {}
         learner = None
-        for (policy, spaces), rows in zip(setup.spaces.items(), self.actor.rows, strict=True):
-            agent = build_agent(
-                spaces, config, device.precision, num_levels=len(setup.levels.names)
+        for (policy, spaces), rows in zip(setup.spaces.items(), all_rows, strict=True):
+            with strategy.scope() if strategy else contextlib.nullcontext():
+                levels = len(setup.levels.names)
+                agent = build_agent(spaces, config, device.precision, num_levels=levels)
+                learner = find_algorithm(config.algorithm)(agent, config, counts_with=learner)
+            self.trainees[policy] = trainee = Trainee(
+                agent, learner, rows, config, device.use_xla, strategy, has_fleet
             )
-            learner = find_algorithm(config.algorithm)(agent, config, counts_with=learner)
-            self.trainees[policy] = trainee = Trainee(agent, learner, rows, config, device.use_xla)
             if setup.checkpoint:
                 trainee.restore(setup.checkpoint.policies[policy])
             elif setup.initial_weights:
@@ -52,7 +75,13 @@ class Trainer:
                 given, own = setup.initial_weights[policy], trainee.weights()
                 agent.load_weights({name: given.get(name, fresh) for name, fresh in own.items()})
             self.frames, self.steps = int(learner.frames), int(learner.steps)
+            self.updates[policy] = int(learner.updates)
         self._give_weights()
+        if not isinstance(pool, EnvironmentPool):
+            specs = {
+                name: rows.batch_spec for name, rows in zip(setup.spaces, all_rows, strict=True)
+            }
+            pool.serve(specs, device.name, self.weights, self.updates)
         guide.begin(self.frames, self.weights)
         guide.direct(self.actor)
         self.hand_over = None
@@ -66,12 +95,14 @@ class Trainer:
 
     def update(self, batch: Trajectory) -> dict[str, np.ndarray]:
         """Trains on one batch, and returns its metrics."""
-        trainee, started = self.trainees[self.policy_of(batch)], time.monotonic()
+        policy, started = self.policy_of(batch), time.monotonic()
+        trainee = self.trainees[policy]
         metrics = trainee.update(batch)
         self.update_seconds += time.monotonic() - started
         if not metrics.pop("finite"):
             self._give_up(trainee.learner.find_non_finite(batch))
         self.frames, self.steps = int(metrics.pop("frames")), int(metrics.pop("steps"))
+        self.updates[policy] += 1
         if not self.hand_over:
             self.guide.direct(self.actor)
         return metrics

@@ -5,13 +5,13 @@ import gc
 import logging
 import time
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from impala.environments.plan import Seeds, training_plans
+from impala.environments.plan import RowPlan, Seeds, training_plans
 from impala.environments.pool import EnvironmentPool, Episode
 from impala.errors import UserError
 from impala.result import Result, SummaryCallback
-from impala.runs import checkpoints, curves, evaluation, hardware, starts
+from impala.runs import checkpoints, curves, evaluation, fleet, hardware, starts
 from impala.runs.checkpoints import Progress
 from impala.runs.guides import choose_guide
 from impala.runs.saving import Milestones, Saver
@@ -20,6 +20,8 @@ from impala.runs.signals import StopRequest
 from impala.trajectory import Trajectory
 
 if TYPE_CHECKING:
+    from impala.actors.feed import Feed
+    from impala.actors.fleet.intake import Intake
     from impala.runs.reports import Reporter
     from impala.runs.trainer import Trainer
 
@@ -49,58 +51,74 @@ def run_training(setup: Setup, on_summary: SummaryCallback | None = None) -> Res
 
     seeds = Seeds(config.seed, progress.resumes, is_test=False)
     guide = choose_guide(setup, seeds.for_sampling())
+    actors: Any = (
+        fleet.open_fleet(setup, progress.resumes, guide.order)
+        if fleet.has_fleet(config)
+        else training_pool(setup, seeds, guide.order)
+    )
     # Workers build their environments while TensorFlow loads.
-    with _claim(setup), training_pool(setup, seeds, guide.order) as pool:
+    with _claim(setup), actors as pool:
         device = hardware.start_tensorflow(config)
+        from impala.actors.feed import Feed
         from impala.runs.reports import Reporter
         from impala.runs.trainer import Trainer
 
-        trainer = Trainer(setup, pool, device, seeds.for_sampling(), guide)
-        _record_start(setup, pool, device, progress.frames)
-        with contextlib.closing(Reporter(setup, pool, trainer, progress, on_summary)) as reporter:
-            return _train(setup, trainer, reporter, device)
+        is_local = isinstance(pool, EnvironmentPool)
+        source = pool if is_local else pool.intake()
+        trainer = Trainer(setup, source, device, seeds.for_sampling(), guide)
+        feed = (
+            Feed(trainer.actor, device.name, not config.debug, trainer.hand_over)
+            if is_local
+            else source
+        )
+        _record_start(setup, len(pool.group) if is_local else 0, device, progress.frames)
+        with contextlib.closing(Reporter(setup, source, trainer, progress, on_summary)) as reporter:
+            result = _train(setup, trainer, reporter, feed)
+        if not is_local:
+            pool.dismiss()
+        return result
 
 
 @contextlib.contextmanager
 def _claim(setup: Setup) -> Iterator[None]:
     with setup.folder.claim():
-        if checkpoints.newest_first(setup.folder.checkpoints) != setup.checkpoint_files:
+        if checkpoints.newest_first(setup.folder.checkpoints) != list(setup.checkpoint_files):
             raise UserError(
                 f"Another trainer saved in {setup.folder.path} just now. Run the command again."
             )
         yield
 
 
-def training_pool(setup: Setup, seeds: Seeds, order: int | None) -> EnvironmentPool:
+def training_pool(
+    setup: Setup, seeds: Seeds, order: int | None, plans: list[RowPlan] | None = None
+) -> EnvironmentPool:
     config, levels = setup.config, setup.levels
-    plans = training_plans(config.num_actors, len(levels.names))
+    plans = plans or training_plans(config.num_actors, len(levels.names))
     workers = hardware.count_workers(config, levels.family.one_per_process, setup.vectorized)
     return EnvironmentPool(
         levels, setup.spaces, plans, seeds, workers, config, setup.vectorized, setup.seating, order
     )
 
 
-def _record_start(
-    setup: Setup, pool: EnvironmentPool, device: hardware.Device, frames: int
-) -> None:
+def _record_start(setup: Setup, workers: int, device: hardware.Device, frames: int) -> None:
     config = setup.config
     machine = {
         "cores": hardware.available_cores(),
         "device": device.name.strip("/"),
         "precision": device.precision,
         "onednn": hardware.uses_onednn(),
-        "num_workers": len(pool.group),
+        "num_workers": workers,
         "num_threads": hardware.count_threads(config),
         "native_vector_env": setup.vectorized,
     }
     setup.folder.store_settings(config, machine)
     starts.record(setup.folder, setup.given, frames)
     logger.info(
-        "Training %s in %s: %d environments in %d workers, %s network%s, %s on %s.",
+        "Training %s in %s: %d environments in %s, %s network%s, %s on %s.",
         config.level_name,
         setup.folder.path,
         config.num_actors,
-        len(pool.group),
+        f"{workers} workers" if workers else "a fleet",
         config.torso,
         " with an LSTM" if config.core == "lstm" else "",
         device.precision,
@@ -108,10 +126,7 @@ def _record_start(
     )
 
 
-def _train(
-    setup: Setup, trainer: "Trainer", reporter: "Reporter", device: hardware.Device
-) -> Result:
-    from impala.actors.feed import Feed
+def _train(setup: Setup, trainer: "Trainer", reporter: "Reporter", feed: "Feed | Intake") -> Result:
     from impala.runs.profiling import Profiler
 
     config, folder = setup.config, setup.folder
@@ -156,7 +171,6 @@ def _train(
         # command in the same folder. Diverged ones would fail again on every resume.
         return bool(trainer.frames or stop.signal_name) and not trainer.has_diverged
 
-    feed = Feed(trainer.actor, device.name, not config.debug, trainer.hand_over)
     with StopRequest() as stop, Profiler(folder.path, config.profile) as profiler:
         try:
             with feed:

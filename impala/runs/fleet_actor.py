@@ -1,0 +1,162 @@
+"""The life of a group of actors: on a node that the learner picked, or as --job_name=actor."""
+
+import contextlib
+import json
+import logging
+import os
+import time
+from typing import Any
+
+import numpy as np
+
+from impala import config as groups
+from impala.actors.fleet import cluster
+from impala.actors.fleet.hub import SILENCE_SECONDS, Message, own_version
+from impala.config import FIELDS, Config
+from impala.config_files import format_yaml, parse_yaml
+from impala.environments.families import EnvFactory
+from impala.environments.plan import RowPlan, Seeds, training_plans
+from impala.errors import RunError, UserError
+from impala.paths import absolute
+from impala.py_process import ArraySpec, PyProcess, PyProcessError
+from impala.result import Result
+from impala.runs import console, fleet, hardware, settings, setup, training
+
+logger = logging.getLogger("impala")
+
+# These may differ between a learner and its actors.
+_OWN_GROUPS = (groups.RUN, groups.TESTS, groups.SPEED, groups.REPORTS)
+_OF_A_MACHINE = ("num_workers", "num_threads", "precision", "ray_address")
+_RETRY_SECONDS = 1.0
+
+
+def play_on_node(hub: Any, name: str, environments: int, factory: EnvFactory | None) -> None:
+    cluster.restore_home()
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""  # The learner's node runs a group too.
+    _play(hub, name, Config(), factory, environments)
+
+
+def run_actor(given: Config, factory: EnvFactory | None) -> Result:
+    """Plays for the run's learner, whenever there is one, until that finishes."""
+    given = settings.checked(given, factory is not None)
+    fleet.check(given)
+    while True:
+        logger.info("Waiting for the learner of %s.", given.logdir)
+        while not (found := _find_cluster(given)):
+            time.sleep(_RETRY_SECONDS)
+        try:
+            # Ray ends a process whose cluster has died, so that process cannot be this one.
+            with PyProcess(_Attendance, given, factory, *found) as process:
+                process.call("play")
+            logger.info("The run has finished.")
+            return Result(absolute(given.logdir), 0, 0.0, reason="Finished")
+        except PyProcessError as error:
+            for kind in UserError, RunError:
+                if error.cause_type == kind.__name__:
+                    raise kind(error.cause_message) from None
+            logger.warning("The learner is lost: %s", error.cause_message or error)
+            time.sleep(_RETRY_SECONDS)
+
+
+def _find_cluster(given: Config) -> tuple[str, str] | None:
+    address, token_file = given.ray_address, ""
+    if address in ("", cluster.PRIVATE):
+        with contextlib.suppress(FileNotFoundError):
+            address, token_file = json.loads(
+                absolute(given.logdir).joinpath(fleet.ADDRESS_FILE).read_text()
+            )
+    return (address, token_file) if address == "auto" or cluster.is_listening(address) else None
+
+
+class _Attendance:
+    def __init__(
+        self, given: Config, factory: EnvFactory | None, address: str, token_file: str
+    ) -> None:
+        if token_file:
+            os.environ.update({"RAY_AUTH_MODE": "token", cluster.TOKEN_FILE: token_file})
+        self._given, self._factory, self._address = given, factory, address
+
+    def play(self) -> bool:
+        with console.showing_messages(), cluster.connected(self._address):
+            import ray
+
+            hub, name = None, f"Actor task {self._given.task}"
+            while hub is None:
+                try:
+                    hub = ray.get_actor(fleet.hub_name(self._given))
+                except ValueError:
+                    time.sleep(_RETRY_SECONDS)
+            try:
+                _play(hub, name, self._given, self._factory, None)
+            except (UserError, RunError) as error:
+                ray.wait([hub.tell.remote(f"{name} has stopped: {error}")], timeout=_RETRY_SECONDS)
+                raise
+        return True
+
+    @staticmethod
+    def _tensor_specs(*_: Any) -> ArraySpec:
+        return ArraySpec([], bool)
+
+
+def _play(
+    hub: Any, name: str, given: Config, factory: EnvFactory | None, environments: int | None
+) -> None:
+    import ray
+
+    briefing: Message = ray.get(hub.join.remote(), timeout=SILENCE_SECONDS)
+    config = agreed_settings(given, briefing)
+    own = setup.for_levels(config, factory)
+    spaces = json.dumps({policy: spaces.to_json() for policy, spaces in own.spaces.items()})
+    if spaces != briefing["spaces"]:
+        raise UserError(
+            f"{config.level_name} has other spaces here than at the learner. Install the same "
+            "version of it."
+        )
+    plans = _plans(config, len(own.levels.names), given.task, environments)
+    config = config.replace(num_actors=len(plans), batch_size=min(config.batch_size, len(plans)))
+    own = own._replace(config=config)
+    seed = np.random.SeedSequence([config.seed, briefing["ticket"]]).generate_state(1).item()
+    seeds = Seeds(seed, briefing["resumes"], is_test=False)
+    with training.training_pool(own, seeds, briefing["order"], plans) as pool:
+        device = hardware.start_tensorflow(config.replace(num_devices=1))
+        from impala.actors.actor import Actor
+        from impala.actors.fleet.uplink import Uplink
+        from impala.runs.agents import build_players
+
+        players = build_players(own, device.precision)
+        actor = Actor(pool, players, config, seeds.for_sampling(), device.use_xla)
+        logger.info("Playing %d of the run's environments.", len(plans))
+        Uplink(hub, name, actor, list(own.spaces), config).run()
+
+
+def agreed_settings(given: Config, briefing: Message) -> Config:
+    """Returns the learner's settings, with this machine's own. Refuses any that contradict them."""
+    if own_version() != briefing["version"]:
+        raise UserError(
+            f"This machine has impala {own_version()}, and the learner {briefing['version']}. "
+            "Install the same one."
+        )
+    theirs = parse_yaml(briefing["settings"], "the learner's settings")
+    ours = parse_yaml(format_yaml(given.given()), "the actor's settings")
+    for name, value in ours.items():
+        is_own = FIELDS[name].metadata["group"] in _OWN_GROUPS or name in _OF_A_MACHINE
+        is_settled_later = (name, value) == ("torso", "auto")
+        if value != theirs[name] and (name == "seed" or not (is_own or is_settled_later)):
+            raise UserError(
+                f"This actor has {name}={value}, and the learner {theirs[name]}. Start both with "
+                "the same flags."
+            )
+    return Config(**theirs | {name: ours[name] for name in _OF_A_MACHINE if name in ours})
+
+
+def _plans(config: Config, levels: int, task: int, environments: int | None) -> list[RowPlan]:
+    if environments:
+        return training_plans(environments, levels)
+    first = task * config.actors_per_task
+    plans = training_plans(config.num_actors, levels)[first : first + config.actors_per_task]
+    if not plans:
+        raise UserError(
+            f"The run's {config.num_actors} environments leave none for --task={task}. Raise "
+            "--num_actors."
+        )
+    return [plan._replace(row=row) for row, plan in enumerate(plans)]
