@@ -35,7 +35,12 @@ def replicate(
         share = slice(index * size, (index + 1) * size)
         steps = tf.nest.map_structure(lambda part: part[:, share], steps)
         outputs = on_share(steps, tf.nest.map_structure(lambda part: part[share], state))
-        return context.all_gather(outputs, axis=1)
+        return tf.nest.map_structure(gather, outputs)
+
+    def gather(part: tf.Tensor) -> tf.Tensor:
+        whole = tf.distribute.get_replica_context().all_gather(part, axis=1)
+        length, size, *rest = part.shape
+        return tf.ensure_shape(whole, [length, size * strategy.num_replicas_in_sync, *rest])
 
     model.replay = replay  # type: ignore[method-assign]
     return lambda batch: strategy.experimental_local_results(strategy.run(update, (batch,)))[0]

@@ -48,7 +48,7 @@ class Trainee:
             return metrics
         metrics |= {name: x.numpy() for name, x in self._step(*tf.nest.flatten(batch)).items()}
         if self._lag:
-            self._held_back.append((self.weights(), int(self.learner.updates)))
+            self._held_back.append((self.weights(), self.learner.updates.numpy()))
             if len(self._held_back) > self._lag:
                 self._rows.load_weights(*self._held_back.popleft())
         return metrics

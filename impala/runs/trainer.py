@@ -74,8 +74,8 @@ class Trainer:
                 # Another algorithm may have had other heads.
                 given, own = setup.initial_weights[policy], trainee.weights()
                 agent.load_weights({name: given.get(name, fresh) for name, fresh in own.items()})
-            self.frames, self.steps = int(learner.frames), int(learner.steps)
-            self.updates[policy] = int(learner.updates)
+            self.frames, self.steps = int(learner.frames.numpy()), int(learner.steps.numpy())
+            self.updates[policy] = int(learner.updates.numpy())
         self._give_weights()
         if not isinstance(pool, EnvironmentPool):
             specs = {

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from tests.pipeline import latest, read_lines, start_command
-from tests.processes import wait_until, wait_until_gone
+from tests.processes import is_gone, wait_until
 
 pytestmark = pytest.mark.long
 
@@ -70,11 +70,12 @@ def test_the_original_launch_in_any_order_outlasts_its_learner(tmp_path, start):
     listening = {c.laddr.ip for p in family for c in p.net_connections() if c.status == "LISTEN"}
     assert listening and all(ip.endswith("127.0.0.1") for ip in listening)
     learner.kill()
-    wait_until_gone(family)
+    learner.wait()
     frames = latest(tmp_path / "run").progress.frames
     learner = start("learner", "--task=0", f"--total_environment_frames={frames + 500}")
     assert learner.wait(240) == 0 == early.wait(60), (tmp_path / "early").read_text()
     assert latest(tmp_path / "run").progress.resumes == 1
+    wait_until(lambda: all(map(is_gone, family)), every=0.5)  # Two of Ray's take a minute.
 
 
 def test_nodes_come_and_go_and_get_the_users_own_module(tmp_path, start, monkeypatch):
