@@ -1,3 +1,3 @@
 num_actors: 32
 batch_size: 32
-learning_rate: 3e-3
+learning_rate: 1.5e-3
