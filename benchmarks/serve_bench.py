@@ -24,11 +24,13 @@ from impala.client.netstring import frame, take_frame
 
 EPISODE_STEPS = 200
 WARM_UP_SECONDS = 2.0
+# Sending the request back would slow the clients, which decode it, and so flatter us.
+REPLY = frame(wire.encode({"response": "action", "data": 1}, wire.BINARY))
 STATES = np.random.default_rng(0).standard_normal((1000, 4), np.float32)
 
 
 class Echo(asyncio.BufferedProtocol):
-    """Reads as the server does, and sends each frame back undecoded."""
+    """Reads as the server does, decodes nothing, and answers each frame with one like ours."""
 
     chunk = memoryview(bytearray(2**18))
 
@@ -40,8 +42,8 @@ class Echo(asyncio.BufferedProtocol):
 
     def buffer_updated(self, size: int) -> None:
         self.buffer += self.chunk[:size]
-        while (payload := take_frame(self.buffer)) is not None:
-            self.transport.write(frame(payload))
+        while take_frame(self.buffer) is not None:
+            self.transport.write(REPLY)
 
 
 async def echo(port: int) -> None:

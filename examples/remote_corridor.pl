@@ -34,5 +34,6 @@ for my $episode (1 .. $episodes) {
             command => 'update', reward => $is_out ? 1 : -0.05, state => $place, terminal => $is_out ? \1 : \0,
         );
     }
+    ask(command => 'reset') if $place < 7;    # A time limit is not terminal.
     print "Episode $episode: $steps steps\n" if $episode % 100 == 0 || $episode == $episodes;
 }

@@ -8,14 +8,15 @@ import argparse
 
 import gymnasium
 
-from impala.client import TrainingBase
+from impala.client import TrainingBase, options
 
 
 class GymnasiumTraining(TrainingBase):
     def __init__(self, name: str, episodes: int | None) -> None:
         super().__init__()
         self.env = gymnasium.make(name)
-        self.max_episodes, self.infinite_run = episodes, episodes is None
+        if episodes or not options.config:
+            self.max_episodes, self.infinite_run = episodes, episodes is None
 
     def episode(self, number: int) -> float:
         state, _ = self.env.reset()
@@ -23,8 +24,9 @@ class GymnasiumTraining(TrainingBase):
         while True:
             state, reward, terminated, truncated, _ = self.env.step(action)
             total += float(reward)
-            # A time limit is not terminal: the next episode's reward of None says what it was.
             action = self.agent.update(reward, state, terminated)
+            if truncated:
+                self.agent.reset()  # A time limit is not terminal.
             if terminated or truncated:
                 return total
 

@@ -97,6 +97,7 @@ class Rows:
             return False
         parts = self._num_state_parts
         status = arrays[parts][:, self._status_column]
+        rows: np.ndarray
         if self._pool:
             rows = arrays[parts][:, self._row_column : self._row_column + 4].view(np.int32)[:, 0]
         else:
@@ -108,7 +109,8 @@ class Rows:
             rows, arrays = rows[shown], [array[shown] for array in arrays]
         self._unrolls.add(rows, arrays[parts:], arrays[:parts])
         if len(resting):
-            self._unrolls.flush(resting, self._shown.column_of(lambda shown: shown.step.valid))
+            valid = self._shown.column_of(lambda shown: shown.step.valid)
+            self._unrolls.flush(resting, valid, self._shown.column_of(lambda s: s.step.first))
         return bool(self._unrolls.batches)
 
     def take_batches(self) -> list[Trajectory]:

@@ -64,11 +64,11 @@ class UnrollBuffer:
                 stored[rows[begins]] = values[begins]
         self._cursors[rows] = cursors + 1
 
-    def flush(self, rows: np.ndarray, valid: int) -> None:
+    def flush(self, rows: np.ndarray, valid: int, first: int) -> None:
         """Adds these rows' partial unrolls to the batch, padded with steps that are not valid.
 
         A row may go on afterwards, and what it has given is then not valid a second time. When no
-        row has more to give, the batch is padded too. `valid` is that flag's column in field 0.
+        row has more to give, the batch is padded too. `valid` and `first` are columns of field 0.
         """
         flags = self._fields[0][:, :, valid]
         flags[np.arange(self._last + 1)[:, None] >= self._cursors] = False
@@ -76,14 +76,14 @@ class UnrollBuffer:
             cursor = self._cursors[row]
             for stored in self._fields:
                 stored[cursor:, row] = stored[cursor - 1, row]
-            flags[cursor:, row] = False
+            self._fields[0][cursor:, row, [valid, first]] = False
             self._add_to_batches(np.array([row]))
             flags[:, row] = False
         if self._filled and not flags[1:].any():
             state, fields = self._batch
             for part in (*state, *(part.swapaxes(0, 1) for part in fields)):
                 part[self._filled :] = part[0]
-            fields[0][:, self._filled :, valid] = False
+            fields[0][:, self._filled :, [valid, first]] = False
             self._finish_batch()
 
     def _finish_batch(self) -> None:

@@ -47,7 +47,8 @@ class DeepQAgent(QAgent, NetworkAgent):
         return self.algorithm and self.algorithm.replay
 
     def update_model(self) -> None:
-        if len(self.algorithm.replay) >= (self.learning_starts or self.buffer_size):
+        needed = self.buffer_size if self.learning_starts is None else max(1, self.learning_starts)
+        if len(self.algorithm.replay) >= needed:
             for _ in range(self.updates_per_step):
                 self.replay_once()
 
@@ -59,7 +60,7 @@ class DeepQAgent(QAgent, NetworkAgent):
         (finite, loss, is_target_due), rest = results[:3], results[3:]
         self._require_finite({"finite": finite})
         replay.report_errors(sample.places, rest[: len(sample.places)])
-        self._upcoming_values = rest[len(sample.places) :]
+        self._upcoming_values: np.ndarray | None = rest[len(sample.places) :]
         if every and is_target_due:
             self.update_target_model()
         return float(loss)
@@ -84,7 +85,7 @@ class DeepQAgent(QAgent, NetworkAgent):
 
     def _empty_the_replay(self) -> None:
         self._upcoming = seen = self._see(self.observation_space.sample(), None)
-        self._upcoming_values: np.ndarray | None = None
+        self._upcoming_values = None
         example = self._as_transition(Experience(seen, 0, 0.0, seen, False, False))
         capacity = self.algorithm.config.replay_size
         self.algorithm.replay = Replay(example, capacity, self.priority_exponent)

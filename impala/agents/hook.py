@@ -35,6 +35,8 @@ class AgentHook:
         return self.agent
 
     def data(self) -> AgentData:
+        if "agent" in vars(self):  # The caller may have changed it.
+            return self.agent.to_data()
         return self._data or AgentData.read(self.save_path or "")
 
     def unhook(self, use_cuda: bool | None = None) -> Any:

@@ -36,6 +36,7 @@ class IQLAgents(Team):
         """`noise` is the chance of a random action."""
         member = self._members[self._seat_of(agent_name)]
         member.eps.eps_current = noise
+        member._random = self._random  # The team's is the one that is seeded and saved.
         return member.get_action(obs, noise > 0, action_mask)
 
     def step(
@@ -55,6 +56,7 @@ class IQLAgents(Team):
         self.iteration += 1
         for name, member in self.agents.items():
             if self._is_update_due(len(member.replay_buffer)):
+                member._random = self._random
                 losses = [member.replay_once() for _ in range(self.config["number_updates"])]
                 self.loss[str(name)] = float(np.mean(losses))
 

@@ -15,6 +15,7 @@ from impala.graphs import CompiledOnFirstCall
 from impala.learner.maddpg import Member, Share, descend_together
 from impala.learner.replay import Replay
 from impala.runs.checkpoints import under
+from impala.spaces import parts_of
 from impala.trajectory import Nest
 
 
@@ -133,7 +134,9 @@ class MADDPGAgent(Team):
         return members
 
     def _read(self, seat: int, observation: Nest) -> np.ndarray:
-        values = np.array([flatten(self.spaces[seat].observation, observation)], np.float32)
+        parts = parts_of(self.spaces[seat].observation)  # A Dict's own order is not saved.
+        pieces: Nest = [flatten(part.space, part.pick(observation)) for part in parts]
+        values = np.concatenate(pieces, dtype=np.float32)[None]
         if values.shape != (expected := self._example[seat].observation.shape):
             raise UserError(
                 f"{self._names[seat]} observes {values.size} numbers, not {expected[1]}. If the "

@@ -35,8 +35,16 @@ def self_play_training(
     hooks = [one if isinstance(one, AgentHook) else AgentHook.frozen(one) for one in menagerie]
     folder = os.path.join(menagerie_path, as_file_name(f"{scheme.name}-{training_agent.name}"))
     random = np.random.default_rng([training_agent.seed, initial_episode])
-    stand_ins, episodes = StandIns(), []
-    for index in range(target_episodes):
+    stand_ins, episodes = StandIns(random.spawn(1)[0]), []
+    paths = [
+        os.path.join(folder, f"checkpoint_episode_{initial_episode + index}.pt")
+        for index in range(target_episodes)
+    ]
+    if {os.path.abspath(hook.save_path or "") for hook in hooks} & {*map(os.path.abspath, paths)}:
+        raise UserError(
+            "This would overwrite the menagerie. Pass the episodes so far as initial_episode."
+        )
+    for index, path in enumerate(paths):
         if index % opci == 0:
             drawn = itertools.cycle(scheme.opponent_sampling_distribution(hooks, training_agent))
             places = range(task.num_agents - 1)
@@ -44,6 +52,5 @@ def self_play_training(
         seat = int(random.integers(task.num_agents))
         players = [*opponents[:seat], training_agent, *opponents[seat:]]
         episodes.append(task.run_episode(players, training=True))
-        path = os.path.join(folder, f"checkpoint_episode_{initial_episode + index}.pt")
         hooks = scheme.curator(hooks, training_agent, episodes[-1], seat, path)
     return hooks, training_agent, episodes

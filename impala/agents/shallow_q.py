@@ -22,7 +22,8 @@ from impala.networks.fourier import FourierFeatures
 class _ShallowQAgent(QAgent):
     def update_model(self) -> None:
         """Learns from the latest step."""
-        step = self._latest
+        if (step := getattr(self, "_latest", None)) is None:
+            return
         target = float(step.reward[0])
         if step.discount[0]:
             target += self.gamma * self._allowed_values(step.after).max()

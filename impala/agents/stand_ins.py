@@ -3,11 +3,14 @@
 import json
 from typing import Any
 
+import numpy as np
+
 from impala.agents.hook import AgentHook
 
 
 class StandIns:
-    def __init__(self) -> None:
+    def __init__(self, random: np.random.Generator | None = None) -> None:
+        self._random = random or np.random.default_rng(0)
         self._agents: dict[tuple[int, str], Any] = {}
 
     def playing(self, hook: AgentHook, place: int = 0) -> Any:
@@ -17,6 +20,8 @@ class StandIns:
         if key in self._agents:
             self._agents[key].restore(data)
         else:
-            self._agents[key] = data.build()
+            # With the original's draws, it would mirror its every move.
+            own = dict(np.random.default_rng(self._random.integers(2**63)).bit_generator.state)
+            self._agents[key] = data._replace(random=own).build()
             self._agents[key].training = False
         return self._agents[key]

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from impala.client.limits import WireError, array_from
+from impala.client.limits import MAX_INFLATED_BYTES, WireError, array_from
 
 _SCALED = {"L": 1, "RGB": 3, "YCbCr": 3, "LAB": 3, "HSV": 3, "RGBA": 4, "CMYK": 4}  # Channels
 _AS_THEY_ARE = {"P": ("u1", 1), "LA": ("u1", 2), "F": ("<f4", 1), "I": ("<i4", 1)}
@@ -30,6 +30,8 @@ def as_image(value: Any) -> Any:
 
 def pixels(mode: str, width: int, height: int, data: bytes) -> np.ndarray:
     if mode == "1":
+        if width * height > MAX_INFLATED_BYTES:
+            raise WireError(f"An image has {MAX_INFLATED_BYTES:,} pixels at most.")
         rows = array_from(data, np.dtype("u1"), (height, -(-width // 8)))
         return np.unpackbits(rows, axis=1, count=width).astype(bool)
     if mode not in _SCALED and mode not in _AS_THEY_ARE:

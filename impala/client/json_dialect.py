@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from impala.client import limits
-from impala.client.images import as_image, pixels
+from impala.client.images import as_image
 from impala.client.limits import WireError
 
 _ARRAY_KEY = "b64npz"
@@ -41,8 +41,8 @@ def decode(payload: bytes) -> dict[str, Any]:
 
 
 def _as_json(value: Any) -> Any:
-    if (image := as_image(value)) is not None:
-        value = pixels(image.mode, image.width, image.height, image.tobytes())
+    if as_image(value) is not None:
+        raise WireError("The JSON dialect has no images. Send numpy.asarray(image).")
     if isinstance(value, np.ndarray):
         limits.numeric_dtype(str(value.dtype))
         np.savez_compressed(file := io.BytesIO(), obj=value)

@@ -16,6 +16,7 @@ from impala.errors import UserError
 
 _TRUTH = dict.fromkeys(("yes", "true", "t", "y", "1"), True)
 _TRUTH |= dict.fromkeys(("no", "false", "f", "n", "0"), False)
+_ENVIRONMENT = {"max_episodes": 1, "infinite_run": False}
 
 
 class _Section(dict):
@@ -48,9 +49,9 @@ def load(arguments: Sequence[str]) -> None:
     except argparse.ArgumentError as error:
         raise UserError(str(error)) from None
     found = _section(flags | (read_mapping(Path(flags["config"])) if flags["config"] else {}))
-    environment = _section(
-        {"max_episodes": 1, "infinite_run": False} | found.get("environment", {})
-    )
+    written = found.get("environment", {})
+    found["_unset"] = {f"environment/{name}" for name in _ENVIRONMENT.keys() - written.keys()}
+    environment = _section(_ENVIRONMENT | written)
     environment["infinite_run"] = _as_bool("environment/infinite_run", environment.infinite_run)
     variable = found.get("relaax_rlx_server/bind_by_env_var", "")
     address = found.rlx_server_address or os.environ.get(variable)
@@ -60,6 +61,9 @@ def load(arguments: Sequence[str]) -> None:
 
 
 def get(path: str, default: Any = None) -> Any:
+    """A `default` beats the built-in one."""
+    if default is not None and _spelled(path) in _options().get("_unset"):
+        return default
     return _options().get(path, default)
 
 

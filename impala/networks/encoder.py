@@ -92,12 +92,16 @@ class Encoder(snt.Module):
         return Features(images, vectors, instructions)
 
     def observe(self, observation: Nest, enabled: tf.Tensor) -> None:
-        """Adds a [T + 1, B] observation to the normalisers' statistics."""
+        """Adds a [T + 1, B] observation to the statistics, where a scalar or [T + 1, B] says."""
         for part in parts_of(self._space):
             if normalizer := self._normalizer(part):
                 values = part.pick(observation)
                 # An unroll's frames are much alike and costly to sum, so one stands for them all.
-                normalizer.observe(values[-1] if image_shape(part.space) else values[1:], enabled)
+                rows = -1 if image_shape(part.space) else slice(1, None)
+                normalizer.observe(
+                    values[rows],
+                    enabled[rows] if tf.convert_to_tensor(enabled).shape.rank else enabled,
+                )
 
     def _for_custom(self, observation: Nest) -> Nest:
         def read(part: Part) -> tf.Tensor:

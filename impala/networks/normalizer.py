@@ -8,6 +8,7 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from impala.networks.weights import WeightStore
+from impala.trajectory import Array
 
 # In standard deviations. A value that has never varied would otherwise be unbounded when it does.
 CLIP = 5.0
@@ -32,13 +33,14 @@ class Normalizer(snt.Module):
         flat = tf.cast(tf.clip_by_value(flat, -CLIP, CLIP), self._dtype)
         return tf.reshape(flat, [size or -1 for size in values.shape])
 
-    def observe(self, values: tf.Tensor, enabled: tf.Tensor) -> None:
-        """Merges these values into the statistics (Chan et al. 1979), if `enabled`."""
+    def observe(self, values: tf.Tensor, enabled: Array) -> None:
+        """Merges in the rows that are `enabled`, all or one by one (Chan et al. 1979)."""
         flat = self._flat(values)
         count, mean, variance = self._count.read(), self._mean.read(), self._variance.read()
-        added = tf.cast(tf.shape(flat)[0], tf.float32)
-        share = added / (count + added)
-        batch_mean, batch_variance = tf.nn.moments(flat, [0])
+        counted = tf.reshape(tf.cast(enabled, tf.float32), [-1, 1]) + tf.zeros_like(flat[:, :1])
+        added = tf.reduce_sum(counted)
+        enabled, share = added > 0, added / (count + added)
+        batch_mean, batch_variance = tf.nn.weighted_moments(flat, [0], counted)
         shift = batch_mean - mean
         merged = (1 - share) * (variance + share * tf.square(shift)) + share * batch_variance
         self._count.load(tf.where(enabled, count + added, count))

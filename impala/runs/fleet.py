@@ -67,7 +67,7 @@ class Fleet:
     ) -> None:
         config = self._config = setup.config
         address = config.ray_address or cluster.PRIVATE
-        found = exits.enter_context(cluster.connected(address, _own_modules(config)))
+        found = exits.enter_context(cluster.connected(address, _own_modules(config, setup.factory)))
         from impala.actors.fleet.nodes import Nodes
         from impala.runs.fleet_actor import play_on_node
 
@@ -130,10 +130,12 @@ def _start_hub(briefing: dict[str, Any], name: str | None) -> Any:
             time.sleep(1)
 
 
-def _own_modules(config: Config) -> list[str]:
-    """Returns the files and packages that settings name, apart from installed ones."""
+def _own_modules(config: Config, factory: Any) -> list[str]:
+    """Returns the files and packages that settings or the factory name, unless installed."""
     names = [*config.level_name.split(","), *config.env_wrappers, *config.opponents]
     names = [name.strip() for name in (*names, config.torso, config.algorithm) if ":" in name]
+    if factory and (module := getattr(factory, "func", factory).__module__) != "__main__":
+        names.append(module)
     installed, paths = [*site.getsitepackages(), site.getusersitepackages()], set()
     for package in {re.split(r"[:.]", name.removeprefix("pettingzoo:"))[0] for name in names}:
         spec = package.isidentifier() and package != "impala" and importlib.util.find_spec(package)

@@ -26,24 +26,39 @@ logger = logging.getLogger("impala")
 
 # These may differ between a learner and its actors.
 _OWN_GROUPS = (groups.RUN, groups.TESTS, groups.SPEED, groups.REPORTS)
-_OF_A_MACHINE = ("num_workers", "num_threads", "precision", "ray_address")
+_OF_A_MACHINE = (
+    "num_workers",
+    "num_threads",
+    "precision",
+    "ray_address",
+    "candles",
+    "dataset_path",
+    "level_cache_dir",
+)
 _RETRY_SECONDS = 1.0
+_MOST_FAULTS, _QUICK_SECONDS = 4, 300.0
 
 
-def play_on_node(hub: Any, name: str, environments: int, factory: EnvFactory | None) -> None:
+class _LearnerLost(Exception):
+    pass
+
+
+def play_on_node(hub: Any, name: str, rows: range, factory: EnvFactory | None) -> None:
     cluster.restore_home()
     os.environ["CUDA_VISIBLE_DEVICES"] = ""  # The learner's node runs a group too.
-    _play(hub, name, Config(), factory, environments)
+    _play(hub, name, Config(), factory, rows)
 
 
 def run_actor(given: Config, factory: EnvFactory | None) -> Result:
     """Plays for the run's learner, whenever there is one, until that finishes."""
     given = settings.checked(given, factory is not None)
     fleet.check(given)
+    faults = 0
     while True:
         logger.info("Waiting for the learner of %s.", given.logdir)
         while not (found := _find_cluster(given)):
             time.sleep(_RETRY_SECONDS)
+        started = time.monotonic()
         try:
             # Ray ends a process whose cluster has died, so that process cannot be this one.
             with PyProcess(_Attendance, given, factory, *found) as process:
@@ -54,7 +69,11 @@ def run_actor(given: Config, factory: EnvFactory | None) -> Result:
             for kind in UserError, RunError:
                 if error.cause_type == kind.__name__:
                     raise kind(error.cause_message) from None
-            logger.warning("The learner is lost: %s", error.cause_message or error)
+            is_ours = error.cause_type not in (_LearnerLost.__name__, cluster.CannotJoin.__name__)
+            faults = faults + 1 if is_ours and time.monotonic() - started < _QUICK_SECONDS else 0
+            if faults == _MOST_FAULTS:
+                raise RunError(f"This actor has failed {faults} times in a row. {error}") from None
+            logger.warning("%s", error if is_ours else error.cause_message)
             time.sleep(_RETRY_SECONDS)
 
 
@@ -72,6 +91,7 @@ class _Attendance:
     def __init__(
         self, given: Config, factory: EnvFactory | None, address: str, token_file: str
     ) -> None:
+        os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")  # It may be the learner's.
         if token_file:
             os.environ.update({"RAY_AUTH_MODE": "token", cluster.TOKEN_FILE: token_file})
         self._given, self._factory, self._address = given, factory, address
@@ -88,7 +108,9 @@ class _Attendance:
                     time.sleep(_RETRY_SECONDS)
             try:
                 _play(hub, name, self._given, self._factory, None)
-            except (UserError, RunError) as error:
+            except ray.exceptions.RayError as error:
+                raise _LearnerLost("The learner is lost.") from error
+            except Exception as error:
                 ray.wait([hub.tell.remote(f"{name} has stopped: {error}")], timeout=_RETRY_SECONDS)
                 raise
         return True
@@ -99,7 +121,7 @@ class _Attendance:
 
 
 def _play(
-    hub: Any, name: str, given: Config, factory: EnvFactory | None, environments: int | None
+    hub: Any, name: str, given: Config, factory: EnvFactory | None, rows: range | None
 ) -> None:
     import ray
 
@@ -112,7 +134,7 @@ def _play(
             f"{config.level_name} has other spaces here than at the learner. Install the same "
             "version of it."
         )
-    plans = _plans(config, len(own.levels.names), given.task, environments)
+    plans = _plans(config, len(own.levels.names), given.task, rows)
     config = config.replace(num_actors=len(plans), batch_size=min(config.batch_size, len(plans)))
     own = own._replace(config=config)
     seed = np.random.SeedSequence([config.seed, briefing["ticket"]]).generate_state(1).item()
@@ -149,14 +171,13 @@ def agreed_settings(given: Config, briefing: Message) -> Config:
     return Config(**theirs | {name: ours[name] for name in _OF_A_MACHINE if name in ours})
 
 
-def _plans(config: Config, levels: int, task: int, environments: int | None) -> list[RowPlan]:
-    if environments:
-        return training_plans(environments, levels)
+def _plans(config: Config, levels: int, task: int, rows: range | None) -> list[RowPlan]:
+    """Takes them from one plan for the whole run, so that the levels get equal shares."""
     first = task * config.actors_per_task
-    plans = training_plans(config.num_actors, levels)[first : first + config.actors_per_task]
-    if not plans:
+    if not (rows := rows or range(config.num_actors)[first : first + config.actors_per_task]):
         raise UserError(
             f"The run's {config.num_actors} environments leave none for --task={task}. Raise "
             "--num_actors."
         )
+    plans = training_plans(max(config.num_actors, rows.stop), levels)[rows.start : rows.stop]
     return [plan._replace(row=row) for row, plan in enumerate(plans)]

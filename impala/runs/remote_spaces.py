@@ -1,5 +1,7 @@
 """The spaces of remote simulators: declared, or taken from another level."""
 
+from typing import Any
+
 from impala.config import Config
 from impala.environments.families import find_levels, preset
 from impala.environments.probe import probe_together
@@ -13,7 +15,7 @@ _DECLARED = "observation_space", "action_space"
 
 def remote_spaces(config: Config) -> Spaces:
     """A declared space beats that of `spaces_from`."""
-    found = {}
+    found: dict[str, Any] = {}
     if config.spaces_from:
         other = Config(level_name=config.spaces_from).over(preset(config.spaces_from))
         levels = find_levels(other, is_test=False)

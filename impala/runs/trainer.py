@@ -49,12 +49,13 @@ class Trainer:
         self.update_seconds = 0.0
         players = build_players(setup, device.precision)
         self.actor: Any = pool
-        if has_fleet := not isinstance(pool, EnvironmentPool):
+        has_fleet = not isinstance(pool, EnvironmentPool)
+        if not isinstance(pool, EnvironmentPool):
             # These never act. They say what form the fleet's batches have.
             layouts = layouts_for(setup.spaces, setup.levels.family, setup.seating, 1)
             all_rows = rows_for(layouts, 1, players, config)
         else:
-            self.actor = Actor(self.actor, players, config, seed, device.use_xla)
+            self.actor = Actor(pool, players, config, seed, device.use_xla)
             all_rows = self.actor.rows
         strategy = replicator(device.replicas) if device.replicas else None
         self.updates: dict[str, int] = {}

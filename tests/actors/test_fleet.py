@@ -100,6 +100,7 @@ def test_a_ray_that_we_start_is_private_with_no_wrapper(tmp_path):
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "off",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
         "RAY_AUTH_MODE": "token",
     }
     assert {name: handed[name] for name in expected} == expected

@@ -63,12 +63,12 @@ def test_a_resting_row_gives_each_transition_once_in_a_padded_batch():
 
     add(0, 0, 1, 2)
     add(1, 10, 11)
-    buffer.flush(np.array([0]), valid=1)
+    buffer.flush(np.array([0]), valid=1, first=1)
     assert not buffer.batches  # The other row may still fill it.
-    buffer.flush(np.array([1]), valid=1)
+    buffer.flush(np.array([1]), valid=1, first=1)
     assert trained() == ([0, 10], [[1, 2], [11]])
-    buffer.flush(np.array([0, 1]), valid=1)
+    buffer.flush(np.array([0, 1]), valid=1, first=1)
     assert not buffer.batches
     add(0, 3, 4)
-    buffer.flush(np.array([0]), valid=1)
+    buffer.flush(np.array([0]), valid=1, first=1)
     assert trained() == ([0, 0], [[3, 4], []])

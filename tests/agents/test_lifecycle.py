@@ -16,7 +16,7 @@ from tests.agents.kinds import CLASSES, QUIET, build, changed, weights
 def test_only_training_changes_weights_and_every_copy_goes_on_alike(kind):
     agent = build(kind)
     start = weights(agent)
-    with mock.patch.object(agent, "update_model") as update:
+    with mock.patch.object(agent, "update_model", wraps=agent.update_model) as update:
         assert agent.play_episode(4).frames == 4  # It renders, with no display.
     assert not update.called and not changed(start, weights(agent))
 
@@ -26,6 +26,7 @@ def test_only_training_changes_weights_and_every_copy_goes_on_alike(kind):
     assert agent.training_history.total_frames == 16
 
     loaded = type(agent).load(agent.save())
+    assert AgentHook(agent).unhook() == AgentHook(agent, "hooked.pt").unhook() == agent
     assert Path(f"{kind}_CartPole-v1").exists() and loaded.ready and loaded == agent
     agent.unready()
     assert (agent.ready, agent.model, agent.env_builder._env) == (False, None, None)
@@ -67,17 +68,19 @@ def test_equality_sees_one_weight():
 
 
 def test_the_limit_overrides_the_environments_own_and_is_not_terminal():
-    agent = agents.DeepQAgent(**agents.MountainCarConfig("dqn").build() | {"buffer_size": 300})
+    agent = agents.DeepQAgent(
+        **agents.MountainCarConfig("dqn").build() | {"buffer_size": 300, "reward_scale": 1}
+    )
     assert agent.play_episode(230, training=True).frames == 230
     stored = agent.replay_buffer.sample(2000, np.random.default_rng(0)).items
     assert set(stored.reward) == {-1} and set(stored.discount) == {np.float32(0.99)}
 
-    agent = build("dqn", buffer_size=300)
+    agent = build("dqn", buffer_size=300, reward_scale=0.5)
     agent.play_episode(training=True)
     stored = agent.replay_buffer.sample(2000, np.random.default_rng(0)).items
     assert set(zip(stored.reward, stored.discount, strict=True)) == {
-        (1, np.float32(0.99)),
-        (-1000, 0),
+        (0.5, np.float32(0.99)),
+        (-500, 0),
     }
 
 

@@ -174,3 +174,12 @@ def test_bad_settings_are_named():
         agents.DeltaDistributionalSelfPlay(1.5)
     with pytest.raises(UserError, match="Did you mean epsstart"):
         agents.build_DQN_Agent(generate_task(RPS), {"eps_start": 1})
+
+
+def test_an_opponent_has_its_own_draws_and_an_archive_is_never_overwritten():
+    task, agent = generate_task(RPS), MixedStrategyAgent([0.5, 0.5, 0], seed=0)
+    scheme = agents.DeltaDistributionalSelfPlay(save_every_n_episodes=1)
+    menagerie, _, episodes = self_play_training(task, agent, scheme, 6, 6)
+    assert any(episode.returns[0] for episode in episodes)
+    with pytest.raises(UserError, match="initial_episode"):
+        self_play_training(task, agent, scheme, menagerie=menagerie)

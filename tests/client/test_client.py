@@ -111,6 +111,7 @@ def test_a_server_that_stays_away_ends_the_run(monkeypatch):
 
 def test_options_come_from_flags_a_file_and_the_environment(tmp_path, monkeypatch):
     assert (options.exploit, options.environment.max_episodes) == (False, 1)
+    assert options.get("environment/max_episodes", 9) == 9
     assert options.rlx_server_address == "localhost:7001" and options.is_metric_enabled("any")
     (file := tmp_path / "app.yaml").write_text(
         "\ufeffenvironment: {max-episodes: 1e3, infinite_run: 'no'}\r\n"

@@ -91,8 +91,6 @@ def test_our_client_sends_the_recorded_bytes_and_returns_the_recorded_values():
         ):
             if b"b64npz" in theirs or recording["python"] < "3":
                 mine, theirs = decoded(mine), decoded(theirs)
-            elif recording["dialect"] == wire.UNVERSIONED and owner and mine is sent:
-                continue  # That client's flat form of a metric, which no later server takes.
             assert mine == theirs, exchange["name"]
 
 
@@ -139,7 +137,7 @@ def test_frames_may_come_in_any_pieces(payloads, size):
 
 @pytest.mark.parametrize("dialect", wire.DIALECTS)
 def test_no_value_silently_becomes_text(dialect):
-    picture = Image.new("L", (2, 1), 255)
+    picture = np.ones((1, 2), np.float32) if dialect == wire.JSON else Image.new("L", (2, 1), 255)
     sent = [np.float32(0.5), np.uint8(3), np.bool_(False), (1, 2), 2**40, picture]
     expected = [0.5, 3, False, [1, 2], 2**40, np.ones((1, 2), np.float32)]
     assert exactly(wire.decode(wire.encode({"a": sent}, dialect), dialect)["a"]) == exactly(

@@ -78,7 +78,9 @@ def test_the_original_launch_in_any_order_outlasts_its_learner(tmp_path, start):
     wait_until(lambda: all(map(is_gone, family)), every=0.5)  # Two of Ray's take a minute.
 
 
-def test_nodes_come_and_go_and_get_the_users_own_module(tmp_path, start, monkeypatch):
+def test_nodes_come_and_go_with_the_users_module_and_a_lost_head_loses_nothing(
+    tmp_path, start, monkeypatch
+):
     root = Path(__file__).parents[2]
     monkeypatch.syspath_prepend(root / "benchmarks")
     monkeypatch.setenv("PYTHONPATH", str(root), prepend=":")
@@ -94,8 +96,9 @@ def test_nodes_come_and_go_and_get_the_users_own_module(tmp_path, start, monkeyp
         await_text(tmp_path / "learner", "No actors are connected", count=2)
         clusters.add_node(cluster)
         await_summary(learner, tmp_path, 1, learned=True)
-        learner.terminate()
-        learner.wait(60)
+        frames = read_lines(tmp_path / "run" / "metrics.jsonl")[-1]["frames"]
+        cluster.head_node.kill_gcs_server()
+        assert learner.wait(120) == 1 and "cluster is lost" in (tmp_path / "learner").read_text()
     last = read_lines(tmp_path / "run" / "metrics.jsonl")[-1]
     assert last["fleet/dropped_unrolls"] == 0 and 0 < last["policy_lag"] < 50
-    assert latest(tmp_path / "run").progress.frames == last["frames"]
+    assert latest(tmp_path / "run").progress.frames >= frames

@@ -198,9 +198,12 @@ def test_limits_refuse_one_client_alone(server):
         with pytest.raises(AgentProxyException, match=message):
             others[0].metrics.scalar(name, 1)
     stranger = server.raw()
-    stranger.skt.sendall(frame(b'{"command": "reset"}') * 2 + b"5000:")
+    bad_init = frame(b'{"command": "init", "exploit": "yes"}')
+    stranger.skt.sendall(bad_init + frame(b'{"command": "reset"}') + b"5000:")
     replies = [json.loads(stranger.read_string())["message"] for _ in range(3)]
-    assert replies[:2] == ["Send init first."] * 2 and "limit of 4,096" in replies[2]
+    assert "exploit must be" in replies[0] and replies[1] == "Send init first."
+    assert "limit of 4,096" in replies[2]
+    bystander.metrics.histogram("tiny", [0, 1e-322])
     assert play(bystander, (None, 1))[0] in range(3)
     for proxy in bystander, *others:
         proxy.disconnect()
@@ -234,6 +237,8 @@ def test_images_box_actions_a_token_and_the_idle_limit(tmp_path, monkeypatch):
         ({"shape": [1, 2, 1]}, [[1, 2]], [[[[1], [2]]]]),
         ({"parts": {"b": {"n": 3}, "a": {"nvec": [2]}}}, {"a": [1], "b": 2.0, "c": ""}, [[1], 2]),
         ({"parts": {"a": {"n": 3}}}, [1], "state/a is missing"),
+        ({"shape": [1], "dtype": "float16"}, [1e5], "beyond"),
+        ({"shape": [1]}, np.zeros(2**17), "over 65,536 values"),
         ({"n": 3}, 3, "from 0 to 2"),
         ({"n": 3}, 10**30, "beyond"),
         ({"shape": [1], "dtype": "uint8"}, [0.5], "whole numbers"),

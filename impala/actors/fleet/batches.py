@@ -17,7 +17,7 @@ class Batcher:
     def add(self, unrolls: Trajectory, updates: int) -> Iterator[Trajectory]:
         """Drops the unrolls whose weights are, on average, too many `updates` behind."""
         is_fresh = updates - unrolls.decisions.version.mean(0) <= self._max_lag
-        self.dropped += np.count_nonzero(~is_fresh)
+        self.dropped += int(np.count_nonzero(~is_fresh))
         unrolls = unrolls if is_fresh.all() else _columns(unrolls, is_fresh)
         while _width(unrolls):
             room = self._size - sum(map(_width, self._pieces))

@@ -20,9 +20,14 @@ NAMESPACE = "impala"
 TOKEN_FILE = "RAY_AUTH_TOKEN_PATH"
 
 _QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "off"}
+_QUIET["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"  # Under uv, Ray would install the project afresh.
 # Ray reads this on import. Otherwise it turns 127.0.0.1 into an address that others can reach.
 _LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 _OBJECT_STORE_BYTES = 2**30
+
+
+class CannotJoin(UserError):
+    pass
 
 
 def require_ray() -> None:
@@ -58,10 +63,10 @@ def connected(address: str, modules: Sequence[str] = ()) -> Iterator[str]:
         exits.callback(ray.shutdown)
         try:
             with starting:
-                found = ray.init(address, **options).address_info["gcs_address"]
+                context: Any = ray.init(address, **options)
         except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
-            raise UserError(f"Cannot join Ray at {address}: {error}") from None
-        yield found
+            raise CannotJoin(f"Cannot join Ray at {address}: {error}") from None
+        yield context.address_info["gcs_address"]
 
 
 @contextlib.contextmanager

@@ -76,7 +76,8 @@ class Hub:
     async def take(self) -> Message:
         await self._wait(lambda: bool(self._parcels), POLL_SECONDS)
         groups = [name for name, at in self._heard.items() if _is_recent(at)]
-        taken = {"parcels": self._parcels, "notices": self._notices, "groups": groups}
+        taken: Message = {"parcels": self._parcels, "notices": self._notices, "groups": groups}
+        taken["cpu_seconds"] = time.process_time()
         self._parcels, self._notices, self._takes = [], [], self._takes + 1
         await self._announce()
         return taken

@@ -4,11 +4,12 @@ import collections
 import contextlib
 import json
 import logging
+import math
 import queue
 import threading
 import time
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,7 @@ class Intake:
         self._groups: set[str] = set()
         self._reminded = -_REMINDER_SECONDS
         self._seconds = np.zeros(len(ActorSeconds._fields))
+        self._asked = math.inf  # When the call of Ray began that the intake waits for.
         self._bytes = self._steps = 0
         self._unpacking_seconds = 0.0
 
@@ -73,7 +75,9 @@ class Intake:
 
     def __exit__(self, *_: object) -> None:
         self._stop.set()
-        self._threads.shutdown()
+        # If Ray has died they are stuck in it, and it ends the process soon: saving comes first.
+        wait(filter(None, (self._taking, self._publishing)), timeout=4 * POLL_SECONDS)
+        self._threads.shutdown(wait=False)
 
     def give_order(self, order: int) -> None:
         self._order = order
@@ -84,7 +88,9 @@ class Intake:
             for work in filter(None, (self._taking, self._publishing)):
                 if work.done():
                     work.result()
-        except ray.exceptions.RayError as error:
+            if time.monotonic() - self._asked > SILENCE_SECONDS:
+                raise TimeoutError("It does not answer.")
+        except (ray.exceptions.RayError, TimeoutError) as error:
             raise RunError(f"The Ray cluster is lost. Run again to resume. {error}") from None
         is_free = self._publishing is None or self._publishing.done()
         if is_free and self._published != self._versions:
@@ -101,7 +107,7 @@ class Intake:
         steps = max(self._steps, 1)
         return {
             "fleet/groups": len(self._groups),
-            "fleet/dropped_unrolls": sum(int(own.dropped) for own in self._batchers.values()),
+            "fleet/dropped_unrolls": sum(own.dropped for own in self._batchers.values()),
             "fleet/bytes_per_step": self._bytes / steps,
             "fleet/intake_steps_per_cpu_second": steps / (self._unpacking_seconds or 1),
         }
@@ -114,15 +120,20 @@ class Intake:
         self._stop.wait(_REST_AFTER_PUBLISHING * (time.thread_time() - started))
 
     def _keep_taking(self) -> None:
+        hub_seconds = 0.0
         while not self._stop.is_set():
+            self._asked = time.monotonic()
             self._supervise()
             started = time.thread_time()
             taken: Message = ray.get(self._hub.take.remote(), timeout=SILENCE_SECONDS)
+            self._asked = math.inf
             self._announce(set(taken["groups"]), taken["notices"])
             for parcel in taken["parcels"]:
                 self._open(parcel)
             if taken["parcels"]:
-                self._unpacking_seconds += time.thread_time() - started
+                in_hub = taken["cpu_seconds"] - (hub_seconds or taken["cpu_seconds"])
+                self._unpacking_seconds += time.thread_time() - started + in_hub
+            hub_seconds = taken["cpu_seconds"]
 
     def _announce(self, groups: set[str], notices: list[str]) -> None:
         for notice in notices:

@@ -1,7 +1,6 @@
 """Keeps one group running on every node of the cluster that has CPUs."""
 
 import collections
-import itertools
 import logging
 import time
 from collections.abc import Callable
@@ -23,25 +22,19 @@ def on_node(node_id: str) -> dict[str, Any]:
     return {"num_cpus": 0, "scheduling_strategy": NodeAffinitySchedulingStrategy(node_id, False)}
 
 
-def shares(environments: int, cpus: list[float]) -> list[int]:
-    """Splits in proportion, so that the parts add up."""
-    ends = [round(environments * sum(cpus[:end]) / sum(cpus)) for end in range(len(cpus) + 1)]
-    return [stop - start for start, stop in itertools.pairwise(ends)]
-
-
 class Nodes:
     """The first nodes share `environments`. A later one gets as many for each CPU, on top of those:
     to share them out again, the others would have to abandon their episodes.
 
     Args:
-        play: Runs a group, given the hub, its name and its number of environments.
+        play: Runs a group, given the hub, its name, the range of its rows, and `more`.
     """
 
     def __init__(self, hub: Any, environments: int, play: Callable[..., None], *more: Any) -> None:
         self._hub, self._environments, self._more = hub, environments, more
         self._play: Any = ray.remote(max_calls=1, max_retries=0)(play)
-        self._sizes: dict[str, int] = {}
-        self._for_a_cpu = 0.0
+        self._rows: dict[str, range] = {}
+        self._for_a_cpu = self._dealt = 0.0
         self._running: dict[Any, tuple[str, str, float]] = {}  # Node, name and starting time.
         self._failures: collections.Counter[str] = collections.Counter()
         self._looked = -_LOOK_SECONDS
@@ -54,16 +47,17 @@ class Nodes:
         for task in self._ended(0):
             self._review(task, nodes)
         cpus = {node: facts["Resources"]["CPU"] for node, facts in nodes.items()}
-        if cpus and not self._sizes:
-            self._sizes = dict(zip(cpus, shares(self._environments, [*cpus.values()]), strict=True))
+        if cpus and not self._for_a_cpu:
             self._for_a_cpu = self._environments / sum(cpus.values())
         for node in nodes.keys() - {node for node, *_ in self._running.values()}:
-            size = self._sizes.setdefault(node, max(1, round(self._for_a_cpu * cpus[node])))
-            if size and self._failures[node] < _MOST_FAILURES:
+            if node not in self._rows:
+                first = round(self._dealt)
+                self._dealt += self._for_a_cpu * cpus[node]
+                self._rows[node] = range(first, max(first + 1, round(self._dealt)))
+            if self._failures[node] < _MOST_FAILURES:
                 name = f"Node {nodes[node]['NodeManagerAddress']} ({node[:6]})"
-                task = self._play.options(**on_node(node)).remote(
-                    self._hub, name, size, *self._more
-                )
+                play = self._play.options(**on_node(node))
+                task = play.remote(self._hub, name, self._rows[node], *self._more)
                 self._running[task] = node, name, time.monotonic()
 
     def close(self) -> None:
@@ -78,20 +72,19 @@ class Nodes:
         node, name, started = self._running.pop(task)
         self._hub.forget.remote(name)
         try:
-            ray.get(task)
+            return ray.get(task)
         except ray.exceptions.RayError as error:
-            cause = getattr(error, "cause", None)
-            is_plain = isinstance(cause, UserError | RunError)
-            is_quick = time.monotonic() - started < _QUICK_SECONDS
-            self._failures[node] = self._failures[node] * is_quick + 1
-            if is_plain:
-                self._failures[node] = _MOST_FAILURES
-            reason = cause if is_plain else error
-            if node not in nodes:
-                return
-            usable = [
-                n for n in nodes if self._sizes.get(n, 1) and self._failures[n] < _MOST_FAILURES
-            ]
-            if not usable:
-                raise RunError(f"No node can play. {name}: {reason}") from None
-            logger.warning("%s has stopped playing: %s", name, reason)
+            reason = getattr(error, "cause", None) or error
+            is_final = isinstance(reason, UserError | RunError)
+            if not is_final:
+                reason = error
+            if "No module named 'impala" in str(error):
+                reason, is_final = "It lacks this version of impala. Install the same one.", True
+        if node not in nodes:
+            return
+        is_quick = time.monotonic() - started < _QUICK_SECONDS
+        self._failures[node] = _MOST_FAILURES if is_final else self._failures[node] * is_quick + 1
+        # While any node has been lost and not failed, another like it may come.
+        if all(self._failures[known] >= _MOST_FAILURES for known in self._rows):
+            raise RunError(f"No node can play. {name}: {reason}")
+        logger.warning("%s has stopped playing: %s", name, reason)

@@ -16,7 +16,7 @@ from impala.environments.remote.session import Session, Showing
 from impala.environments.remote.values import BadRequest, StateReader
 from impala.environments.sheet import RowStatus
 
-STALL_SECONDS = 2.0  # After so long without a request, a client's transitions are trained on.
+STALL_SECONDS = 2.0  # After so long without a step, a client's transitions are trained on.
 _WAIT_SECONDS = 0.1  # For a request. Returning without one shows that nothing hangs.
 _CHORE_SECONDS = 0.25
 _WARNING_SECONDS = 5.0  # Between two, so that a client cannot flood the log.
@@ -62,10 +62,11 @@ class RemoteHost(Host):
         self._answer(actions)
         if (now := time.monotonic()) - self._chores_done >= _CHORE_SECONDS:
             # While the trainer was busy, clients had no chance to speak.
-            self._server.drop_silent(min(now - self._chores_done, 2 * _CHORE_SECONDS))
+            self._server.drop_silent(passed := min(now - self._chores_done, 2 * _CHORE_SECONDS))
             self._chores_done = now
             for session in self._sessions.values():
-                if session.connection.silent_seconds >= STALL_SECONDS:
+                session.idle_seconds += passed
+                if session.idle_seconds >= STALL_SECONDS:
                     session.rest()
         self._server.poll(0 if self._waiting else _WAIT_SECONDS)
         self._fill_sheet()

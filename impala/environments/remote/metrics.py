@@ -10,6 +10,7 @@ from impala.environments.remote.values import BadRequest, describe, read_number,
 
 MAX_IN_A_REQUEST = MAX_NAMES_OF_A_CLIENT = 64
 MAX_NAMES = 1024
+MAX_SAMPLES = 2**16
 _NAME = re.compile(r"[^\x00-\x1f\ud800-\udfff]{1,128}")
 _BUCKETS = 30
 _LARGEST_Y, _LARGEST_X = 1e38, 2**53
@@ -44,7 +45,9 @@ def _read(entry: Mapping[str, Any]) -> Metric:
     x = None if x is None else int(read_number("x", x, _LARGEST_X))
     if method == "scalar":
         return name, x, read_number("y", entry.get("y"), _LARGEST_Y)
-    samples = read_numbers("y", entry.get("y"), _LARGEST_Y).astype(float)
-    edges = np.linspace(*(samples.min(), samples.max()) if samples.size else (0, 0), _BUCKETS + 1)
+    samples = read_numbers("y", entry.get("y"), _LARGEST_Y, MAX_SAMPLES).astype(float)
+    low, high = (samples.min(), samples.max()) if samples.size else (0.0, 0.0)
+    # Rounding can put them out of order.
+    edges = np.maximum.accumulate(np.linspace(low, high, _BUCKETS + 1))
     counts = np.histogram(samples, edges)[0]
     return name, x, np.stack([edges[:-1], edges[1:], counts], axis=1).tolist()

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from impala.client import wire
 from impala.client.limits import MAX_FRAME_BYTES, WireError
 from impala.client.netstring import frame, take_frame
-from impala.environments.remote.values import BadRequest
+from impala.environments.remote.values import BadRequest, read_flag
 
 Message = Mapping[str, Any]
 
@@ -113,9 +113,9 @@ class Connection(asyncio.BufferedProtocol):
 
     def buffer_updated(self, size: int) -> None:
         self._buffer += self._server.chunk[:size]
-        if len(self._buffer) > MAX_FRAME_BYTES + _CHUNK_BYTES:
-            self.hang_up("Wait for each reply before the next request.")
         self._take_request()
+        if len(self._buffer) > 2 * self._limit():
+            self.hang_up("Wait for each reply before the next request.")
 
     def reply(self, message: Message) -> None:
         if self._transport.is_closing():
@@ -139,6 +139,9 @@ class Connection(asyncio.BufferedProtocol):
         if listener:
             listener.leave()
 
+    def _limit(self) -> int:
+        return MAX_FRAME_BYTES if self._listener else MAX_STRANGER_BYTES
+
     def _go_on(self) -> None:
         self._owes_reply = False
         self._take_request()
@@ -147,8 +150,7 @@ class Connection(asyncio.BufferedProtocol):
         if self._owes_reply:
             return
         try:
-            limit = MAX_FRAME_BYTES if self._listener else MAX_STRANGER_BYTES
-            if (payload := take_frame(self._buffer, limit)) is None:
+            if (payload := take_frame(self._buffer, self._limit())) is None:
                 return
             self.dialect = self.dialect or wire.dialect_of(payload)
             self._owes_reply = True
@@ -169,6 +171,8 @@ class Connection(asyncio.BufferedProtocol):
             given = token.encode(errors="replace") if isinstance(token, str) else b""
             if self._server.token and not hmac.compare_digest(given, self._server.token):
                 raise WireError(f"The token is wrong or missing. Set {wire.TOKEN_VARIABLE}.")
+            for name in "exploit", "lists":  # A refused init must not let the client in.
+                read_flag(name, request.get(name))
             self._listener = self._server.admit(self)
             del self._server.strangers[self]
             self._server.clients.add(self)

@@ -36,7 +36,8 @@ class Showing(NamedTuple):
 
 class Session:
     def __init__(self, host: "RemoteHost", connection: Connection, row: int) -> None:
-        self.connection = connection
+        self._connection = connection
+        self.idle_seconds = 0.0  # Since its last step; other requests do not count.
         self._host, self._row = host, row
         self._exploits = self._wants_lists = False
         self._status = _STARTS
@@ -87,7 +88,7 @@ class Session:
             self._end_episode()
         reward = 0.0 if reward is None else read_number("reward", reward)
         state = None if terminal else self._host.read_state(state)
-        self._missed_a_step = False
+        self._missed_a_step, self.idle_seconds = False, 0.0
         if first := not self._is_playing:
             if terminal:
                 return {"response": "action", "data": None}
@@ -111,7 +112,7 @@ class Session:
 
     def _send(self, action: Any) -> None:
         data = self._host.as_lists(action) if self._wants_lists else action
-        self.connection.reply({"response": "action", "data": data})
+        self._connection.reply({"response": "action", "data": data})
 
     def _send_nothing(self, _: Any) -> None:
-        self.connection.reply({"response": "action", "data": None})
+        self._connection.reply({"response": "action", "data": None})

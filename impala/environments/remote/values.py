@@ -1,5 +1,6 @@
 """Checks what a client sends against what may be trained on."""
 
+import math
 import reprlib
 from typing import Any
 
@@ -12,6 +13,7 @@ from impala.spaces import Part, parts_of
 
 # Far larger numbers overflow a loss, and one client would end the run for all.
 LARGEST = 1e7
+_SMALL = 2**16  # So many values are quick to check, even if the shape then proves wrong.
 
 
 class BadRequest(Exception):
@@ -40,7 +42,7 @@ def read_flag(name: str, value: Any) -> bool:
     raise BadRequest(f"{name} must be true or false, not {describe(value)}.")
 
 
-def read_numbers(name: str, value: Any, largest: float = LARGEST) -> np.ndarray:
+def read_numbers(name: str, value: Any, largest: float, most: int) -> np.ndarray:
     # NumPy would give every place room for the longest text.
     if not _is_numeric(value):
         raise BadRequest(f"{name} must hold only numbers, not {describe(value)}.")
@@ -48,6 +50,8 @@ def read_numbers(name: str, value: Any, largest: float = LARGEST) -> np.ndarray:
         values = np.asarray(value)
     except ValueError:
         raise BadRequest(f"{name} has the wrong shape: its rows differ in length.") from None
+    if values.size > most:
+        raise BadRequest(f"{name} has the shape {values.shape}, and over {most:,} values.")
     if values.dtype.kind == "O":
         raise BadRequest(f"{name} has a value that is {_too_large(largest, largest)}.")
     if not (size := np.abs(values, dtype=float).max(initial=0)) <= largest:
@@ -79,7 +83,8 @@ def _read(name: str, part: Part, allowed: tuple[Any, Any] | None, state: Any) ->
         return value.encode(errors="replace").decode()
     if isinstance(value, ScaledPixels) and space.dtype == np.uint8:
         value = np.rint(value * 255).astype(np.uint8)
-    values = read_numbers(name, value)
+    largest = 6e4 if space.dtype == np.float16 else LARGEST
+    values = read_numbers(name, value, largest, max(math.prod(shape), _SMALL))
     if values.shape != shape:
         if values.shape == (0,) and shape == (1,):  # A bandit has nothing to show.
             return 0

@@ -97,7 +97,9 @@ class Algorithm:
         if isinstance((actions := self.model.actions).space, Discrete):
             chosen = batch.decisions.action[:-1]
             metrics["action_counts"] = tf.math.unsorted_segment_sum(weights, chosen, actions.size)
-        self.model.observe(batch.steps.observation, enabled)
+        # Padding and closing steps may show nothing real.
+        is_real = batch.steps.first | (batch.steps.valid & ~batch.steps.terminated)
+        self.model.observe(batch.steps.observation, tf.logical_and(is_real, enabled))
         applied = tf.cast(enabled, tf.int64)
         steps = applied * tf.reduce_sum(tf.cast(batch.steps.valid[1:], tf.int64))
         self.steps.assign_add(steps, read_value=False)
