@@ -104,7 +104,7 @@ class AgentProxy:
 
     def _send_metric(self, method: str, name: str, y: Any, x: int | None) -> None:
         metric: dict[str, Any] = {"name": name, "y": y, "x": x}
-        if self._dialect == wire.BINARY or method != "scalar":
+        if self._dialect != wire.JSON or method != "scalar":
             metric = {"data": [{"method": method, **metric}]}
         self._exchange({"command": "update_metrics", **metric})
 

@@ -36,7 +36,7 @@ def test_it_learns_paper_against_rock_and_then_plays_scripts_and_runs(tmp_path):
 
 
 def test_self_play_alone_learns_tic_tac_toe(tmp_path):
-    train(Config(level_name=TIC_TAC_TOE, logdir=tmp_path, total_environment_frames=1e5))
+    train(Config(level_name=TIC_TAC_TOE, logdir=tmp_path, total_environment_frames=2e5))
     assert {line["opponent"] for line in read_lines(tmp_path / "episodes.jsonl")} == {"naive"}
     first, second = records(tmp_path, test_num_episodes=400, greedy=True)["random"][
         "seats"
