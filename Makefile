@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-long lint
+.PHONY: demo test test-long test-extended lint
 
 # Trains doom_basic from scratch, for three minutes at most, and scores it over 100 episodes.
 demo: $(VENV)/.installed
@@ -11,15 +11,21 @@ demo: $(VENV)/.installed
 	$(BIN)/impala-train --mode=test --logdir=$$logdir --test_num_episodes=100
 
 # Many images turn bytecode off, and then each of the tests' hundreds of workers compiles the source.
-PYTEST = PYTHONDONTWRITEBYTECODE= $(GUARD) $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
+PYTEST = PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
+
+# Where it is at hand, this fails a test whose Ray tries to leave the machine.
+GUARD = $(wildcard ../shared/tools/loopback)
 
 test: $(VENV)/.installed-dev
-	$(PYTEST) -m 'not long'
+	$(PYTEST) -m 'not (long or ray or extended)'
 
-# These start Ray. Where the guard is at hand, any attempt to leave the machine fails them.
-test-long: GUARD = $(wildcard ../shared/tools/loopback)
 test-long: $(VENV)/.installed-dev
-	$(PYTEST) -m long
+	$(PYTEST) -m 'long and not extended'
+	$(GUARD) env $(PYTEST) -n0 -m 'ray and not extended' tests/runs/test_fleet.py
+
+# Slow checks, mostly of learning that a benchmark measures too. Run them before a release.
+test-extended: $(VENV)/.installed-dev
+	$(GUARD) env $(PYTEST) -m extended
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

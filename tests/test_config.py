@@ -97,7 +97,9 @@ def test_text_that_looks_like_a_number_survives_storing():
     assert parse_yaml(format_yaml(settings), "test") == settings
 
 
-@pytest.mark.parametrize("path", sorted(Path(impala.__file__).parent.glob("configs/**/*.yaml")), ids=str)
+@pytest.mark.parametrize(
+    "path", sorted(Path(impala.__file__).parent.glob("configs/**/*.yaml")), ids=str
+)
 def test_presets_hold_valid_settings(path):
     settings = read_settings(path)
     assert Config(**settings).given().keys() == settings.keys()

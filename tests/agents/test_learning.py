@@ -39,6 +39,7 @@ def test_a_chain(kind, settings):
         ("ActorCriticAgent", FAST),
     ],
 )
+@pytest.mark.extended
 def test_cartpole(kind, settings):
     agent = getattr(agents, kind)("CartPole-v1", seed=0, **settings)
     while not agent.training_history.current_performance > 70:  # Random play gets 22.
@@ -46,6 +47,7 @@ def test_cartpole(kind, settings):
         agent.train(5, 100, **QUIET)
 
 
+@pytest.mark.extended
 def test_ppo_with_an_lstm_remembers():
     agent = agents.PPOAgent(level("Recall"), seed=0, recurrent=True, optimization_epochs=4, **FAST)
     agent.train(1200, **QUIET)

@@ -6,10 +6,12 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.mark.extended
 def test_the_dump_describes_its_programs(tmp_path):
     flags = "--observation=cartpole --torso=mlp --core=none --unroll_length=6 --batch_size=3"
     command = [sys.executable, "benchmarks/learner_bench.py", *flags.split(), f"--dump={tmp_path}"]

@@ -13,6 +13,8 @@ from impala.train import train
 from tests.pipeline import SMALL, latest, read_lines
 from tests.toy_levels import Everything, Match, level
 
+pytestmark = pytest.mark.long
+
 QUICK = {"num_actors": 32, "batch_size": 32, "unroll_length": 4, "learning_rate": 0.003}
 
 

@@ -8,6 +8,8 @@ from impala.train import train
 from tests.pipeline import SMALL, latest, read_lines, start_command
 from tests.toy_levels import level
 
+pytestmark = pytest.mark.long
+
 
 def outcome(logdir):
     episodes = [(line["frames"], line["return"]) for line in read_lines(logdir / "episodes.jsonl")]

@@ -17,6 +17,8 @@ from tests.pipeline import SMALL, latest, read_lines, start_command
 from tests.processes import is_gone, shared_memory_of_engines
 from tests.toy_levels import level
 
+pytestmark = pytest.mark.long
+
 
 @pytest.mark.parametrize(
     ("fault", "report"),

@@ -11,7 +11,7 @@ import pytest
 from tests.pipeline import latest, read_lines, start_command
 from tests.processes import is_gone, wait_until
 
-pytestmark = pytest.mark.long
+pytestmark = pytest.mark.ray
 
 OWN_MODULE = """
 import gymnasium
@@ -78,6 +78,7 @@ def test_the_original_launch_in_any_order_outlasts_its_learner(tmp_path, start):
     wait_until(lambda: all(map(is_gone, family)), every=0.5)  # Two of Ray's take a minute.
 
 
+@pytest.mark.extended
 def test_nodes_come_and_go_with_the_users_module_and_a_lost_head_loses_nothing(
     tmp_path, start, monkeypatch
 ):

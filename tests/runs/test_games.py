@@ -15,6 +15,8 @@ from tests.pipeline import SMALL, batches, latest, learn, pipeline, read_lines, 
 from tests.toy_games import LEVEL
 from tests.toy_levels import level
 
+pytestmark = pytest.mark.long
+
 RPS, TIC_TAC_TOE = "pettingzoo:classic/rps-v2", "pettingzoo:classic/tictactoe-v3"
 
 
@@ -35,6 +37,7 @@ def test_it_learns_paper_against_rock_and_then_plays_scripts_and_runs(tmp_path):
     assert [len(seat["returns"]) for seat in found["constant:0"]["seats"].values()] == [10, 10]
 
 
+@pytest.mark.extended
 def test_self_play_alone_learns_tic_tac_toe(tmp_path):
     train(Config(level_name=TIC_TAC_TOE, logdir=tmp_path, total_environment_frames=2e5))
     assert {line["opponent"] for line in read_lines(tmp_path / "episodes.jsonl")} == {"naive"}
@@ -124,6 +127,7 @@ def test_the_teacher_directs_any_levels_and_resumes(tmp_path):
     assert latest(tmp_path).guide.facts["log_weights"] == stored["log_weights"]
 
 
+@pytest.mark.extended
 def test_the_exchange_is_learned_only_where_prices_have_momentum(tmp_path):
     found = {}
     for phi in (0.5, 0):

@@ -10,6 +10,8 @@ from impala.train import train
 from tests.pipeline import agent_of, batches, learn, pipeline, read_lines
 from tests.toy_levels import level
 
+pytestmark = pytest.mark.long
+
 
 def learn_cartpole(logdir, **settings):
     train(Config(level_name="CartPole-v1", logdir=logdir, target_return=300, **settings))
@@ -21,6 +23,7 @@ def learn_cartpole(logdir, **settings):
     return episodes
 
 
+@pytest.mark.extended
 def test_cartpole_learns_on_single_environments(tmp_path):
     learn_cartpole(tmp_path, native_vector_env=False)
 

@@ -16,6 +16,8 @@ from tests.pipeline import SMALL, events_in, latest, read_lines, start_command
 from tests.processes import shared_memory_of_engines, wait_until, wait_until_gone
 from tests.toy_levels import level
 
+pytestmark = pytest.mark.long
+
 OFTEN = ["--level_name=CartPole-v1", "--checkpoint_seconds=0.3", "--summary_seconds=0.05"]
 OFTEN += ["--total_environment_frames=1e9"]
 
