@@ -22,11 +22,13 @@ def encode(message: Mapping[str, Any]) -> bytes:
     return _pairs(message, 1)
 
 
-def decode(payload: bytes, start: int) -> dict[str, Any]:
+def decode(payload: bytes, start: int, ends: list[int]) -> dict[str, Any]:
+    """Adds to `ends` where each value ends."""
     reader, message = _Reader(payload, start), dict[str, Any]()
     try:
         while reader.at < len(payload):
             reader.add_pair(message, 1)
+            ends.append(reader.at)
     except (struct.error, IndexError):
         raise WireError("The message ends within a value.") from None
     except UnicodeDecodeError:

@@ -26,6 +26,10 @@ def decode(payload: bytes, dialect: str) -> dict[str, Any]:
     """Raises `WireError`, and nothing else, for any payload that is no message."""
     if dialect == JSON:
         return json_dialect.decode(payload)
+    return binary.decode(payload, start_of(payload, dialect), [])
+
+
+def start_of(payload: bytes, dialect: str) -> int:
     if dialect == BINARY and not payload.startswith(binary.VERSION):
         raise WireError("The message is not of version 1 of the binary dialect.")
-    return binary.decode(payload, len(binary.VERSION) if dialect == BINARY else 0)
+    return len(binary.VERSION) if dialect == BINARY else 0

@@ -16,6 +16,7 @@ from PIL import Image
 from impala.client import AgentProxy, AgentProxyException, RLXMessageImage, limits, wire
 from impala.client.limits import WireError
 from impala.client.netstring import frame, take_frame
+from impala.client.repeats import RepeatDecoder
 
 TESTS = Path(__file__).parents[1]
 FILES = [
@@ -189,3 +190,21 @@ REFUSED = {
 def test_a_payload_beyond_a_limit_is_refused(message):
     with pytest.raises(WireError, match=message):
         wire.decode(REFUSED[message], wire.dialect_of(REFUSED[message]))
+
+
+@quick
+@given(VALUES, st.sampled_from(wire.DIALECTS), st.data())
+def test_decoding_by_the_last_message_changes_nothing(value, dialect, data):
+    def outcome(decode, payload):
+        try:
+            return exactly(decode(bytes(payload)))
+        except WireError as error:
+            return str(error)
+
+    quickly = RepeatDecoder(dialect)
+    usual = wire.encode({"reward": 1.5, "state": np.ones(3, ">f4"), "more": value}, dialect)
+    for _ in range(5):
+        changed = bytearray(usual)
+        changed[data.draw(st.integers(0, len(usual) - 1))] ^= data.draw(st.integers(0, 255))
+        for payload in usual, usual, changed:
+            assert outcome(quickly, payload) == outcome(lambda p: wire.decode(p, dialect), payload)

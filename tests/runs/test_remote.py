@@ -237,6 +237,7 @@ def test_images_box_actions_a_token_and_the_idle_limit(tmp_path, monkeypatch):
         ({"shape": [1, 2, 1]}, [[1, 2]], [[[[1], [2]]]]),
         ({"parts": {"b": {"n": 3}, "a": {"nvec": [2]}}}, {"a": [1], "b": 2.0, "c": ""}, [[1], 2]),
         ({"parts": {"a": {"n": 3}}}, [1], "state/a is missing"),
+        ({"shape": [2]}, np.array([1, np.nan]), "NaN"),
         ({"shape": [1], "dtype": "float16"}, [1e5], "beyond"),
         ({"shape": [1]}, np.zeros(2**17), "over 65,536 values"),
         ({"n": 3}, 3, "from 0 to 2"),

@@ -1,6 +1,7 @@
 """The sockets of a server: who is let in, and frames to requests and replies to frames."""
 
 import asyncio
+import functools
 import hmac
 import os
 import resource
@@ -10,6 +11,7 @@ from typing import Any, Protocol
 from impala.client import wire
 from impala.client.limits import MAX_FRAME_BYTES, WireError
 from impala.client.netstring import frame, take_frame
+from impala.client.repeats import RepeatDecoder
 from impala.environments.remote.values import BadRequest, read_flag
 
 Message = Mapping[str, Any]
@@ -118,9 +120,16 @@ class Connection(asyncio.BufferedProtocol):
             self.hang_up("Wait for each reply before the next request.")
 
     def reply(self, message: Message) -> None:
+        self._write(frame(wire.encode(message, self.dialect or wire.BINARY)))
+
+    def send_action(self, action: Any) -> None:
+        encode = _framed_choice if type(action) is int else _framed_action
+        self._write(encode(action, self.dialect))
+
+    def _write(self, framed: bytes) -> None:
         if self._transport.is_closing():
             return
-        self._transport.write(frame(wire.encode(message, self.dialect or wire.BINARY)))
+        self._transport.write(framed)
         # With a request waiting, the others get their turn first.
         self._owes_reply = bool(self._buffer)
         if self._buffer:
@@ -152,9 +161,11 @@ class Connection(asyncio.BufferedProtocol):
         try:
             if (payload := take_frame(self._buffer, self._limit())) is None:
                 return
-            self.dialect = self.dialect or wire.dialect_of(payload)
+            if not self.dialect:
+                self.dialect = wire.dialect_of(payload)
+                self._decode = RepeatDecoder(self.dialect)
             self._owes_reply = True
-            reply = self._answer(wire.decode(payload, self.dialect))
+            reply = self._answer(self._decode(payload))
         except WireError as error:
             self.hang_up(str(error))
         except BadRequest as error:
@@ -183,3 +194,10 @@ class Connection(asyncio.BufferedProtocol):
         reason = reason.encode(errors="replace").decode()
         self._server.refused(self._peer, reason)
         self.reply({"response": "error", "message": reason})
+
+
+def _framed_action(action: Any, dialect: str) -> bytes:
+    return frame(wire.encode({"response": "action", "data": action}, dialect))
+
+
+_framed_choice = functools.lru_cache(4096)(_framed_action)

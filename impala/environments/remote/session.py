@@ -111,8 +111,7 @@ class Session:
         self._is_playing = False
 
     def _send(self, action: Any) -> None:
-        data = self._host.as_lists(action) if self._wants_lists else action
-        self._connection.reply({"response": "action", "data": data})
+        self._connection.send_action(self._host.as_lists(action) if self._wants_lists else action)
 
     def _send_nothing(self, _: Any) -> None:
-        self._connection.reply({"response": "action", "data": None})
+        self._connection.send_action(None)

@@ -66,8 +66,14 @@ class StateReader:
         self._parts = [
             (part.name("state"), part, _range_of(part.space)) for part in parts_of(space)
         ]
+        is_plain = isinstance(space, spaces.Box) and space.dtype in (np.float32, np.float64)
+        self._short_shape = space.shape if is_plain and spaces.flatdim(space) <= 64 else None
 
     def __call__(self, state: Any) -> list[Any]:
+        # For a few numbers Python is quicker than NumPy. A NaN fails the comparison.
+        is_short = type(state) is np.ndarray and state.shape == self._short_shape
+        if is_short and sum(map(abs, state.ravel().tolist())) <= LARGEST:
+            return [state]
         return [_read(*part, state) for part in self._parts]
 
 
