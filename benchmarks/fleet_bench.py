@@ -17,6 +17,7 @@ import time
 from pathlib import Path
 from statistics import median
 
+import psutil
 from rivals import throughput, trainers, venvs
 from rivals.job import Job
 from rivals.journal import METRICS, Tail
@@ -90,6 +91,7 @@ def scaling(arguments: argparse.Namespace) -> None:
         flags = {"level_name": "rivals.sleeper:Sleeper-v0", "logdir": folder, "num_workers": 2}
         flags |= {"num_actors": 8 * GROUP_SIZE, "actors_per_task": GROUP_SIZE}
         flags |= {"batch_size": GROUP_SIZE, "unroll_length": 8, "summary_seconds": 0.001}
+        flags |= {"env_kwargs": {"seconds": arguments.sleep}}
         learner, log = start(flags | {"task": 0}, exits), Tail(Path(folder, METRICS))
         speeds: dict[int, float] = {}
         for groups in 1, 2, 4, 8:
@@ -98,12 +100,15 @@ def scaling(arguments: argparse.Namespace) -> None:
             await_summary(learner, log, groups)
             time.sleep(throughput.WARM_UP_SECONDS)
             first = await_summary(learner, log, groups)
+            psutil.cpu_percent()
             time.sleep(arguments.seconds)
             last = await_summary(learner, log, groups)
+            busy = psutil.cpu_percent()
             speed = (last["steps"] - first["steps"]) / (last["time"] - first["time"])
             speeds[groups] = speed
             share = speed / (groups * speeds[1])
-            print(f"{groups} groups: {speed:,.0f} steps/s, {share:.0%} of linear", flush=True)
+            figures = f"{speed:,.0f} steps/s, {share:.0%} of linear, cores {busy:.0f}% busy"
+            print(f"{groups} groups: {figures}", flush=True)
 
 
 def elastic(_: argparse.Namespace) -> None:
@@ -139,6 +144,7 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--seconds", type=float, default=20, help="of each measurement")
     parser.add_argument("--turns", type=int, default=3)
+    parser.add_argument("--sleep", type=float, default=0.02, help="seconds a step, in scaling")
     parser.add_argument("--guarded", action="store_true")
     parser.add_argument("--venvs", type=Path, default=venvs.default_folder())
     arguments = parser.parse_args()

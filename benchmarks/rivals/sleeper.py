@@ -4,12 +4,10 @@ import time
 
 import gymnasium
 
-SECONDS = 0.02
 
-
-def make() -> gymnasium.Env:
+def make(seconds: float) -> gymnasium.Env:
     def wait(reward: float) -> float:
-        time.sleep(SECONDS)
+        time.sleep(seconds)
         return reward
 
     return gymnasium.wrappers.TransformReward(gymnasium.make("CartPole-v1"), wait)
