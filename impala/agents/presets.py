@@ -60,7 +60,12 @@ class CartPoleConfig(Preset):
     env_spec = "CartPole-v1"
     _agents: ClassVar = {
         "random": {},
-        "linear_q": {"eps": EpsilonGreedy(0.4), "final_reward": -200},
+        "linear_q": {
+            "eps": EpsilonGreedy(0.4),
+            "final_reward": -200,
+            # Unscaled, the pole's angle spans a fifth of the clamp, and some seeds never learn.
+            "observation_scale": (2.4, 3, 0.21, 3),
+        },
         **_dqn_variants(
             (0.001, 0.0001, 0.0001, 0.001),
             (128,),
