@@ -166,6 +166,9 @@ class Config:
     switch_tasks_every_k_frames: int = setting(
         10_000, TEACHER, "Frames between the teacher's choices.", low=1
     )
+    teacher_memory: int | None = setting(
+        None, TEACHER, "Periods over which the teacher forgets; none is plain Exp3.", low=1
+    )
     actors_same_task: bool = setting(
         True, TEACHER, "If false, each episode draws its own level; needs the signal random."
     )

@@ -113,6 +113,9 @@ class Curriculum(Guide):
         signals = {"reward": mean_return, "advantage": abs(surprise), "gradient_norm": gradient}
         value = signals.get(signal, 0.0)
         progress = self._scale(value, signal) if count else 0.0
+        if memory := self._config.teacher_memory:
+            # Otherwise a level that is long since learned keeps the weight that it once earned.
+            self._teacher.log_weights *= 1 - 1 / memory
         self._teacher.update(level, progress)
         line = {"level": level, "return": mean_return, "signal": value, "progress": progress}
         return line | {"probabilities": self._chances()}
