@@ -1,6 +1,8 @@
 """The user's own torso: `--torso=my_module:MyTorso`."""
 
-from collections.abc import Callable
+import contextlib
+import random
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import sonnet as snt
@@ -25,9 +27,8 @@ class CustomTorso(snt.Module):
             variables.append(create(**kwargs))
             return variables[-1]
 
-        tf.random.set_seed(seed)
         try:
-            with tf.variable_creator_scope(collect):
+            with _seeded(seed), tf.variable_creator_scope(collect):
                 self._module = build()
                 features = self._module(example)
         except Exception as error:
@@ -58,3 +59,15 @@ class CustomTorso(snt.Module):
 
     def __call__(self, observation: Nest) -> tf.Tensor:
         return tf.ensure_shape(self._module(observation), [None, self.output_size])
+
+
+@contextlib.contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """Sonnet's initialisers follow TensorFlow's global seed, and those of Keras follow Python's."""
+    tf.random.set_seed(seed)
+    before = random.getstate()
+    random.seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(before)

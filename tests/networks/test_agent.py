@@ -1,3 +1,5 @@
+import random
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -52,6 +54,19 @@ def test_initial_weights_depend_only_on_the_seed():
     assert np.array_equal(weights(1), weights(1))
     assert not np.array_equal(weights(1), weights(2))
     np.testing.assert_allclose(weights(1).T @ weights(1), 2 * np.eye(64), atol=1e-5)
+
+
+@pytest.mark.parametrize("torso", ["OneHotTorso", "KerasTorso"])
+def test_the_seed_fixes_a_users_torso_too(torso):
+    def weights(seed):
+        config = Config(torso=f"tests.toy_torsos:{torso}", core="none", seed=seed)
+        named = Agent(spaces.MultiDiscrete([2, 2]), spaces.Discrete(2), config).named_weights()
+        return np.concatenate([named["torso/0"].numpy(), named["torso/1"].numpy()], None)
+
+    before = random.getstate()
+    assert np.array_equal(weights(1), weights(1))
+    assert not np.array_equal(weights(1), weights(2))
+    assert random.getstate() == before
 
 
 @pytest.mark.parametrize(
