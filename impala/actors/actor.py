@@ -44,7 +44,6 @@ class Actor:
         use_xla: bool = False,
         is_test: bool = False,
     ) -> None:
-        self.environment_seconds = 0.0  # Spent waiting for a worker.
         self.pool = pool
         self._seed = seed
         self._has_an_end = is_test and not pool.levels.family.is_remote
@@ -60,6 +59,11 @@ class Actor:
         self.rows = rows_for(pool.layouts, workers, agents, config, use_xla, is_test)
         pool.begin(list(range(workers)))
         self._run = compile_step(self._loop, config)
+
+    @property
+    def environment_seconds(self) -> float:
+        """The time spent waiting for workers. Op determinism forbids a clock in the graph."""
+        return self.pool.group.waited_seconds
 
     def give_order(self, order: int) -> None:
         """Says what the episodes that begin from now on are to be; see `EnvironmentPool.order`."""
@@ -86,11 +90,9 @@ class Actor:
 
     def _step(self) -> tf.Tensor:
         group = self.pool.group
-        asked = tf.timestamp()
         workers, status, output = group.receive(
             "step", self._receive_size, _PATIENCE_SECONDS, self._in_order
         )
-        waited = tf.timestamp() - asked
         # A wait that ended with nothing is not a round.
         rounds = self._rounds.assign_add(tf.cast(workers[0] >= 0, tf.int64))
         arguments, shares = [], []
@@ -110,7 +112,7 @@ class Actor:
             plays = list(map(Rows.are_in_play, self.rows, output.shown))
             goes_on &= tf.reduce_any([*plays, output.events != ""], 0)
         group.send("step", tf.where(goes_on, workers, -1)[:count], *arguments)
-        results = [waited, workers, status, output.events, *to_file]
+        results = [workers, status, output.events, *to_file]
         return tf.ensure_shape(tf.numpy_function(self._record, results, tf.bool), [])
 
     def _seed_for(self, policy: int, rounds: tf.Tensor) -> tf.Tensor | None:
@@ -120,15 +122,9 @@ class Actor:
         return tf.cast(tf.stack([key, rounds]), tf.int32)  # XLA's sampler takes no other type.
 
     def _record(
-        self,
-        waited: float,
-        workers: np.ndarray,
-        status: np.ndarray,
-        events: np.ndarray,
-        *arrays: np.ndarray,
+        self, workers: np.ndarray, status: np.ndarray, events: np.ndarray, *arrays: np.ndarray
     ) -> bool:
         """Files one round of steps, and returns whether the loop should go on."""
-        self.environment_seconds += float(waited)
         try:
             self.pool.review(workers, status, events)
         except Exception as error:

@@ -69,6 +69,11 @@ def _as_module(stored: StoredAgent, policy: str) -> tuple[Any, dict[str, Any]]:
 
     served = ServedAgent(agent, spaces.observation)
 
+    def fresh_seed() -> Any:
+        # `tf.random.uniform` would save this process's global seed with the graph, so that every
+        # deployment drew the same actions; under op determinism it refuses to go without one.
+        return tf.raw_ops.RandomUniformInt(shape=[2], minval=0, maxval=2**31 - 1)
+
     def acting(greedy: bool) -> Any:
         def act(observation: Any, last_reward: Any, first: Any, state: Any) -> Any:
             return act_masked(observation, last_reward, first, state, None)
@@ -76,7 +81,7 @@ def _as_module(stored: StoredAgent, policy: str) -> tuple[Any, dict[str, Any]]:
         def act_masked(
             observation: Any, last_reward: Any, first: Any, state: Any, action_mask: Any
         ) -> Any:
-            seed = None if greedy else tf.random.uniform([2], 0, 2**31 - 1, tf.int32)
+            seed = None if greedy else fresh_seed()
             return served.act(observation, last_reward, first, state, action_mask, seed)
 
         if spaces.has_action_mask:

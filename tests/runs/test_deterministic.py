@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -66,3 +68,16 @@ def test_a_restart_is_said_to_end_repeatability(tmp_path, capsys):
     settings |= {"deterministic": True, "total_environment_frames": 160}
     train(Config(level_name=level("Faulty"), logdir=tmp_path, **settings))
     assert "no longer repeatable" in "".join(capsys.readouterr())
+
+
+def test_a_run_trains_and_exports_under_the_op_determinism_that_a_gpu_needs(tmp_path):
+    # In a process of its own, since TensorFlow has no public way to turn it off again.
+    program = (
+        "import sys, tensorflow as tf; from impala.train import main; "
+        "tf.config.experimental.enable_op_determinism(); "
+        "sys.exit(main(sys.argv[1:]) or main([sys.argv[1], '--mode=export']))"
+    )
+    flags = [f"--logdir={tmp_path}", "--level_name=CartPole-v1", "--total_environment_frames=16"]
+    flags += ["--deterministic", *(f"--{name}={value}" for name, value in SMALL.items())]
+    subprocess.run([sys.executable, "-c", program, *flags], check=True)
+    assert latest(tmp_path).progress.frames >= 16 and (tmp_path / "export").is_dir()

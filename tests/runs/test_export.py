@@ -83,3 +83,16 @@ def test_masks_from_info_are_a_fifth_argument(tmp_path):
         loaded.act([0], action_mask=[1, 1])
     with pytest.raises(UserError, match="NaN"):
         loaded.act([np.nan], action_mask=masks[0])
+
+
+def test_an_export_does_not_keep_the_global_seed_that_a_custom_torso_sets(tmp_path):
+    settings = {"torso": "tests.toy_torsos:OneHotTorso", "total_environment_frames": 1, **SMALL}
+    train(Config(level_name=level("Match"), logdir=tmp_path, **settings))
+    train(Config(mode="export", logdir=tmp_path))
+
+    def first_draws():
+        policy, zeros = tf.saved_model.load(str(tmp_path / "export")), np.zeros(200, np.float32)
+        observation = np.zeros((200, 2), np.int64)
+        return policy.act(observation, zeros, zeros == 0, policy.initial_state(200))[0].numpy()
+
+    assert (first_draws() != first_draws()).any()
