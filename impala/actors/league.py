@@ -26,6 +26,10 @@ _DRAWS_REMEMBERED = 3  # A draw's games have all been reported by the end of the
 Referee = Callable[[Weights, Sequence[Weights]], list[float]]
 
 
+class GamesAbandoned(Exception):
+    """What a referee raises when the run is to stop."""
+
+
 class Member(NamedTuple):
     frames: int
     rating: float  # The learner's, when this copy was made.
@@ -70,8 +74,12 @@ class League(Guide):
         if not is_due or (self._scheme.name == "psro" and not self._qualifies()):
             return None
         self._members.append(self._present())
+        try:
+            self._settle()
+        except GamesAbandoned:
+            self._members.pop()  # Without its scores, it would have no chance of a draw.
+            return None
         self._recent.clear()
-        self._settle()
         members = [member.frames for member in self._members]
         return {"rating": self._rating, "members": members, "chances": self._chances.tolist()}
 

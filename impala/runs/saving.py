@@ -3,16 +3,13 @@
 import logging
 import math
 import time
-from typing import TYPE_CHECKING
 
 from impala.actors.guide import GuideState
 from impala.runs import checkpoints
 from impala.runs.checkpoints import Checkpoint, Score
+from impala.runs.reports import Reporter
 from impala.runs.setup import Setup
-
-if TYPE_CHECKING:
-    from impala.runs.reports import Reporter
-    from impala.runs.trainer import Trainer
+from impala.runs.trainer import Trainer
 
 logger = logging.getLogger("impala")
 
@@ -32,7 +29,7 @@ class Milestones:
 
 
 class Saver:
-    def __init__(self, setup: Setup, trainer: "Trainer", reporter: "Reporter") -> None:
+    def __init__(self, setup: Setup, trainer: Trainer, reporter: Reporter) -> None:
         self._config = setup.config
         self._folder = setup.folder.checkpoints
         self._spaces = {policy: spaces.to_json() for policy, spaces in setup.spaces.items()}

@@ -26,13 +26,13 @@ def run_server(setup: Setup) -> Result:
     wanted = given.get("test_num_episodes", math.inf)
     episodes: collections.deque[Episode] = collections.deque(maxlen=_MOST_EPISODES_KEPT)
     plans = training_plans(config.num_actors, num_levels=1)
-    with testing_actor(setup, plans, setup.checkpoint.weights()) as actor, StopRequest() as stop:
+    stop = StopRequest(given.get("max_seconds"))
+    with testing_actor(setup, plans, setup.checkpoint.weights()) as actor, stop:
         from impala.runs.logs import Events
 
-        deadline = time.monotonic() + (given.get("max_seconds") or math.inf)
         folder = setup.folder.path / "served" / time.strftime("%Y-%m-%d-%H%M%S")
         with contextlib.closing(Events(folder, {})) as events:
-            while wanted and not stop.signal_name and time.monotonic() < deadline:
+            while wanted and not stop.is_due():
                 actor.act()
                 events.take_metrics(actor.pool.metrics, progress.frames)
                 for episode in actor.take_episodes():

@@ -1,16 +1,23 @@
-"""Turns Ctrl-C and SIGTERM into a request, so that a run can save before it stops."""
+"""Turns Ctrl-C, SIGTERM and a time limit into a request, so that a run saves before it stops."""
 
+import math
 import signal
 import threading
+import time
 from typing import Any
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 class StopRequest:
-    """Holds back the first signal until exit. A second one acts at once."""
+    """Holds back the first signal until exit. A second one acts at once.
 
-    def __init__(self) -> None:
+    `max_seconds` count from entry.
+    """
+
+    def __init__(self, max_seconds: float | None = None) -> None:
+        self._max_seconds = math.inf if max_seconds is None else max_seconds
+        self._deadline = math.inf
         self._signal: signal.Signals | None = None
         self._previous: dict[int, Any] = {}
 
@@ -18,7 +25,14 @@ class StopRequest:
     def signal_name(self) -> str | None:
         return self._signal.name if self._signal else None
 
+    def time_is_up(self) -> bool:
+        return time.monotonic() >= self._deadline
+
+    def is_due(self) -> bool:
+        return self._signal is not None or self.time_is_up()
+
     def __enter__(self) -> "StopRequest":
+        self._deadline = time.monotonic() + self._max_seconds
         if threading.current_thread() is threading.main_thread():
             self._previous = {number: signal.signal(number, self._note) for number in _SIGNALS}
         return self

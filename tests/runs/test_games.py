@@ -1,6 +1,7 @@
 """Games and curricula from start to finish: learning, testing, resuming and exporting."""
 
 import json
+import signal
 import sys
 
 import cv2
@@ -10,6 +11,8 @@ import tensorflow as tf
 
 import impala
 from impala import Config, UserError
+from impala.actors.league import League
+from impala.runs import evaluation
 from impala.train import train
 from tests.pipeline import SMALL, batches, latest, learn, pipeline, read_lines, set_weights
 from tests.toy_games import LEVEL
@@ -95,6 +98,26 @@ def test_the_archive_survives_a_resume(tmp_path, scheme):
     assert not np.array_equal(oldest, newest)
     games = [line["opponent"] == scheme for line in read_lines(tmp_path / "episodes.jsonl")]
     assert np.mean(games) == pytest.approx(0.75, abs=0.07)
+
+
+def test_a_signal_ends_the_games_of_psros_referee_and_the_run_resumes(tmp_path, monkeypatch):
+    play, played = evaluation.play, []
+
+    def interrupted(*arguments):
+        signal.raise_signal(signal.SIGTERM)
+        played.append(play(*arguments))
+        return played[-1]
+
+    monkeypatch.setattr(League, "_qualifies", lambda _: True)
+    config = Config(level_name=RPS, logdir=tmp_path, opponents="psro", archive_every=1, **SMALL)
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(evaluation, "play", interrupted)
+        train(config)
+    assert played == [None]
+    assert latest(tmp_path).progress.frames > 0 and len(latest(tmp_path).guide.archive) == 1
+
+    train(config, on_summary=lambda _: True)
+    assert list(latest(tmp_path).guide.facts["members"][1]["scores"]) == ["0"]
 
 
 def test_self_play_is_repeatable(tmp_path):
