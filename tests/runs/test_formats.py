@@ -1,4 +1,4 @@
-"""Folders that released versions wrote. `acted.json` holds what that version's agent did."""
+"""What each format version wrote. `acted.json` holds what that version's agent did."""
 
 import json
 import shutil
@@ -7,15 +7,29 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import impala
-from impala import Config
+from impala import Config, agents
+from impala.agents.stored import AGENT_FORMAT_VERSION
+from impala.runs.checkpoints import read_archive
+from impala.runs.export import EXPORT_FORMAT_VERSION
+from impala.runs.folder import FORMAT_VERSION
 from impala.train import train
+from tests import samples
 from tests.pipeline import events_in, latest, read_lines
 
+DATA = Path(__file__).parents[1] / "data"
 
-@pytest.fixture(params=["format_1", "format_2"])
+
+def up_to(version):
+    return range(1, version + 1)
+
+
+def acts_of(sample):
+    return json.loads((sample / "acted.json").read_text())
+
+
+@pytest.fixture(params=up_to(FORMAT_VERSION))
 def released(request):
-    return Path(__file__).parents[1] / "data" / request.param
+    return DATA / f"format_{request.param}"
 
 
 @pytest.fixture
@@ -24,15 +38,41 @@ def logdir(released, tmp_path):
 
 
 def test_a_released_run_acts_as_it_did(released, logdir):
-    acted = json.loads((released / "acted.json").read_text())
-    policy = impala.load(logdir)
-    agent, logits = policy._served._agent, []
-    policy._act = policy._served.act  # Eager, so that the logits can be watched.
-    distribution = agent.actions.distribution
-    agent.actions.distribution = lambda x, mask: logits.append(x[0]) or distribution(x, mask)
-    actions = [policy.act(observation, 1.0, greedy=True) for observation in acted["observations"]]
-    assert actions == acted["greedy_actions"]
-    np.testing.assert_allclose(logits, acted["logits"], atol=1e-5)
+    acted = acts_of(released)
+    now = samples.run_acts(logdir, acted["observations"])
+    assert now["greedy_actions"] == acted["greedy_actions"]
+    np.testing.assert_allclose(now["logits"], acted["logits"], atol=1e-5)
+
+
+@pytest.mark.parametrize("version", up_to(EXPORT_FORMAT_VERSION))
+def test_a_released_export_acts_as_it_did_and_as_a_new_one_of_its_run(version, tmp_path):
+    export, acted = DATA / f"export_{version}" / "export", acts_of(DATA / f"export_{version}")
+    logdir = shutil.copytree(DATA / acted["run"] / "run", tmp_path / "run")
+    train(Config(mode="export", logdir=logdir))
+    for folder in (export, logdir / "export"):
+        np.testing.assert_allclose(samples.export_acts(folder), acted["steps"], atol=1e-5)
+    old, new = (json.loads((f / "interface.json").read_text()) for f in (export, logdir / "export"))
+    assert old.pop("format_version") == version
+    assert old.keys() <= new.keys() and old["inputs"] == new["inputs"]
+
+
+@pytest.mark.parametrize(
+    "file",
+    [
+        pytest.param(DATA / f"agents_{version}" / f"{kind}.agent", id=f"{kind}-{version}")
+        for version in up_to(AGENT_FORMAT_VERSION)
+        for kind in acts_of(DATA / f"agents_{version}")
+    ],
+)
+def test_a_released_agent_opens_whole_acts_as_it_did_and_goes_on_learning(file):
+    agent, (_, stored) = getattr(agents, file.stem).load(file), read_archive(file)
+    np.testing.assert_equal(agent.to_data().arrays, stored)
+    np.testing.assert_allclose(
+        samples.agent_acts(agent), acts_of(file.parent)[file.stem], atol=1e-5
+    )
+    samples.learn_a_little(agent)
+    now = agent.to_data().arrays
+    assert not stored or any(not np.array_equal(now[name], stored[name]) for name in stored)
 
 
 def test_a_released_run_tests_exports_and_resumes_with_all_its_history(logdir):
