@@ -217,7 +217,7 @@ py_test(
     data = [
         "BUILD",
         "README.md",
-    ] + glob(["docs/*.md"]),
+    ] + glob(["docs/*.*"]),
     main = "tests/__main__.py",
     deps = [":test_support"],
 )

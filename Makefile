@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-long test-extended lint
+.PHONY: demo docs test test-long test-extended lint
 
 # Trains doom_basic from scratch, for three minutes at most, and scores it over 100 episodes.
 demo: $(VENV)/.installed
@@ -31,6 +31,10 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+docs: $(VENV)/.installed-dev
+	$(BIN)/python docs/write_flags.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
