@@ -35,7 +35,7 @@ def build_parser() -> argparse.ArgumentParser:
         options: dict[str, Any] = {"metavar": "|".join(about["choices"]) or "X"}
         if field.type is bool:
             options = {"nargs": "?", "const": True, "metavar": "true|false"}
-        text = f"{about['description']} Default: {_as_flag(about['default'])}."
+        text = f"{about['description']} Default: {as_flag(about['default'])}."
         groups[about["group"]].add_argument(f"--{name}", help=text.replace("%", "%%"), **options)
     return parser
 
@@ -71,7 +71,7 @@ def _normalize(argument: str) -> str:
     return f"--{name}{equals}{value}"
 
 
-def _as_flag(value: Any) -> str:
+def as_flag(value: Any) -> str:
     if isinstance(value, tuple):
         value = ",".join(map(str, value))
     if value is None or isinstance(value, bool):

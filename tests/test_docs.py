@@ -1,19 +1,124 @@
-"""Runs the manual's Python snippets."""
+"""Runs the manual's snippets and commands, and checks that it agrees with the code."""
 
+import datetime
+import glob
+import importlib
 import re
+import runpy
+import shlex
 from pathlib import Path
 
 import pytest
 
+from impala import plot, train
+from impala.flags import parse_flags
+from tests.pipeline import free_port
+
 ROOT = Path(__file__).parent.parent
-SNIPPETS = [
-    pytest.param(code, id=page.name)
-    for page in sorted(ROOT.glob("docs/*.md"))
-    for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
-]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SMALL = {
+    "train": [
+        "--total_environment_frames=1",
+        "--num_actors=4",
+        "--batch_size=4",
+        "--num_workers=1",
+    ],
+    "test": ["--test_num_episodes=1"],
+    "export": [],
+}
+SMALLER = {
+    "dmlab.md": ["--level_name=rooms_watermaze", "--dataset_path=", "--unroll_length=2"],
+    # Nobody connects.
+    "remote.md": ["--max_seconds=0.1", f"--serve=localhost:{free_port()}", "--num_workers=none"],
+}
+NEEDS_RAY = "cluster.md"  # tests/runs/test_fleet.py runs its launches.
 
 
-@pytest.mark.parametrize("code", SNIPPETS)
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def commands(page, start):
+    """Returns the arguments of each command that begins with the pattern `start`."""
+    script = "".join(blocks(page, "sh")).replace("\\\n", "")
+    for name, value in re.findall(r'^(\w+)="(.*)"$', script, re.MULTILINE):
+        script = script.replace(f"${name}", value)
+    lines = re.findall(rf"^(?:exec )?(?:{start})(.*?)&?$", script, re.MULTILINE)
+    return [shlex.split(line, comments=True) for line in lines]
+
+
+def trainings(page):
+    return commands(page, r"impala-train|python -m impala\.train")
+
+
+def write_candles(path):
+    days = (datetime.date(2020, 1, 1) + datetime.timedelta(day) for day in range(1100))
+    rows = (f"{day},2,3,1,2,9" for day in days)
+    path.write_text("\n".join(["time,open,high,low,close,volume", *rows]))
+
+
+@pytest.mark.parametrize(
+    "code", [pytest.param(code, id=page.name) for page in PAGES for code in blocks(page, "python")]
+)
 def test_a_snippet_runs(code, tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.setattr("gymnasium.register", lambda *_, **__: None)  # Its page's command does.
     exec(code, {"__name__": "snippet"})
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "page", [pytest.param(p, id=p.name) for p in PAGES if trainings(p) and p.name != NEEDS_RAY]
+)
+def test_a_pages_commands_run_in_order(page, tmp_path, monkeypatch, lab):
+    monkeypatch.chdir(tmp_path)
+    write_candles(tmp_path / "prices.csv")
+    for code in blocks(page, "python"):
+        if named := re.match(r"# (\w+\.py)\n", code):
+            Path(named[1]).write_text(code)
+    for flags in trainings(page):
+        mode = parse_flags(flags).mode
+        smaller = SMALLER.get(page.name, []) if mode == "train" else []
+        assert train.main([*flags, *SMALL[mode], *smaller]) == 0, flags
+    for flags in commands(page, "impala-plot"):
+        assert plot.main([match for flag in flags for match in glob.glob(flag) or [flag]]) == 0
+
+
+def test_the_clusters_commands_parse():
+    configs = [parse_flags(flags) for flags in trainings(ROOT / "docs" / NEEDS_RAY)]
+    assert [config.task for config in configs] == [-1, 0, 0, 1, -1]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_scripts_have_the_flags_that_a_page_gives_them(page):
+    for script, *arguments in commands(page, "python (?=benchmarks/)"):
+        source = (ROOT / script).read_text()
+        flags = [word.partition("=")[0] for word in arguments if word.startswith("--")]
+        if script.endswith("soak.py"):  # It passes them on to the trainer.
+            parse_flags(arguments)
+        else:
+            assert [flag for flag in flags if f'"{flag}"' not in source] == [], script
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+
+
+def test_the_flag_reference_is_current():
+    written = runpy.run_path(ROOT / "docs" / "write_flags.py")["reference"]()
+    assert written == (ROOT / "docs" / "flags.md").read_text(), "Run make docs."
+
+
+def test_every_exported_name_is_listed_as_public():
+    table = (ROOT / "docs" / "architecture.md").read_text().partition("## Public names")[2]
+    rows = re.findall(r"^\| `(impala[\w.]*)` \| (.*) \|$", table, re.MULTILINE)
+    assert len(rows) > 10
+    for module, names in rows:
+        exported = getattr(importlib.import_module(module), "__all__", [])
+        assert "__all__" in names or set(exported) <= set(re.findall(r"`(\w+)`", names)), module

@@ -50,6 +50,15 @@ def test_each_signal_finds_its_level(signal, favourite):
     assert teach(signal, 400).scalars()[f"teacher/{favourite}"] > 0.8
 
 
+@pytest.mark.parametrize(("memory", "low", "high"), [(None, 0.8, 1), (30, 0.3, 0.4)])
+def test_a_teacher_with_a_short_memory_leaves_a_level_that_is_learned(memory, low, high):
+    config = Config(progress_signal="reward", switch_tasks_every_k_frames=1, teacher_memory=memory)
+    curriculum = Curriculum(LEVELS, config, 0, GuideState({"log_weights": [9, 0, 0]}))
+    for frames in range(200):
+        curriculum.observe(frames, [Episode(0, curriculum.order, 0.0, 1, {})], 0.0)
+    assert low < curriculum.scalars()["teacher/b"] < high
+
+
 def test_an_episode_that_outlasts_its_period_counts_for_its_own_level_once():
     curriculum = teach("reward", 1)  # The first period is level a's, and holds one episode.
     late = [Episode(0, 0, 3.0, 1, {}), Episode(0, 0, 6.0, 1, {})]
