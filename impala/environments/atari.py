@@ -15,6 +15,7 @@ from impala.errors import UserError
 
 MAX_EPISODE_FRAMES = 108_000  # 30 minutes of play.
 
+_ALL_ACTIONS = 18
 _DEFAULT_ACTION_REPEATS = 4
 _DEFAULTS: Mapping[str, Any] = {
     "width": 84,
@@ -71,9 +72,10 @@ class PyProcessAtari(Environment):
         ale.loadROM(rom)
         self._ale = ale
         self._noop = ale_py.Action.NOOP
-        self._actions = (
-            ale.getLegalActionSet() if settings["full_action_space"] else ale.getMinimalActionSet()
-        )
+        self._actions = ale.getMinimalActionSet()
+        if settings["full_action_space"]:
+            # Skiing's legal set has only 9. The emulator plays the others as no-ops.
+            self._actions = list(map(ale_py.Action, range(_ALL_ACTIONS)))
         self._lives = 0
 
         self._screen = np.zeros(ale.getScreenDims(), np.uint8)

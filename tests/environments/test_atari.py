@@ -128,6 +128,17 @@ def test_recipe_carries_the_settings():
     env.close()
 
 
+def test_skiing_has_all_18_actions_like_the_other_games():
+    def play(action, **config):
+        env = PyProcessAtari("ALE/Skiing-v5", config, 4, 1)
+        env.reset()
+        return env.action_space.n, [env.advance(action)[0] for _ in range(20)][-1].tobytes()
+
+    still, fire, right = (play(action, full_action_space=True) for action in (0, 1, 3))
+    assert still[0] == 18 and still == fire != right
+    assert play(1) == (3, right[1])
+
+
 def test_prints_nothing():
     code = "from impala.environments.atari import *; PyProcessAtari('ALE/Pong-v5').initial()"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
