@@ -44,30 +44,13 @@ class PyProcessGym(FromGymnasium):
             kwargs = {**kwargs, "render_mode": "rgb_array"}
         env = wrap(gym_registry.make(spec, kwargs), config.get("wrappers", ()))
         if num_action_repeats > 1:
-            env = _RepeatAction(env, num_action_repeats)
+            env = gymnasium.wrappers.RepeatAction(env, num_action_repeats)
         env = _resize_images(env, config.get("height"), config.get("width"))
         super().__init__(name, env, seed)
         expected = config.get("observation_size")
         if expected is not None and expected != (size := spaces.flatdim(env.observation_space)):
             self.close()
             raise UserError(f"observation_size is {expected}, but {name} shows {size} values.")
-
-
-class _RepeatAction(gymnasium.Wrapper):
-    """Holds an action, sums the rewards and stops at the end of the episode."""
-
-    def __init__(self, env: gymnasium.Env, repeats: int) -> None:
-        super().__init__(env)
-        self._repeats = repeats
-
-    def step(self, action: Nest) -> tuple[Nest, float, bool, bool, dict[str, Any]]:
-        total = 0.0
-        for _ in range(self._repeats):
-            observation, reward, terminated, truncated, info = self.env.step(action)
-            total += float(reward)
-            if terminated or truncated:
-                break
-        return observation, total, terminated, truncated, info
 
 
 def _resize_images(env: gymnasium.Env, height: int | None, width: int | None) -> gymnasium.Env:

@@ -77,7 +77,10 @@ def make(spec: EnvSpec, kwargs: Mapping[str, Any]) -> gymnasium.Env:
 
 
 def can_draw(spec: EnvSpec) -> bool:
-    return "rgb_array" in getattr(_creator(spec), "metadata", {}).get("render_modes", ())
+    if isinstance(metadata := getattr(_creator(spec), "metadata", None), Mapping):
+        return "rgb_array" in metadata.get("render_modes", ())
+    # A function has no metadata, and a wrapper's class has only a property.
+    return "render_mode" in _parameters(spec)
 
 
 def _import(module: str, name: str) -> None:

@@ -16,7 +16,7 @@ from impala.environments.base import Recipe
 from impala.environments.games.seating import Roster
 from impala.environments.scratch import Scratch, move_in
 from impala.environments.spaces import Spaces, array_specs
-from impala.environments.vector_host import make_vector_env
+from impala.environments.vector_host import has_vector_env
 from impala.errors import RunError, UserError
 from impala.py_process import ArraySpec, PyProcess, PyProcessError
 from impala.py_process.pulse import own_pulse
@@ -64,9 +64,7 @@ def _describe_levels(recipes: Sequence[Recipe]) -> list[tuple[Any, bool]]:
         own_pulse().beat_for_start_up()
         with contextlib.closing(recipe.build(seed=0)) as env:
             spaces = Spaces(env.observation_space, env.action_space, env.uses_action_masks())
-        if vector := make_vector_env(recipe, size=1):
-            vector.close()
-        descriptions.append((spaces.to_json(), vector is not None))
+        descriptions.append((spaces.to_json(), has_vector_env(recipe, spaces)))
     return descriptions
 
 

@@ -1,5 +1,6 @@
 """Steps all of a worker's rows at once, through a Gymnasium id's own vector implementation."""
 
+import contextlib
 from collections.abc import Sequence
 
 import gymnasium
@@ -12,10 +13,23 @@ from impala.environments.base import Recipe
 from impala.environments.gym import PyProcessGym
 from impala.environments.host import Assignment, OnePlayerHost
 from impala.environments.sheet import RowStatus, store
+from impala.environments.spaces import Spaces
 
 
-def make_vector_env(recipe: Recipe, size: int) -> VectorEnv | None:
-    """Returns the level's own vector environment, if it has one that stands for `size` of it."""
+def has_vector_env(recipe: Recipe, spaces: Spaces) -> bool:
+    """Whether the level has a vector environment that can stand for single ones with `spaces`."""
+    if (vector := _make_vector_env(recipe, size=1)) is None:
+        return False
+    with contextlib.closing(vector):
+        return (
+            vector.metadata.get("autoreset_mode") is AutoresetMode.NEXT_STEP
+            # ale-py's, for one, preprocesses frames that its single environment leaves raw.
+            and vector.single_observation_space == spaces.observation
+            and vector.single_action_space == spaces.action
+        )
+
+
+def _make_vector_env(recipe: Recipe, size: int) -> VectorEnv | None:
     if recipe.cls is not PyProcessGym or recipe.kwargs["num_action_repeats"] != 1:
         return None
     config = recipe.kwargs["config"]
@@ -25,11 +39,7 @@ def make_vector_env(recipe: Recipe, size: int) -> VectorEnv | None:
         return None
     if config["kwargs"] or config.get("wrappers"):
         return None
-    vector = gymnasium.make_vec(spec, size, vectorization_mode="vector_entry_point")
-    if vector.metadata.get("autoreset_mode") is AutoresetMode.NEXT_STEP:
-        return vector
-    vector.close()
-    return None
+    return gymnasium.make_vec(spec, size, vectorization_mode="vector_entry_point")
 
 
 class VectorHost(OnePlayerHost):
@@ -38,7 +48,7 @@ class VectorHost(OnePlayerHost):
     def __init__(self, assignment: Assignment) -> None:
         super().__init__(assignment)
         self._rows = slice(len(assignment.plans))
-        vector = make_vector_env(assignment.recipes[0], len(assignment.plans))
+        vector = _make_vector_env(assignment.recipes[0], len(assignment.plans))
         assert vector is not None
         self._vector = vector
         self._ended = np.ones(len(assignment.plans), bool)

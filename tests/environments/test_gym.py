@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.toy_text import FrozenLakeEnv
 
 from impala.config import Config
 from impala.environments.gym import FAMILY, PyProcessGym
+from impala.environments.probe import probe
 from impala.errors import UserError
 
 USER_ENV = """
@@ -122,6 +124,24 @@ def test_recipe_leaves_images_as_they_are(monkeypatch):
     monkeypatch.setitem(gymnasium.registry, "Picture", EnvSpec("Picture", lambda: Echo(space)))
     assert FAMILY.owns("Picture")
     assert FAMILY.recipe("Picture", Config(), False).build(1).observation_space == space
+
+
+@pytest.mark.parametrize(("level", "fits"), [("CartPole-v1", True), ("ale_py:ALE/Pong-v5", False)])
+def test_a_vector_environment_is_used_only_if_it_has_the_same_spaces(level, fits):
+    recipe = FAMILY.recipe(level, Config(num_action_repeats=1), False)
+    assert probe([recipe], in_process=True)[0].has_vector_env == fits
+
+
+class DrawnLake(gymnasium.Wrapper):
+    def __init__(self, render_mode=None):
+        super().__init__(FrozenLakeEnv(render_mode))
+
+
+@pytest.mark.parametrize("creator", [DrawnLake, lambda render_mode=None: DrawnLake(render_mode)])
+def test_a_wrapper_or_a_function_as_the_entry_point_can_draw(creator):
+    env = PyProcessGym("Lake-v0", {"spec": EnvSpec("Lake-v0", creator), "render": True})
+    env.reset()
+    assert env.picture().shape == (256, 256, 3)
 
 
 def test_observation_size_is_checked():
