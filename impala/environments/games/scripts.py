@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from impala.environments.games.opponents import SCHEMES
 from impala.errors import UserError, suggestion
-from impala.spaces import choice_counts, flat_mask, map_parts
+from impala.spaces import choice_counts, flat_mask, map_parts, parts_of
 from impala.trajectory import Nest
 from impala.user_code import resolve
 
 Act = Callable[[Nest, Nest], Nest]  # From an observation and a mask, or None, to an action.
 
-_KNOWN = ("random", "naive", "delta_uniform", "delta_limit", "psro")
+_KNOWN = ("random", "naive", *SCHEMES)
 
 
 def common_script(name: str, space: Any, random: np.random.Generator) -> Act:
@@ -42,10 +43,12 @@ def _at_random(space: Any, random: np.random.Generator) -> Act:
             return allowed[random.integers(len(allowed))] if len(allowed) else 0
 
         def draw(leaf: Any) -> Nest:
+            # A space does not contain a value of a wider dtype than its own.
             if isinstance(leaf, spaces.Discrete):
-                return leaf.start + choose()
+                return (leaf.start + choose()).astype(leaf.dtype)
             if isinstance(leaf, spaces.MultiDiscrete):
-                return leaf.start + np.reshape([choose() for _ in leaf.nvec.flat], leaf.shape)
+                chosen = np.reshape([choose() for _ in leaf.nvec.flat], leaf.shape)
+                return (leaf.start + chosen).astype(leaf.dtype)
             leaf.seed(int(random.integers(2**31)))
             return leaf.sample()
 
@@ -60,8 +63,9 @@ def _constant(name: str, space: Any) -> Act:
         action = map_parts(
             lambda part: np.full(part.space.shape, value, part.space.dtype)[()], space
         )
+        is_exact = value.is_integer() or all(p.space.dtype.kind == "f" for p in parts_of(space))
     except (ValueError, OverflowError):
         raise UserError(f"The opponent {name} needs a number, as in constant:0.") from None
-    if action not in space:
+    if action not in space or not is_exact:
         raise UserError(f"The opponent {name} plays no action of {space}. Pick one that is.")
     return lambda *_: action
