@@ -73,7 +73,7 @@ def _build(data: dict[str, Any]) -> Any:
             if "bounds" in data:
                 lows, highs = (np.array(bound, dtype) for bound in data["bounds"])
                 return Box(lows, highs, dtype=dtype)
-            low, high = _widest_bounds(dtype)
+            low, high = widest_bounds(dtype)
             return Box(low, data.get("high", high), tuple(data["shape"]), dtype)
         case "discrete":
             return Discrete(data["n"], start=data["start"], dtype=data["dtype"])
@@ -90,7 +90,7 @@ def _build(data: dict[str, Any]) -> Any:
     raise ValueError(f"Unknown kind of space {data['kind']}.")
 
 
-def _widest_bounds(dtype: np.dtype) -> tuple[float, float]:
+def widest_bounds(dtype: np.dtype) -> tuple[float, float]:
     if dtype.kind in "iu":
         return np.iinfo(dtype).min, np.iinfo(dtype).max
     return (0, 1) if dtype.kind == "b" else (-np.inf, np.inf)

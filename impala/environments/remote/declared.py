@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from impala.environments.spaces import widest_bounds
 from impala.errors import UserError
 
 _FORMS = (
@@ -37,9 +38,8 @@ def _box(shape: tuple[int, ...], dtype: Any = "float32", **bounds: Any) -> space
     dtype = np.dtype(dtype)
     if dtype.kind not in "iuf":
         raise ValueError(f"{dtype} is no type of number")
-    widest = (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     low, high = (
         np.broadcast_to(bounds.get(name, default), shape).astype(dtype)
-        for name, default in zip(("low", "high"), widest, strict=True)
+        for name, default in zip(("low", "high"), widest_bounds(dtype), strict=True)
     )
     return spaces.Box(low, high, shape, dtype)
