@@ -115,6 +115,13 @@ def test_files_as_people_save_them_give_the_same_market(tmp_path, style):
     np.testing.assert_allclose(np.exp(market.log_prices), [closes, 2 * closes, closes / 2, closes])
 
 
+@pytest.mark.parametrize("name", ["Veë Sâsö-Roçrôdö", "甭控呆嫉"])
+def test_a_name_in_utf_8_is_read_as_written(tmp_path, name):
+    rows = rows_for({name: 42_000.5 + np.arange(16), "ETH": 0.25 + np.arange(16)})
+    path = write(tmp_path / "candles.csv", rows, time=lambda t: f"{t:%F %H:%M}", encoding="utf-8")
+    assert read_candles(path).assets == ["ETH", name.upper()]
+
+
 def changed(row, column, value):
     rows = [list(own) for own in ROWS]
     rows[row][column] = value

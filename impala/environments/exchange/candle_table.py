@@ -15,6 +15,8 @@ from impala.errors import UserError
 MAX_FILE_BYTES = 128 * 2**20
 NUMBERS = ("open", "high", "low", "close", "volume")
 
+# Left to choose among all, the detector takes some UTF-8 for Korean or Cyrillic.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252"]
 _TITLE_LINES = 50
 # Patterns for a heading without its case, spaces and units. An earlier one wins.
 _HEADINGS = {
@@ -75,11 +77,11 @@ def _text_of(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise UserError(f"{path} is over the limit of 128 MiB. Keep fewer assets or candles.")
-        text = charset_normalizer.from_path(path).best()
+        text = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS).best()
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}. Check --candles.") from None
     if text is None:
-        raise UserError(f"{path} is not text. Unpack it, or save it as CSV.")
+        raise UserError(f"{path} is not readable text. Unpack it, or save it as CSV in UTF-8.")
     return str(text)
 
 

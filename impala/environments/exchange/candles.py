@@ -44,7 +44,8 @@ def _oldest_first(path: Path, asset: str, rows: pd.DataFrame) -> pd.DataFrame:
     is_newest_first = usual < 0
     if is_newest_first:
         steps, usual = -steps, -usual
-    refuse_rows(path, rows["time"], steps == 0, f"{asset} has that time twice; keep one row")
+    fix = f"{asset} has that time twice; keep one row, or tell assets apart in a column named asset"
+    refuse_rows(path, rows["time"], steps == 0, fix)
     refuse_rows(path, rows["time"], steps < 0, f"It is out of order for {asset}; sort by time")
     fix = f"{asset} has a gap before it; fill in the missing candles, or cut the file there"
     refuse_rows(path, rows["time"], steps > _GAP * usual, fix)
