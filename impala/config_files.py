@@ -1,6 +1,7 @@
 """Settings in YAML: users' files and the shipped presets."""
 
 import importlib.resources
+import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,9 +15,21 @@ MAX_FILE_BYTES = 2**20
 # Keys of a run's config.yaml that record facts and set nothing.
 RECORD_KEYS = ("format_version", "machine")
 
+_INT, _FLOAT = "tag:yaml.org,2002:int", "tag:yaml.org,2002:float"
+_WITH_EXPONENT = re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$")
+
 
 class _Loader(yaml.SafeLoader):
-    """Reads 1e-4 as a number, as YAML 1.2 does, and refuses a key that stands twice."""
+    """Reads numbers as YAML 1.2 does, and refuses a key that stands twice."""
+
+    def construct_number(self, node: yaml.ScalarNode) -> int | float | str:
+        """YAML 1.1 would read 010 as 8, and 1:30 as 90."""
+        if ":" in node.value:
+            return node.value
+        if node.tag == _FLOAT:
+            return self.construct_yaml_float(node)
+        is_padded = re.fullmatch(r"[-+]?0[\d_]+", node.value)
+        return int(node.value) if is_padded else self.construct_yaml_int(node)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         keys = [key.value for key, _ in node.value]
@@ -32,16 +45,30 @@ class _Dumper(yaml.SafeDumper):
 
 
 for _resolver in (_Loader, _Dumper):
-    _resolver.add_implicit_resolver(
-        "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), list("-+0123456789")
-    )
+    _resolver.add_implicit_resolver(_FLOAT, _WITH_EXPONENT, list("-+0123456789"))
+for _tag in (_INT, _FLOAT):
+    _Loader.add_constructor(_tag, _Loader.construct_number)
 
 
 def parse_yaml(text: str | bytes, source: str) -> Any:
     try:
         return yaml.load(text, _Loader)
-    except yaml.YAMLError as error:
-        raise UserError(f"{source} is not valid YAML: {' '.join(str(error).split())}") from None
+    except yaml.reader.ReaderError as error:
+        raise UserError(
+            f"{source} is not UTF-8 text, at position {error.position}. Save it as UTF-8."
+        ) from None
+    except (yaml.YAMLError, ValueError) as error:  # The second is from a date such as 2024-13-01.
+        cause = re.sub(r'in "<\w+ string>", ', "at ", " ".join(str(error).split()))
+        raise UserError(f"{source} is not valid YAML: {cause}{_spacing_advice(error)}") from None
+
+
+def _spacing_advice(error: Exception) -> str:
+    """These look like spaces, so the quoted line would not show what is wrong with it."""
+    text = getattr(getattr(error, "problem_mark", None), "buffer", None) or ""
+    for character, name in ("\t", "tabs"), ("\N{NO-BREAK SPACE}", "no-break spaces"):
+        if character in text:
+            return f" It has {name}; use plain spaces."
+    return ""
 
 
 def format_yaml(settings: dict[str, Any]) -> str:
@@ -50,7 +77,7 @@ def format_yaml(settings: dict[str, Any]) -> str:
 
 def read_mapping(path: Path) -> dict[Any, Any]:
     try:
-        with path.open("rb") as file:
+        with open(os.path.expanduser(path), "rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from None

@@ -1,10 +1,12 @@
 """Declares one setting, and turns what a user wrote for it into a checked value."""
 
 import dataclasses
+import datetime
 import decimal
 import math
 import operator
 import os
+import re
 import types
 import typing
 from collections.abc import Mapping
@@ -45,20 +47,32 @@ def parse_setting(field: dataclasses.Field, value: Any) -> Any:
         if value is None or str(value).lower() in ("none", "null"):
             return None
         kind = typing.get_args(kind)[0]
+    if value is None:
+        raise UserError(f"{field.name} has no value. Give it one, or leave it out.")
     if typing.get_origin(kind) is Mapping:
         return _parse_mapping(field.name, value)
     if typing.get_origin(kind) is tuple:
-        items = value if isinstance(value, list | tuple) else str(value).strip("[]").split(",")
-        item_kind = typing.get_args(kind)[0]
-        return tuple(_parse_scalar(field, item_kind, item) for item in items if item != "")
+        return _parse_list(field, typing.get_args(kind)[0], value)
     return _parse_scalar(field, kind, value)
+
+
+def _parse_list(field: dataclasses.Field, kind: type, value: Any) -> tuple[Any, ...]:
+    if isinstance(value, Mapping):
+        raise UserError(f"{field.name} must be a list such as [a, b], not {value!r}.")
+    if not isinstance(value, list | tuple):
+        unbracketed = re.sub(r"^[\[(](.*)[\])]$", r"\1", str(value))
+        value = [item.strip(" '\"") for item in unbracketed.split(",")]
+    return tuple(_parse_scalar(field, kind, item) for item in value if item != "")
 
 
 def _parse_scalar(field: dataclasses.Field, kind: type, value: Any) -> Any:
     try:
         parsed = _convert(kind, value)
     except (ArithmeticError, KeyError, TypeError, ValueError):
-        raise UserError(f"{field.name} must be {_KIND_NAMES[kind]}, not {value!r}.") from None
+        # YAML reads a bare 1000, no or 2024-01-31 as something else.
+        is_unquoted = kind is str and isinstance(value, int | float | datetime.date)
+        wrong = f"{value}. Put it in quotes." if is_unquoted else f"{value!r}."
+        raise UserError(f"{field.name} must be {_KIND_NAMES[kind]}, not {wrong}") from None
     choices = field.metadata["choices"]
     if choices and not (IMPORTED in choices and ":" in parsed):
         parsed = parsed.lower()
@@ -94,4 +108,8 @@ def _parse_mapping(name: str, value: Any) -> dict[str, Any]:
         value = parse_yaml(value, source=name)
     if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):
         raise UserError(f"{name} must be a mapping such as '{{size: 8}}', not {value!r}.")
+    for key in value:
+        # YAML reads {size:8} and {size=8} as one key with no value.
+        if value[key] is None and (":" in key or "=" in key):
+            raise UserError(f"{name} has {key}. Write a colon and a space, as in '{{size: 8}}'.")
     return dict(value)

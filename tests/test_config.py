@@ -49,6 +49,11 @@ def test_a_flag_beats_the_file_which_beats_the_preset(tmp_path):
     assert (config.num_action_repeats, config.native_vector_env) == (1, False)
 
 
+def test_both_spellings_of_a_pettingzoo_id_get_its_preset():
+    own = preset("pettingzoo:classic/tictactoe-v3")
+    assert preset("pettingzoo:classic/tictactoe_v3") == own != preset("pettingzoo:my_game")
+
+
 def test_replace_leaves_room_for_the_preset():
     assert Config(batch_size=2).replace(core="lstm").given() == {"batch_size": 2, "core": "lstm"}
     with pytest.raises(TypeError, match=r"config\.replace"):
@@ -83,6 +88,15 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, content):
         ("learning_rate: 0,001", "finite number"),
         ("debug: perhaps", "true or false"),
         ("env_kwargs: 3", "mapping"),
+        ("env_kwargs: {size:8}", "has size:8. Write a colon and a space"),
+        ("env_kwargs:\n\tsize: 8", "at line 2.* It has tabs"),
+        ("seed: 1\ntorso:\xa0mlp\ncore: none", "It has no-break spaces"),
+        ("env_wrappers:", "env_wrappers has no value"),
+        ("opponents: {psro: 3}", "must be a list"),
+        ("checkpoint: 1000", "not 1000. Put it in quotes"),
+        ("logdir: 2024-01-31", "not 2024-01-31. Put it in quotes"),
+        ("logdir: 2024-31-01", "not valid YAML: month"),
+        ("max_seconds: 1:30", "finite number, not '1:30'"),
         pytest.param("#" * 2**21, "too large", id="huge"),
     ],
 )
@@ -92,8 +106,26 @@ def test_a_bad_file_names_the_cause(tmp_path, content, message):
         parse_flags([f"--config={tmp_path / 'mine.yaml'}"])
 
 
+def test_a_file_in_a_windows_code_page_is_told_to_be_utf_8(tmp_path):
+    (tmp_path / "mine.yaml").write_text("# Réglages\nseed: 1", encoding="cp1252")
+    with pytest.raises(UserError, match=r"position 3\. Save it as UTF-8"):
+        read_settings(tmp_path / "mine.yaml")
+
+
+def test_padded_numbers_are_decimal_and_a_tilde_is_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "mine.yaml").write_text("seed: 010\nenv_kwargs: {size: 012, mask: 0x10}")
+    given = parse_flags(["--config=~/mine.yaml"]).given()
+    assert given == {"seed": 10, "env_kwargs": {"size": 12, "mask": 16}}
+
+
+@pytest.mark.parametrize("written", ["a,b", "a, b, ", "[a, b]", "['a', 'b']", '("a", "b")'])
+def test_a_list_reads_the_same_however_it_was_typed(written):
+    assert Config(info_keys=written).info_keys == ("a", "b")
+
+
 def test_text_that_looks_like_a_number_survives_storing():
-    settings = {"env_kwargs": {"name": "1e5", "rate": 1e-7, "on": "yes"}}
+    settings = {"env_kwargs": {"name": "1e5", "rate": 1e-7, "on": "yes", "id": "010"}}
     assert parse_yaml(format_yaml(settings), "test") == settings
 
 

@@ -1,6 +1,7 @@
 """From a level name to its family, its preset and its recipes."""
 
 import pickle
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -76,6 +77,8 @@ def preset(level_name: str, algorithm: str = "impala") -> dict[str, Any]:
     """
     names, family = expand(level_name)
     own = names[0].replace("/", "-").replace(":", "-") if len(names) == 1 else f"{family.name}_list"
+    if family is zoo.FAMILY:
+        own = re.sub(r"_v(?=\d+$)", "-v", own)  # PettingZoo takes both spellings.
     for_algorithm = (f"{algorithm}/{name}" for name in ("default", family.name, own))
     return read_presets([family.name, own, *for_algorithm])
 
