@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 ADDRESS_FILE = ".ray_address"  # In the run folder: a private Ray, and the file of its token.
 
+_HOST_AND_PORT = r"[\w.-]+:\d+"
+
 
 def has_fleet(config: Config) -> bool:
     return config.mode == "train" and (bool(config.ray_address) or config.task >= 0)
@@ -41,8 +43,15 @@ def check(config: Config) -> None:
             raise UserError(f"--{name} is not available with actors in a fleet. Leave it out.")
     if config.job_name == "learner" and config.task > 0:
         raise UserError("A run has one learner. Pass --task=0.")
-    if not re.fullmatch(r"|auto|local|[\w.-]+:\d+", config.ray_address):
+    if not re.fullmatch(f"|auto|local|{_HOST_AND_PORT}", config.ray_address):
         raise UserError(f"--ray_address is HOST:PORT, auto or local, not {config.ray_address!r}.")
+    # Ray would obey it, and start a cluster that is not private or turn to its client mode.
+    inherited = os.environ.get("RAY_ADDRESS", "")
+    if config.ray_address == "auto" and not re.fullmatch(f"|auto|{_HOST_AND_PORT}", inherited):
+        raise UserError(
+            f"--ray_address=auto follows RAY_ADDRESS, which is {inherited}. Unset it, or pass the "
+            "head's HOST:PORT."
+        )
     cluster.require_ray()
 
 

@@ -13,6 +13,7 @@ from impala.actors.fleet.batches import Batcher
 from impala.actors.fleet.hub import own_version
 from impala.config import FIELDS
 from impala.config_files import format_yaml
+from impala.runs import fleet
 from impala.runs.fleet_actor import agreed_settings
 from impala.trajectory import Decision, Step, Trajectory
 
@@ -63,8 +64,18 @@ def test_an_actor_takes_the_learners_settings_and_may_not_contradict_them():
         agreed_settings(learner, briefing | {"version": "0.0.1"})
 
 
+@pytest.mark.parametrize("inherited", ["local", "ray://head:10001", "http://head:8265"])
+def test_auto_refuses_a_ray_address_variable_that_names_no_head(monkeypatch, inherited):
+    monkeypatch.setenv("RAY_ADDRESS", "head:6379")
+    fleet.check(Config(ray_address="auto"))
+    monkeypatch.setenv("RAY_ADDRESS", inherited)
+    fleet.check(Config(ray_address="head:6379"))
+    with pytest.raises(UserError, match=f"follows RAY_ADDRESS, which is {inherited}"):
+        fleet.check(Config(ray_address="auto"))
+
+
 WITH_A_MOCKED_START = """
-import json, os, pathlib
+import json, os, pathlib, signal
 from unittest import mock
 from impala.actors.fleet import cluster
 
@@ -72,6 +83,7 @@ def init(address, **options):
     found = pathlib.Path("~/ray_bootstrap_config.yaml").expanduser().exists()
     facts = {"address": address, "found": found}
     print(json.dumps({**facts, **options, **os.environ}))
+    signal.signal(signal.SIGTERM, print)  # Ray sets one too.
     return mock.MagicMock()
 
 def privacy(real=cluster.privacy):
@@ -86,6 +98,7 @@ with mock.patch.object(cluster, "privacy", cluster.contextlib.contextmanager(pri
     with cluster.connected("local"):
         assert os.environ["HOME"] == before["HOME"]
 assert not {"RAY_AUTH_MODE", "RAY_USAGE_STATS_ENABLED"} & {*os.environ}
+assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
 """
 
 

@@ -6,9 +6,11 @@ import importlib.util
 import logging
 import os
 import secrets
+import signal
 import site
 import socket
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -60,12 +62,18 @@ def connected(address: str, modules: Sequence[str] = ()) -> Iterator[str]:
 
         if ray.is_initialized():
             raise UserError("This process has joined Ray already. Leave ray.init to the run.")
+        # Ray installs a handler of its own, and leaves it there when it shuts down.
+        handler = signal.getsignal(signal.SIGTERM)
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            exits.callback(signal.signal, signal.SIGTERM, handler)
         exits.callback(ray.shutdown)
         try:
             with starting:
                 context: Any = ray.init(address, **options)
         except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
-            raise CannotJoin(f"Cannot join Ray at {address}: {error}") from None
+            is_outside = "No node info found" in str(error)
+            advice = " This machine must be a node: run ray start on it." if is_outside else ""
+            raise CannotJoin(f"Cannot join Ray at {address}: {error}{advice}") from None
         yield context.address_info["gcs_address"]
 
 
