@@ -17,7 +17,7 @@ from impala.agents.stored import AgentData, Arrays, Stored, prefixed
 from impala.environments.spaces import Spaces
 from impala.errors import UserError
 from impala.learner.transitions import Seen
-from impala.runs.checkpoints import under
+from impala.runs.archives import under
 from impala.spaces import as_batch, choice_counts, flat_mask, map_parts, parts_of, require_supported
 from impala.trajectory import Nest
 

@@ -16,7 +16,7 @@ from impala.agents.cycle_task import Move
 from impala.agents.stored import FilePath, as_file_name
 from impala.agents.window import Window
 from impala.errors import UserError
-from impala.runs.folder import atomic_write
+from impala.runs.folder import refuse_later_format, write_json
 
 STATE_FORMAT_VERSION = 1
 
@@ -174,8 +174,7 @@ class MultiAgentCycleEnvRunner:
             "loss": self.multi_agent.loss,
         }
         # It comes second, since it is what a resume looks for.
-        with atomic_write(folder / f"{stem}.json", has_other_writers=True) as file:
-            file.write(json.dumps(state, indent=2, default=str).encode() + b"\n")
+        write_json(folder / f"{stem}.json", state, has_other_writers=True)
 
     def load_state(self, file_prefix: str) -> None:
         pattern = re.compile(rf"{re.escape(file_prefix)}_e(\d+)\.json")
@@ -221,6 +220,5 @@ def _read_state(path: Path) -> Mapping[str, Any]:
         state = json.loads(path.read_bytes())
     except ValueError as error:
         raise UserError(f"{path} is damaged ({error}). Remove it to use the one before.") from None
-    if state.get("format_version", 1) > STATE_FORMAT_VERSION:
-        raise UserError(f"{path} was saved by a later release. Upgrade impala.")
+    refuse_later_format(path, state.get("format_version", 1), STATE_FORMAT_VERSION)
     return state

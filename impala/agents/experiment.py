@@ -19,7 +19,7 @@ from impala.agents.devices import VirtualGPU, accelerator
 from impala.agents.history import trailing_means
 from impala.agents.stored import FilePath, as_file_name
 from impala.errors import RunError, UserError
-from impala.runs.folder import atomic_write
+from impala.runs.folder import refuse_later_format, write_json
 
 logger = logging.getLogger("impala")
 
@@ -118,8 +118,7 @@ class AgentExperiment:
             "settings": {name: getattr(self, name) for name in kept},
             "agent_scores": scores,
         }
-        with atomic_write(folder / "experiment.json") as file:
-            file.write(json.dumps(description, indent=2, default=str).encode() + b"\n")
+        write_json(folder / "experiment.json", description)
 
     @classmethod
     def load(cls, fn: FilePath, agent_config: Any = None) -> "AgentExperiment":
@@ -128,8 +127,7 @@ class AgentExperiment:
             description = json.loads(Path(fn, "experiment.json").read_bytes())
         except (OSError, ValueError) as error:
             raise UserError(f"{fn} holds no saved experiment: {error}.") from None
-        if description["format_version"] > EXPERIMENT_FORMAT_VERSION:
-            raise UserError(f"{fn} was saved by a later release. Upgrade impala.")
+        refuse_later_format(fn, description["format_version"], EXPERIMENT_FORMAT_VERSION)
         count = len(description["agent_scores"])
         agents = [Agent.load(Path(fn, f"agent_{index}")) for index in range(count)]
         experiment = cls(type(agents[0]), agent_config, **description["settings"])

@@ -10,7 +10,7 @@ from impala.agents.exploration import EpsilonGreedy
 from impala.agents.parts import ModelArchitecture
 from impala.agents.stored import AgentType, Arrays, prefixed
 from impala.agents.team import Team
-from impala.runs.checkpoints import under
+from impala.runs.archives import under
 from impala.trajectory import Nest
 
 

@@ -14,7 +14,7 @@ from impala.errors import RunError, UserError
 from impala.graphs import CompiledOnFirstCall
 from impala.learner.maddpg import Member, Share, descend_together
 from impala.learner.replay import Replay
-from impala.runs.checkpoints import under
+from impala.runs.archives import under
 from impala.spaces import parts_of
 from impala.trajectory import Nest
 

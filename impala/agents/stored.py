@@ -12,8 +12,8 @@ import numpy as np
 import impala.agents
 from impala.agents.devices import CPU
 from impala.errors import UserError
-from impala.runs.checkpoints import DAMAGE, read_archive
-from impala.runs.folder import atomic_write
+from impala.runs.archives import DAMAGE, read_archive, write_archive
+from impala.runs.folder import refuse_later_format
 
 AGENT_FORMAT_VERSION = 1
 
@@ -54,12 +54,8 @@ class AgentData(NamedTuple):
         return found.from_data(self, CPU if on_cpu else None)
 
     def write(self, path: FilePath) -> None:
-        description = {**self._asdict(), "arrays": len(self.arrays)}
-        text = _as_text({**description, "format_version": AGENT_FORMAT_VERSION})
-        arrays: dict[str, Any] = self.arrays
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-        with atomic_write(Path(path), has_other_writers=True) as file:
-            np.savez(file, description=text, **arrays)
+        description = {**self._asdict(), "format_version": AGENT_FORMAT_VERSION}
+        write_archive(Path(path), description, self.arrays, has_other_writers=True)
 
     @classmethod
     def read(cls, path: FilePath) -> "AgentData":
@@ -70,11 +66,7 @@ class AgentData(NamedTuple):
             version, _ = description.pop("format_version"), description["kind"]
         except (*DAMAGE, TypeError):
             raise UserError(f"{path} is damaged, or is not a saved agent.") from None
-        if version > AGENT_FORMAT_VERSION:
-            raise UserError(
-                f"{path} has format {version}, and this release reads up to "
-                f"{AGENT_FORMAT_VERSION}. Upgrade impala."
-            )
+        refuse_later_format(path, version, AGENT_FORMAT_VERSION)
         return cls(**{**description, "arrays": arrays})
 
 

@@ -1,13 +1,10 @@
-"""Checkpoints: NumPy archives of named arrays, which need no TensorFlow and hold no pickle."""
+"""What a checkpoint holds, and which of them a run keeps and opens. No TensorFlow."""
 
 import contextlib
-import json
 import logging
 import math
 import os
 import re
-import zipfile
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,7 +13,8 @@ import numpy as np
 
 from impala.actors.guide import GuideState, Weights
 from impala.errors import UserError
-from impala.runs.folder import FORMAT_VERSION, atomic_write
+from impala.runs.archives import DAMAGE, read_archive, under, write_archive
+from impala.runs.folder import FORMAT_VERSION
 from impala.trajectory import DEFAULT_POLICY
 
 logger = logging.getLogger("impala")
@@ -24,7 +22,6 @@ logger = logging.getLogger("impala")
 KEPT = 3
 
 _BEST, _HISTORY, _FORMER_BEST = "best.npz", "kept", "former-best"
-DAMAGE = (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -162,7 +159,6 @@ def _write(path: Path, checkpoint: Checkpoint) -> None:
             arrays |= {f"archive/{index}/{policy}/{name}": array for name, array in named.items()}
     description = {
         "format_version": FORMAT_VERSION,
-        "arrays": len(arrays),
         "policies": list(checkpoint.policies),
         "spaces": checkpoint.spaces,
         "progress": checkpoint.progress._asdict(),
@@ -170,24 +166,7 @@ def _write(path: Path, checkpoint: Checkpoint) -> None:
         "guide": checkpoint.guide.facts,
         "archived": len(checkpoint.guide.archive),
     }
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_write(path) as file:
-        np.savez(file, description=json.dumps(description), **arrays)
-
-
-def read_archive(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """Returns the description and the arrays, or raises one of `DAMAGE`."""
-    # An archive's index has no checksum. Reading an entry checks its name.
-    with np.load(path, allow_pickle=False) as archive:
-        arrays = dict(archive)
-    description = json.loads(str(arrays.pop("description")))
-    if len(arrays) != description.get("arrays", len(arrays)):
-        raise ValueError("Arrays are missing.")
-    return description, arrays
-
-
-def under(prefix: str, arrays: Arrays) -> dict[str, np.ndarray]:
-    return {name.removeprefix(prefix): arrays[name] for name in arrays if name.startswith(prefix)}
+    write_archive(path, description, arrays)
 
 
 def _load(path: Path) -> Checkpoint:

@@ -1,7 +1,6 @@
 """Scores an agent on episodes that it does not learn from: in test mode, and during training."""
 
 import contextlib
-import json
 import logging
 import statistics
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +12,7 @@ from impala.environments.pool import EnvironmentPool, Episode
 from impala.result import Result
 from impala.runs import console, hardware, scores, starts, suites
 from impala.runs.checkpoints import Score
-from impala.runs.folder import FORMAT_VERSION, atomic_write
+from impala.runs.folder import FORMAT_VERSION, write_json
 from impala.runs.setup import Setup
 
 if TYPE_CHECKING:
@@ -64,8 +63,7 @@ def record_test(setup: Setup, episodes: Sequence[Episode]) -> Result:
     if suite := suites.scored_suite(config):
         results[suite] = suites.suite_scores(suite, returns, config)
         logger.info("%s", suites.describe_scores(suite, results[suite]))
-    with atomic_write(setup.folder.path / "test.json") as file:
-        file.write(json.dumps(results, indent=2, default=str).encode() + b"\n")
+    write_json(setup.folder.path / "test.json", results)
     if config.video:
         logger.info("Videos are in %s.", setup.folder.videos(progress.frames))
     mean = statistics.fmean(level["mean"] for level in levels.values())

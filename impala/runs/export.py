@@ -1,6 +1,5 @@
 """Export mode: writes a run's agent as a SavedModel that needs only TensorFlow."""
 
-import json
 import logging
 import shutil
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from impala.config import Config
 from impala.result import Result
 from impala.runs import starts
-from impala.runs.folder import RunFolder
+from impala.runs.folder import RunFolder, write_json
 from impala.runs.stored import StoredAgent, open_agent
 
 logger = logging.getLogger("impala")
@@ -51,7 +50,7 @@ def run_export(given: Config) -> Result:
     shutil.rmtree(partial, ignore_errors=True)
     try:
         tf.saved_model.save(module, str(partial))
-        (partial / "interface.json").write_text(json.dumps(interface, indent=2, default=str) + "\n")
+        write_json(partial / "interface.json", interface)
         shutil.rmtree(target, ignore_errors=True)
         partial.rename(target)
     finally:

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import errno
 import fcntl
+import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -60,11 +61,7 @@ class RunFolder:
         version = settings.get("format_version")
         if not isinstance(version, int):
             raise UserError(f"{file} was not written by a run. Pass another --logdir.")
-        if version > FORMAT_VERSION:
-            raise UserError(
-                f"{self.path} has format {version}, and this release reads up to {FORMAT_VERSION}. "
-                "Upgrade impala."
-            )
+        refuse_later_format(self.path, version, FORMAT_VERSION)
         return {name: value for name, value in settings.items() if name not in RECORD_KEYS}
 
     def store_settings(self, config: Config, machine: dict[str, Any]) -> None:
@@ -93,6 +90,13 @@ class RunFolder:
             yield
         finally:
             os.close(descriptor)
+
+
+def refuse_later_format(path: str | os.PathLike, version: int, latest: int) -> None:
+    if version > latest:
+        raise UserError(
+            f"{path} has format {version}, and this release reads up to {latest}. Upgrade impala."
+        )
 
 
 @contextlib.contextmanager
@@ -131,3 +135,8 @@ def atomic_write(path: Path, has_other_writers: bool = False) -> Iterator[IO[byt
         os.fsync(folder)
     finally:
         os.close(folder)
+
+
+def write_json(path: Path, value: Any, has_other_writers: bool = False) -> None:
+    with atomic_write(path, has_other_writers) as file:
+        file.write(json.dumps(value, indent=2, default=str).encode() + b"\n")
