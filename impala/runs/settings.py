@@ -4,12 +4,12 @@ from typing import Any
 
 import yaml
 
-from impala.config import EXCHANGE, FIELDS, GAMES, REMOTE, Config
+from impala.config import FIELDS, Config
 from impala.config_files import format_yaml, parse_yaml
 from impala.environments.dmlab import scores_are_comparable
 from impala.environments.dmlab.dataset import has_images
-from impala.environments.families import FACTORY_LEVEL, Levels, expand, preset
-from impala.environments.games.opponents import RUN_PREFIX, Kind, opponents_in_tests
+from impala.environments.families import FACTORY_LEVEL, expand, preset
+from impala.environments.games.opponents import RUN_PREFIX
 from impala.errors import UserError
 from impala.paths import absolute
 from impala.runs.folder import RunFolder
@@ -130,49 +130,6 @@ def for_stored_run(given: Config, before: Config, folder: RunFolder) -> tuple[Co
             fix = "Leave the flag out." if is_test else "Use a new --logdir, or leave the flag out."
             raise UserError(f"The run in {folder.path} has {name}={old}, not {new}. {fix}")
     return config, changes
-
-
-def refuse_contradictions(config: Config) -> None:
-    if config.mode != "train":
-        return
-    if config.video:
-        raise UserError("--video records a test. Pass it with --mode=test.")
-    if config.checkpoint.lower() != "latest" and not config.init_from:
-        raise UserError(
-            "Training resumes from the latest checkpoint. To go on from another, pass "
-            "--init_from=THIS_RUN with --checkpoint and a new --logdir."
-        )
-    if config.eval_levels and not config.eval_every:
-        raise UserError("--eval_levels needs --eval_every, the frames between evaluations.")
-    if config.deterministic and config.forced_policy_lag:
-        raise UserError("--deterministic fixes the lag at one update. Drop --forced_policy_lag.")
-    if not config.actors_same_task and config.progress_signal != "random":
-        raise UserError("--actors_same_task=false needs --progress_signal=random.")
-
-
-def refuse_what_levels_lack(config: Config, levels: Levels) -> None:
-    """Refuses settings that these levels would silently ignore."""
-    family, level = levels.family, config.level_name
-    applies = {GAMES: family.is_game, EXCHANGE: family.name == "exchange", REMOTE: family.is_remote}
-    unused = [name for name, f in FIELDS.items() if not applies.get(f.metadata["group"], True)]
-    unused += ["reward_shaping"] if family.name != "pommerman" else []
-    unused += ["eval_levels", "info_keys"] if family.is_game else []
-    for name in unused:
-        if getattr(config, name) != FIELDS[name].metadata["default"]:
-            raise UserError(f"--{name} would have no effect on {level}. Leave it out.")
-    if config.mode != "train":
-        return
-    if config.progress_signal != "none" and len(levels.names) < 2:
-        raise UserError(f"A teacher picks among levels, and {level} is only one. Give a list.")
-    if not family.is_game or config.target_return is None:
-        return
-    if not config.eval_every:
-        raise UserError("In a game, --target_return goes by evaluations. Pass --eval_every.")
-    if not config.eval_opponents and opponents_in_tests(config)[0].kind is Kind.LIVE:
-        raise UserError(
-            "Say against whom --target_return counts: --eval_opponents=random in a contest, or "
-            "--eval_opponents=naive for a team."
-        )
 
 
 def _refuse_unread(given: Config, config: Config, before: Config) -> None:

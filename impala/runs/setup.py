@@ -11,15 +11,13 @@ from impala.environments.games.opponents import opponents_in_tests
 from impala.environments.games.seating import Seating
 from impala.environments.pool import layouts_for
 from impala.environments.probe import probe_together
-from impala.environments.sheet import Layout
 from impala.environments.spaces import Spaces
 from impala.errors import UserError
 from impala.networks.choice import VALUE_HEAD, choose_torso
 from impala.paths import absolute
-from impala.runs import checkpoints, fleet, games, hardware, settings
+from impala.runs import checkpoints, checks, fleet, games, settings
 from impala.runs.checkpoints import Checkpoint
 from impala.runs.folder import RunFolder
-from impala.runs.pairings import refuse_what_the_algorithm_lacks
 from impala.runs.remote_spaces import remote_spaces
 from impala.runs.stored import StoredAgent, describe_spaces, fits, open_agent, spaces_in
 from impala.spaces import mask_key
@@ -65,7 +63,7 @@ def prepare(given: Config, factory: EnvFactory | None = None) -> Setup:
         config, changes = settings.for_stored_run(config, before, folder)
     else:
         config = settings.for_new_run(config, source.config if source else None)
-    settings.refuse_contradictions(config)
+    checks.refuse_contradictions(config)
 
     if fleet.has_fleet(config):
         fleet.check(config)
@@ -74,13 +72,14 @@ def prepare(given: Config, factory: EnvFactory | None = None) -> Setup:
     spaces, family = setup.spaces, setup.levels.family
     if fleet.has_fleet(config):
         fleet.check_levels(setup)
-    refuse_what_the_algorithm_lacks(config, spaces.values())
+    checks.refuse_what_the_algorithm_lacks(config, spaces.values())
     if checkpoint:
         _require_fit(checkpoint, folder, spaces, config)
     config = config.replace(torso=_torso_for(spaces, config), logdir=str(folder.path))
     if not is_test:
         environments = 1 if fleet.has_fleet(config) else config.num_actors
-        _refuse_oversized_unrolls(config, layouts_for(spaces, family, setup.seating, environments))
+        layouts = layouts_for(spaces, family, setup.seating, environments)
+        checks.refuse_oversized_unrolls(config, layouts)
     setup = setup._replace(
         given=given,
         config=config,
@@ -98,7 +97,7 @@ def for_levels(config: Config, factory: EnvFactory | None, videos: Path | None =
     """Returns the part that needs no run folder, for settings that are already filled in."""
     is_test = config.mode == "test"
     levels = find_levels(config, is_test, factory)
-    settings.refuse_what_levels_lack(config, levels)
+    checks.refuse_what_levels_lack(config, levels)
     seating, vectorized = None, False
     if levels.family.is_game:
         spaces, seating = games.take_seats(config, levels, videos)
@@ -160,17 +159,3 @@ def _evaluation(setup: Setup, factory: EnvFactory | None) -> Setup:
             )
     rivals = games.open_rivals(seating, setup.spaces)
     return setup._replace(config=config, levels=levels, seating=seating, rivals=rivals)
-
-
-def _refuse_oversized_unrolls(config: Config, layouts: list[Layout]) -> None:
-    # Every row's unroll, and the batches being filled, queued, staged and trained on.
-    needed = (config.unroll_length + 1) * sum(
-        ((layout.pool or layout.rows) + 4 * config.batch_size) * layout.bytes_in_a_row()
-        for layout in layouts
-    )
-    memory = hardware.memory_bytes()
-    if needed > memory:
-        raise UserError(
-            f"These unrolls need {needed / 2**30:,.0f} GiB, and the machine has "
-            f"{memory / 2**30:,.0f}. Lower --num_actors, --batch_size or --unroll_length."
-        )

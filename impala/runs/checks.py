@@ -1,0 +1,140 @@
+"""Refuses settings that do not fit each other, the levels or the machine. No TensorFlow."""
+
+import math
+from collections.abc import Iterable
+
+import gymnasium
+from gymnasium.spaces import Discrete
+
+from impala.config import DQN, EXCHANGE, FIELDS, GAMES, PPO, REMOTE, Config
+from impala.environments.families import Levels
+from impala.environments.games.opponents import Kind, opponents_in_tests
+from impala.environments.sheet import Layout
+from impala.environments.spaces import Spaces
+from impala.errors import UserError
+from impala.frames import stack_axis
+from impala.runs import hardware
+from impala.spaces import parts_of
+from impala.user_code import check_name
+
+_VTRACE = ("correction", "clip_rho_threshold", "clip_pg_rho_threshold", "popart")
+_OWNERS = {
+    **dict.fromkeys(_VTRACE, "impala"),
+    **{name: "ppo" for name, field in FIELDS.items() if field.metadata["group"] == PPO},
+    **{name: "dqn" for name, field in FIELDS.items() if field.metadata["group"] == DQN},
+}
+
+
+def refuse_contradictions(config: Config) -> None:
+    if config.mode != "train":
+        return
+    if config.video:
+        raise UserError("--video records a test. Pass it with --mode=test.")
+    if config.checkpoint.lower() != "latest" and not config.init_from:
+        raise UserError(
+            "Training resumes from the latest checkpoint. To go on from another, pass "
+            "--init_from=THIS_RUN with --checkpoint and a new --logdir."
+        )
+    if config.eval_levels and not config.eval_every:
+        raise UserError("--eval_levels needs --eval_every, the frames between evaluations.")
+    if config.deterministic and config.forced_policy_lag:
+        raise UserError("--deterministic fixes the lag at one update. Drop --forced_policy_lag.")
+    if not config.actors_same_task and config.progress_signal != "random":
+        raise UserError("--actors_same_task=false needs --progress_signal=random.")
+
+
+def refuse_what_levels_lack(config: Config, levels: Levels) -> None:
+    """Refuses settings that these levels would silently ignore."""
+    family, level = levels.family, config.level_name
+    applies = {GAMES: family.is_game, EXCHANGE: family.name == "exchange", REMOTE: family.is_remote}
+    unused = [name for name, f in FIELDS.items() if not applies.get(f.metadata["group"], True)]
+    unused += ["reward_shaping"] if family.name != "pommerman" else []
+    unused += ["eval_levels", "info_keys"] if family.is_game else []
+    for name in unused:
+        if getattr(config, name) != FIELDS[name].metadata["default"]:
+            raise UserError(f"--{name} would have no effect on {level}. Leave it out.")
+    if config.mode != "train":
+        return
+    if config.progress_signal != "none" and len(levels.names) < 2:
+        raise UserError(f"A teacher picks among levels, and {level} is only one. Give a list.")
+    if not family.is_game or config.target_return is None:
+        return
+    if not config.eval_every:
+        raise UserError("In a game, --target_return goes by evaluations. Pass --eval_every.")
+    if not config.eval_opponents and opponents_in_tests(config)[0].kind is Kind.LIVE:
+        raise UserError(
+            "Say against whom --target_return counts: --eval_opponents=random in a contest, or "
+            "--eval_opponents=naive for a team."
+        )
+
+
+def refuse_what_the_algorithm_lacks(config: Config, spaces: Iterable[Spaces]) -> None:
+    algorithm = config.algorithm
+    if config.batch_size % config.num_devices:
+        raise UserError(
+            f"A batch of {config.batch_size} unrolls does not split among {config.num_devices} "
+            "devices. Change --batch_size."
+        )
+    if config.num_devices > 1 and algorithm in ("ppo", "dqn"):
+        raise UserError(f"{algorithm} learns on one device. Leave out --num_devices.")
+    if ":" in algorithm:
+        return check_name(algorithm, "algorithm")
+    for name, owner in _OWNERS.items():
+        if owner != algorithm and getattr(config, name) != FIELDS[name].metadata["default"]:
+            raise UserError(f"--{name} is for --algorithm={owner}, not {algorithm}. Leave it out.")
+    if config.mode != "train":
+        return
+    if algorithm == "ppo" and config.batch_size % config.minibatches:
+        raise UserError(
+            f"A batch of {config.batch_size} unrolls does not split into {config.minibatches} "
+            "minibatches. Change --batch_size or --minibatches."
+        )
+    if algorithm == "reinforce" and config.batch_size < 2:
+        raise UserError("REINFORCE compares the unrolls of a batch. Raise --batch_size.")
+    if algorithm == "dqn":
+        _check_dqn(config, list(spaces))
+
+
+def refuse_oversized_unrolls(config: Config, layouts: Iterable[Layout]) -> None:
+    # Every row's unroll, and the batches being filled, queued, staged and trained on.
+    needed = (config.unroll_length + 1) * sum(
+        ((layout.pool or layout.rows) + 4 * config.batch_size) * layout.bytes_in_a_row()
+        for layout in layouts
+    )
+    _require_memory(needed, "These unrolls need", "--num_actors, --batch_size or --unroll_length")
+
+
+def _require_memory(needed: int, subject: str, flags: str) -> None:
+    if needed > (memory := hardware.memory_bytes()):
+        raise UserError(
+            f"{subject} {needed / 2**30:,.0f} GiB, and the machine has {memory / 2**30:,.0f}. "
+            f"Lower {flags}."
+        )
+
+
+def _check_dqn(config: Config, spaces: list[Spaces]) -> None:
+    for own in spaces:
+        if not isinstance(own.action, Discrete):
+            raise UserError(
+                f"DQN picks one of several actions, but {config.level_name} takes {own.action}. "
+                "Use --algorithm=ppo or impala."
+            )
+    if config.core != "none":
+        raise UserError("DQN replays single steps, which an LSTM cannot read. Use --core=none.")
+    if config.replay_start > config.replay_size:
+        raise UserError(
+            f"A replay of {config.replay_size:,} steps never reaches the {config.replay_start:,} "
+            "at which learning starts. Raise --replay_size, or lower --replay_start."
+        )
+    needed = config.replay_size * sum(_new_bytes_in_a_step(own.observation) for own in spaces)
+    _require_memory(needed, "This replay needs", "--replay_size")
+
+
+def _new_bytes_in_a_step(space: gymnasium.Space) -> int:
+    total = 0
+    for part in parts_of(space):
+        shape, dtype = part.space.shape or (), part.space.dtype
+        axis = stack_axis(shape, dtype)
+        is_stack = axis is not None and shape[axis] != 3  # Three planes are colours.
+        total += math.prod(shape) * dtype.itemsize // (shape[axis or 0] if is_stack else 1)
+    return total
