@@ -72,9 +72,7 @@ class Reporter:
         self._logs = list(filter(None, (self._episodes, self._metrics, self._guide_log)))
         self._last_evaluation: float | None = None
         self._events = Events(setup.folder.path, before.log_sizes)
-        self._suite = suites.scored_suite(setup.config)
-        self._suite_returns: dict[str, list[float]] = {}
-        self._suite_scores: dict[str, float] = {}
+        self._suite = suites.RunningScores(setup.config, len(self._levels))
         self._interval = _Interval(trainer, ActorSeconds(0.0, 0.0, 0.0))
         self._updates = 0
         self._summaries = 0
@@ -178,8 +176,8 @@ class Reporter:
         self._events.scalar(f"{level}/episode_frames", episode_frames, frames)
         for key, value in episode.info.items():
             self._interval.infos[key].append(value)
-        if self._suite:
-            self._add_to_suite(self._suite, level, score, frames)
+        for name, value in self._suite.add(level, score).items():
+            self._events.scalar(name, value, frames)
 
     def _log_game(self, game: Episode, line: Mapping[str, Any]) -> None:
         shared = {"opponent": game.opponent, **self._trainer.guide.describe(game)}
@@ -189,15 +187,6 @@ class Reporter:
         for seat, (score, length) in game.seats.items():
             own = {"return": json_number(score), "length": length, "seat": seat}
             self._episodes.write({**line, **own, **shared})
-
-    def _add_to_suite(self, suite: str, level: str, score: float, frames: int) -> None:
-        """Scores the suite each time that every level has had an episode."""
-        self._suite_returns.setdefault(level, []).append(score)
-        if len(self._suite_returns) == len(self._levels):
-            self._suite_scores = suites.suite_scores(suite, self._suite_returns, self._config)
-            self._suite_returns = {}
-            for name in self._suite_scores.keys() - {"comparable"}:
-                self._events.scalar(f"{suite}/training_{name}", self._suite_scores[name], frames)
 
     def _summarize(self, actor_seconds: ActorSeconds) -> None:
         trainer, interval = self._trainer, self._interval
@@ -230,8 +219,7 @@ class Reporter:
         line |= {"seconds": seconds, "time": round(time.time(), 3)}
         line |= {name: json_number(value) for name, value in scalars.items()}
         line |= {"bottleneck": diagnosis.bottleneck, "advice": diagnosis.advice}
-        if scores := self._suite_scores:
-            line |= {f"{self._suite}/training_{name}": value for name, value in scores.items()}
+        line |= self._suite.scalars()
         self._metrics.write(line)
         self._metrics.flush()
         self._events.flush()
@@ -245,8 +233,8 @@ class Reporter:
                 scalars["policy_lag"],
                 diagnosis,
             )
-            if self._suite and scores:
-                logger.info("  %s", suites.describe_scores(self._suite, scores))
+            if text := self._suite.describe():
+                logger.info("  %s", text)
         if self._on_summary and self._on_summary(line) is True:
             self.was_told_to_stop = True
 

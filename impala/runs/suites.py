@@ -41,3 +41,29 @@ def describe_scores(suite: str, scores: Mapping[str, float]) -> str:
     if "median" in scores:
         text += f", median {scores['median']:.1f}"
     return text if scores.get("comparable", True) else f"{text}; {NOT_COMPARABLE}"
+
+
+class RunningScores:
+    """Scores a training run's suite, if it has one, each time every level has had an episode."""
+
+    def __init__(self, config: Config, num_levels: int) -> None:
+        self._suite = scored_suite(config)
+        self._config, self._num_levels = config, num_levels
+        self._returns: dict[str, list[float]] = {}
+        self._scores: dict[str, float] = {}
+
+    def add(self, level: str, episode_return: float) -> dict[str, float]:
+        """Returns the new points of its curves, if this episode completes a round."""
+        if not self._suite:
+            return {}
+        self._returns.setdefault(level, []).append(episode_return)
+        if len(self._returns) < self._num_levels:
+            return {}
+        self._scores, self._returns = suite_scores(self._suite, self._returns, self._config), {}
+        return {tag: x for tag, x in self.scalars().items() if not tag.endswith("comparable")}
+
+    def scalars(self) -> dict[str, float]:
+        return {f"{self._suite}/training_{name}": score for name, score in self._scores.items()}
+
+    def describe(self) -> str | None:
+        return describe_scores(self._suite, self._scores) if self._suite and self._scores else None
