@@ -178,7 +178,7 @@ class Agent(snt.Module):
 
     def named_weights(self) -> dict[str, tf.Variable]:
         """Returns every variable, under the name that checkpoints give it."""
-        return {name: weight.variable for name, weight in self._store.by_name.items()}
+        return self._store.variables()
 
     @tf.autograph.experimental.do_not_convert
     def load_weights(self, weights: Mapping[str, Array]) -> None:

@@ -24,4 +24,4 @@ class Perceptron(snt.Module):
         return self._head(self._mlp(inputs))
 
     def named_weights(self) -> dict[str, tf.Variable]:
-        return {name: weight.variable for name, weight in self._store.by_name.items()}
+        return self._store.variables()

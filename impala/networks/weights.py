@@ -85,6 +85,9 @@ class WeightStore:
         )
         return weight
 
+    def variables(self) -> dict[str, tf.Variable]:
+        return {name: weight.variable for name, weight in self.by_name.items()}
+
     def adopt(self, name: str, variable: tf.Variable) -> None:
         self.by_name[name] = ForeignWeight(variable)
 

@@ -3,9 +3,9 @@
 from impala.errors import UserError
 from impala.learner.algorithms.base import Algorithm
 from impala.learner.algorithms.dqn import Dqn
+from impala.learner.algorithms.impala import Impala
 from impala.learner.algorithms.policy_gradient import ActorCritic, Reinforce
 from impala.learner.algorithms.ppo import Ppo
-from impala.learner.algorithms.vtrace import Impala
 from impala.learner.objectives.common import Objective
 from impala.networks.agent import AgentOutputs, Heads
 from impala.trajectory import Trajectory
