@@ -41,7 +41,8 @@ class RepeatDecoder:
         return message
 
     def _learn(self, payload: bytes, message: dict[str, Any], ends: list[int]) -> None:
-        form, keys, at = "<", [], 0
+        form, at = "<", 0
+        keys: list[str] = []
         for (key, value), end in zip(message.items(), ends, strict=True):
             if type(value) is float:
                 size, code = 8, "d"
