@@ -103,10 +103,12 @@ class Config:
         0.0, ATARI, "Chance that a frame repeats the previous action.", low=0, high=1
     )
     noop_max: int = setting(30, ATARI, "A game starts with 1 to this many no-ops.", low=0)
-    full_action_space: bool = setting(False, ATARI, "Use all 18 actions, as a list of games needs.")
+    full_action_space: bool = setting(False, ATARI, "Use all legal actions, as a list needs.")
     terminal_on_life_loss: bool = setting(True, ATARI, "A lost life zeroes the discount.")
 
-    all_buttons: bool = setting(False, DOOM, "Use one set of actions for every scenario.")
+    all_buttons: bool = setting(
+        False, DOOM, "Use one set of actions for every scenario; in Atari, 18 for Skiing too."
+    )
 
     dataset_path: str = setting("", LAB, "Folder of the Brady/Konkle images for Psychlab.")
     renderer: str = setting("software", LAB, "Renderer.", choices=("software", "hardware"))

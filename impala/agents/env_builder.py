@@ -8,6 +8,7 @@ import gymnasium
 
 from impala.agents.parts import as_function
 from impala.agents.window import Window
+from impala.environments import atari
 from impala.errors import UserError
 
 
@@ -42,7 +43,7 @@ class EnvBuilder:
         self._env = None
 
     def _make(self) -> gymnasium.Env:
-        if self.env_spec.startswith("ALE/"):
+        if atari.FAMILY.owns(self.env_spec):
             importlib.import_module("ale_py")  # It registers its games.
         options = {"max_episode_steps": -1, **self.env_kwargs}
         try:

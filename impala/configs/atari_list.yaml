@@ -1,2 +1,3 @@
 # Several games share one policy, so they share one set of actions.
 full_action_space: true
+all_buttons: true

@@ -23,6 +23,7 @@ _DEFAULTS: Mapping[str, Any] = {
     "sticky_actions": 0.0,
     "noop_max": 30,
     "full_action_space": False,
+    "all_buttons": False,
     "terminal_on_life_loss": True,
 }
 
@@ -72,8 +73,10 @@ class PyProcessAtari(Environment):
         ale.loadROM(rom)
         self._ale = ale
         self._noop = ale_py.Action.NOOP
-        self._actions = ale.getMinimalActionSet()
-        if settings["full_action_space"]:
+        self._actions = (
+            ale.getLegalActionSet() if settings["full_action_space"] else ale.getMinimalActionSet()
+        )
+        if settings["full_action_space"] and settings["all_buttons"]:
             # Skiing's legal set has only 9. The emulator plays the others as no-ops.
             self._actions = list(map(ale_py.Action, range(_ALL_ACTIONS)))
         self._lives = 0

@@ -70,7 +70,7 @@ def _as_module(stored: StoredAgent, policy: str) -> tuple[Any, dict[str, Any]]:
 
     def fresh_seed() -> Any:
         # `tf.random.uniform` would save this process's global seed with the graph, so that every
-        # deployment drew the same actions; under op determinism it refuses to go without one.
+        # deployment drew the same actions.
         return tf.raw_ops.RandomUniformInt(shape=[2], minval=0, maxval=2**31 - 1)
 
     def acting(greedy: bool) -> Any:

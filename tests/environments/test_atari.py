@@ -11,6 +11,7 @@ from impala.config import Config
 from impala.environments import atari
 from impala.environments.atari import FAMILY, PyProcessAtari
 from impala.environments.atari_frames import FrameStack
+from impala.environments.families import preset
 from impala.errors import UserError
 
 
@@ -128,15 +129,17 @@ def test_recipe_carries_the_settings():
     env.close()
 
 
-def test_skiing_has_all_18_actions_like_the_other_games():
+def test_in_a_list_skiing_has_all_18_actions_like_the_other_games():
     def play(action, **config):
         env = PyProcessAtari("ALE/Skiing-v5", config, 4, 1)
         env.reset()
         return env.action_space.n, [env.advance(action)[0] for _ in range(20)][-1].tobytes()
 
-    still, fire, right = (play(action, full_action_space=True) for action in (0, 1, 3))
+    of_a_list = {name: preset("atari57")[name] for name in ("full_action_space", "all_buttons")}
+    still, fire, right = (play(action, **of_a_list) for action in (0, 1, 3))
     assert still[0] == 18 and still == fire != right
     assert play(1) == (3, right[1])
+    assert play(0, full_action_space=True)[0] == 9  # Stored agents have that many outputs.
 
 
 def test_prints_nothing():

@@ -66,3 +66,8 @@ def test_only_a_mean_beyond_its_bound_overshoots():
     outputs = [[9.0, 0.9, 1e6, 50], [9, -3, -1e6, -4], [9, 1.5, 0, -1]]
     assert overshoot(Tuple([Discrete(1), box]), outputs).numpy().tolist() == [0, 4 + 9, 0.25]
     assert overshoot(Discrete(1), [[9.0]]) is None
+
+
+def test_an_integer_box_without_bounds_keeps_its_own_units():
+    actions = Actions(WeightStore(0, False), Box(-np.inf, np.inf, (1,), np.int64))
+    assert actions.for_environment(tf.constant([[3.0]])).numpy().tolist() == [[3]]
