@@ -1,4 +1,5 @@
 progress_signal: advantage
-# Exp3 never forgets. With shorter periods it settles on the first task that shows progress.
-switch_tasks_every_k_frames: 8000
+# Plain Exp3 stays with the get tasks long after they are learned.
+teacher_memory: 600
+switch_tasks_every_k_frames: 2500
 total_environment_frames: 8e6
