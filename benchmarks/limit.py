@@ -16,7 +16,7 @@ import numpy as np
 import psutil
 
 from impala.flags import parse_flags
-from impala.runs import hardware, setup
+from impala.runs import hardware, runtime, setup
 
 SECONDS_EACH = 2.0
 
@@ -60,7 +60,7 @@ def time_environment(run: setup.Setup) -> float:
 def time_networks(run: setup.Setup) -> tuple[float, float]:
     """Returns (inference, update), at the batch sizes that the run would use."""
     config = run.config.replace(num_threads=1)
-    device = hardware.start_tensorflow(config)
+    device = runtime.start_tensorflow(config)
     import tensorflow as tf
 
     from impala.graphs import compile_step

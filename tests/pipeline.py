@@ -11,7 +11,7 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 
 from impala import Config
 from impala.environments.plan import Seeds
-from impala.runs import checkpoints, hardware, setup, training
+from impala.runs import checkpoints, runtime, setup, training
 from impala.runs.guides import choose_guide
 from impala.runs.trainer import Trainer
 
@@ -22,7 +22,7 @@ SMALL = {"num_actors": 4, "batch_size": 2, "unroll_length": 8, "summary_seconds"
 def pipeline(logdir, use_xla=False, **settings):
     """Yields (trainer, pool, config), for a test that acts and learns in turn."""
     prepared = setup.prepare(Config(logdir=logdir, **settings))
-    device = hardware.start_tensorflow(prepared.config)._replace(use_xla=use_xla)
+    device = runtime.start_tensorflow(prepared.config)._replace(use_xla=use_xla)
     seeds = Seeds(prepared.config.seed, resumes=0, is_test=False)
     guide = choose_guide(prepared, seed=0)
     with training.training_pool(prepared, seeds, guide.order) as pool:

@@ -5,7 +5,7 @@ from typing import Any
 
 from impala.config import Config
 from impala.errors import UserError
-from impala.runs import hardware
+from impala.runs import runtime
 
 logger = logging.getLogger("impala")
 
@@ -14,7 +14,7 @@ CPU = "/CPU:0"
 
 def import_tensorflow() -> Any:
     # Nothing acts meanwhile, so an op may use every core.
-    hardware.import_tensorflow(Config(torso="deep"), inline=True)
+    runtime.import_tensorflow(Config(torso="deep"), inline=True)
     import tensorflow as tf
 
     return tf

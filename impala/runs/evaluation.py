@@ -10,7 +10,7 @@ from impala.actors.guide import Weights
 from impala.environments.plan import RowPlan, Seeds, evaluation_plans
 from impala.environments.pool import EnvironmentPool, Episode
 from impala.result import Result
-from impala.runs import console, hardware, scores, starts, suites
+from impala.runs import console, hardware, runtime, scores, starts, suites
 from impala.runs.checkpoints import Score
 from impala.runs.folder import FORMAT_VERSION, write_json
 from impala.runs.setup import Setup
@@ -118,7 +118,7 @@ def testing_actor(setup: Setup, plans: list[RowPlan], weights: Weights) -> Itera
     workers = hardware.count_workers(config, levels.family.one_per_process)
     pool = EnvironmentPool(levels, setup.spaces, plans, seeds, workers, config, seating=seating)
     with pool:
-        device = hardware.start_tensorflow(config)
+        device = runtime.start_tensorflow(config)
         from impala.actors.actor import Actor
         from impala.runs.agents import build_players
 

@@ -20,7 +20,7 @@ from impala.errors import RunError, UserError
 from impala.paths import absolute
 from impala.py_process import ArraySpec, PyProcess, PyProcessError
 from impala.result import Result
-from impala.runs import console, fleet, hardware, settings, setup, training
+from impala.runs import console, fleet, runtime, settings, setup, training
 
 logger = logging.getLogger("impala")
 
@@ -140,7 +140,7 @@ def _play(
     seed = np.random.SeedSequence([config.seed, briefing["ticket"]]).generate_state(1).item()
     seeds = Seeds(seed, briefing["resumes"], is_test=False)
     with training.training_pool(own, seeds, briefing["order"], plans) as pool:
-        device = hardware.start_tensorflow(config.replace(num_devices=1))
+        device = runtime.start_tensorflow(config.replace(num_devices=1))
         from impala.actors.actor import Actor
         from impala.actors.fleet.uplink import Uplink
         from impala.runs.agents import build_players

@@ -8,7 +8,7 @@ import platform
 import sys
 
 from impala.config import Config
-from impala.runs import hardware
+from impala.runs import runtime
 from impala.runs.folder import RunFolder
 
 _MODULES = ("tensorflow", "sonnet", "numpy", "gymnasium")
@@ -30,7 +30,7 @@ def record(folder: RunFolder, given: Config, frames: int) -> None:
         "directory": os.getcwd(),
         "settings": given.given(),
         "versions": versions,
-        "hardware": hardware.describe(),
+        "hardware": runtime.describe(),
     }
     with (folder.path / "starts.jsonl").open("a") as log:
         log.write(json.dumps(line, default=str) + "\n")

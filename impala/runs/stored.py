@@ -9,7 +9,7 @@ from impala.environments.families import expand, find_levels
 from impala.environments.probe import probe_together
 from impala.environments.spaces import Spaces
 from impala.errors import UserError
-from impala.runs import checkpoints, hardware
+from impala.runs import checkpoints, runtime
 from impala.runs.checkpoints import Checkpoint
 from impala.runs.folder import RunFolder
 from impala.trajectory import DEFAULT_POLICY
@@ -26,7 +26,7 @@ class StoredAgent(NamedTuple):
 
     def build(self, policy: str) -> "Agent":
         """Returns it in float32, ready to act."""
-        hardware.start_tensorflow(self.config.replace(num_devices=1))
+        runtime.start_tensorflow(self.config.replace(num_devices=1))
         from impala.runs.agents import build_agent
 
         agent = build_agent(self.spaces[policy], self.config, for_acting=True)

@@ -16,7 +16,7 @@ from impala.learner.algorithms import find_algorithm
 from impala.learner.replicas import replicator
 from impala.runs.agents import build_agent, build_players
 from impala.runs.checkpoints import PolicyState
-from impala.runs.hardware import Device
+from impala.runs.runtime import Device
 from impala.runs.setup import Setup
 from impala.runs.trainee import Trainee
 from impala.trajectory import Trajectory

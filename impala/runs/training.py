@@ -9,7 +9,7 @@ from impala.environments.plan import RowPlan, Seeds, training_plans
 from impala.environments.pool import EnvironmentPool
 from impala.errors import UserError
 from impala.result import Result, SummaryCallback
-from impala.runs import checkpoints, fleet, hardware, starts
+from impala.runs import checkpoints, fleet, hardware, runtime, starts
 from impala.runs.checkpoints import Progress
 from impala.runs.guides import choose_guide
 from impala.runs.setup import Setup
@@ -47,7 +47,7 @@ def run_training(setup: Setup, on_summary: SummaryCallback | None = None) -> Res
     )
     # Workers build their environments while TensorFlow loads.
     with _claim(setup), actors as pool:
-        device = hardware.start_tensorflow(config)
+        device = runtime.start_tensorflow(config)
         from impala.actors.feed import Feed
         from impala.runs.loop import Loop
         from impala.runs.reports import Reporter
@@ -90,13 +90,13 @@ def training_pool(
     )
 
 
-def _record_start(setup: Setup, workers: int, device: hardware.Device, frames: int) -> None:
+def _record_start(setup: Setup, workers: int, device: runtime.Device, frames: int) -> None:
     config = setup.config
     machine = {
         "cores": hardware.available_cores(),
         "device": device.name.strip("/"),
         "precision": device.precision,
-        "onednn": hardware.uses_onednn(),
+        "onednn": runtime.uses_onednn(),
         "num_workers": workers,
         "num_threads": hardware.count_threads(config),
         "native_vector_env": setup.vectorized,
