@@ -20,11 +20,11 @@ _WITH_EXPONENT = re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$")
 
 
 class _Loader(yaml.SafeLoader):
-    """Reads numbers as YAML 1.2 does, and refuses a key that stands twice."""
+    """Reads 1e-4 and 010 as people mean them, and refuses a key that stands twice."""
 
     def construct_number(self, node: yaml.ScalarNode) -> int | float | str:
         """YAML 1.1 would read 010 as 8, and 1:30 as 90."""
-        if ":" in node.value:
+        if ":" in self.construct_scalar(node):
             return node.value
         if node.tag == _FLOAT:
             return self.construct_yaml_float(node)

@@ -115,10 +115,11 @@ def test_the_flag_reference_is_current():
     assert written == (ROOT / "docs" / "flags.md").read_text(), "Run make docs."
 
 
-def test_every_exported_name_is_listed_as_public():
+def test_the_public_names_exist_and_every_exported_one_is_listed():
     table = (ROOT / "docs" / "architecture.md").read_text().partition("## Public names")[2]
-    rows = re.findall(r"^\| `(impala[\w.]*)` \| (.*) \|$", table, re.MULTILINE)
+    rows = re.findall(r"^\| `(impala[\w.]*)` \| ([^|]*)\|", table, re.MULTILINE)
     assert len(rows) > 10
     for module, names in rows:
-        exported = getattr(importlib.import_module(module), "__all__", [])
-        assert "__all__" in names or set(exported) <= set(re.findall(r"`(\w+)`", names)), module
+        module, listed = importlib.import_module(module), re.findall(r"`(\w+)`", names)
+        assert [name for name in listed if not hasattr(module, name)] == []
+        assert set(getattr(module, "__all__", [])) <= set(listed), module

@@ -125,7 +125,7 @@ def _centre_and_radius(space: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
     low, high = space.low.astype(float), space.high.astype(float)
     # The largest float32 is a common way to write "no bound".
     bounded = (low > -1e30) & (high < 1e30)
-    bounded &= (space.dtype.kind == "f") | (high - low < 2**31)  # So are an integer's limits.
+    bounded &= (space.dtype.kind == "f") | (high - low < 2**31 - 1)  # So are an int's limits.
     centre = np.where(bounded, np.clip(low, -1e30, 1e30) / 2 + np.clip(high, -1e30, 1e30) / 2, 0)
     centre = np.where(bounded, centre, np.clip(0, low + 1, high - 1))
     radius = np.where(bounded, high - centre, 1)

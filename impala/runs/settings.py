@@ -135,7 +135,7 @@ def for_stored_run(given: Config, before: Config, folder: RunFolder) -> tuple[Co
 def _refuse_unread(given: Config, config: Config, before: Config) -> None:
     """Refuses a change to a setting of a teacher or an archive that the run does not have."""
     changed = {name for name, value in given.given().items() if value != getattr(before, name)}
-    for name in changed & {"gamma", "switch_tasks_every_k_frames"}:
+    for name in changed & {"gamma", "switch_tasks_every_k_frames", "teacher_memory"}:
         if config.progress_signal == "none":
             hint = "The discount is --discounting." if name == "gamma" else "Leave it out."
             raise UserError(f"--{name} is for a teacher, which needs --progress_signal. {hint}")

@@ -72,15 +72,20 @@ def test_a_released_agent_opens_whole_acts_as_it_did_and_goes_on_learning(file):
     )
     samples.learn_a_little(agent)
     now = agent.to_data().arrays
-    assert not stored or any(not np.array_equal(now[name], stored[name]) for name in stored)
+    moved = [not np.array_equal(now[name], stored[name]) for name in stored if "weights/" in name]
+    assert any(moved) or file.stem == "RandomAgent"
 
 
 def test_a_released_run_tests_exports_and_resumes_with_all_its_history(logdir):
     before, summaries = latest(logdir), read_lines(logdir / "metrics.jsonl")
-    assert train(Config(mode="test", logdir=logdir)).mean_return > 5
+    assert train(Config(mode="test", logdir=logdir, test_num_episodes=3)).mean_return > 5
+    tested = json.loads((logdir / "test.json").read_text())
+    assert tested["frames"] == before.progress.frames
+    assert len(tested["levels"]["CartPole-v1"]["returns"]) == 3
     assert train(Config(mode="export", logdir=logdir)).frames == before.progress.frames
     for frames in (400, 500):
         train(Config(logdir=logdir, total_environment_frames=frames, learning_rate=0))
+        assert latest(logdir).progress.frames >= frames
     old, new = before.policies["default"], latest(logdir).policies["default"]
     for name in old.weights.keys() | new.weights.keys():
         if not name.startswith("normalizer"):  # Its statistics move at any learning rate.
