@@ -59,6 +59,7 @@ def _craft(levels: Record) -> Scores:
 _GAMES = {"test_num_episodes": 400}
 _CRAFT = {"test_num_episodes": 100}, _craft, "get above 0.8; 3 make tasks"
 _HALF_CRAFT = {"level_name": "craft", "total_environment_frames": 8e6}
+_EACH_EPISODE_DRAWS = {"progress_signal": "random", "actors_same_task": "false"}
 _HUNDRED = {"test_num_episodes": 100}
 SCORED = {
     **{
@@ -88,7 +89,7 @@ SCORED = {
     "pommerman": Scored({"level_name": "pommerman_one_vs_one"}, _GAMES, _records, "80% of still"),
     "craft": Scored({"level_name": "craft"}, *_CRAFT),
     "craft-teacher": Scored(_HALF_CRAFT, *_CRAFT),
-    "craft-uniform": Scored(_HALF_CRAFT | {"progress_signal": "random"}, *_CRAFT),
+    "craft-uniform": Scored(_HALF_CRAFT | _EACH_EPISODE_DRAWS, *_CRAFT),
     "exchange": Scored({"level_name": "exchange"}, _GAMES, _mean, "above 20"),
     "exchange-control": Scored(
         {"level_name": "exchange", "env_kwargs": "{phi: 0, market_seed: SEED}"},
