@@ -85,7 +85,8 @@ class MountainCarConfig(Preset):
         "linear_q": {
             "eps": EpsilonGreedy(0.3),
             "final_reward": 500,
-            "rbf_gammas": (20, 8, 4, 2),
+            "learning_rate": 0.03,
+            "rbf_gammas": (80, 40, 20, 10),
             "features_per_gamma": 100,
             "observation_scale": (1.2, 0.07),
         },
