@@ -69,7 +69,7 @@ def test_equality_sees_one_weight():
 
 def test_the_limit_overrides_the_environments_own_and_is_not_terminal():
     agent = agents.DeepQAgent(
-        **agents.MountainCarConfig("dqn").build() | {"buffer_size": 300, "reward_scale": 1}
+        **agents.MountainCarConfig("dqn").build() | {"buffer_size": 300, "reward_scale": 1}, seed=0
     )
     assert agent.play_episode(230, training=True).frames == 230
     stored = agent.replay_buffer.sample(2000, np.random.default_rng(0)).items
@@ -110,7 +110,7 @@ def test_a_display_gets_the_frames(monkeypatch):
 @pytest.mark.parametrize(("mode", "shape"), [("diff", (84, 84, 1)), ("stack", (3, 84, 84))])
 def test_pong(mode, shape):
     small = {"buffer_size": 6, "replay_buffer_samples": 2}
-    agent = agents.DeepQAgent(**agents.PongConfig(mode=mode).build() | small)
+    agent = agents.DeepQAgent(**agents.PongConfig(mode=mode).build() | small, seed=0)
     start = weights(agent)
     agent.train(1, 7, **QUIET)
     assert agent.observation_space.shape == shape and len(agent.replay_buffer.store.frames) <= 9

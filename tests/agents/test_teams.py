@@ -118,7 +118,7 @@ def test_iql_learns_and_keeps_to_masks():
     assert AgentHook(team).agent == team
 
     task = PettingZooTask(pettingzoo.make("aec", "classic/tictactoe-v3"))
-    team = IQLAgents(task.observation_spaces, task.action_spaces, batch_size=4)
+    team = IQLAgents(task.observation_spaces, task.action_spaces, batch_size=4, seed=0)
     runner = MultiAgentCycleEnvRunner(task, team)
     assert all(sum(scores.values()) == 0 for scores in runner.run(max_episodes=10))
     assert set(team.loss) == set(task.agents)

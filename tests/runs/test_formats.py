@@ -72,7 +72,8 @@ def test_a_released_agent_opens_whole_acts_as_it_did_and_goes_on_learning(file):
     )
     samples.learn_a_little(agent)
     now = agent.to_data().arrays
-    moved = [not np.array_equal(now[name], stored[name]) for name in stored if "weights/" in name]
+    weights = [name for name in stored if "weights/" in name or "/actor/" in name]
+    moved = [not np.array_equal(now[name], stored[name]) for name in weights]
     assert any(moved) or file.stem == "RandomAgent"
 
 
