@@ -23,7 +23,7 @@ test-long: $(VENV)/.installed-dev
 	$(PYTEST) -m 'long and not extended'
 	$(GUARD) env $(PYTEST) -n0 -m 'ray and not extended' tests/runs/test_fleet.py
 
-# Slow checks, mostly of learning that a benchmark measures too. Run them before a release.
+# Slow learning checks, and further cases of long tests. Run them before a release.
 test-extended: $(VENV)/.installed-dev
 	$(GUARD) env $(PYTEST) -m extended
 

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.long
 QUICK = {"num_actors": 32, "batch_size": 32, "unroll_length": 4, "learning_rate": 0.003}
 
 
-@pytest.mark.parametrize("core", ["none", "lstm"])
+@pytest.mark.parametrize("core", [pytest.param("none", marks=pytest.mark.extended), "lstm"])
 def test_every_part_of_an_observation_can_steer_every_kind_of_action(tmp_path, core):
     settings = {"torso": "shallow", "core": core, "core_size": 64, "normalize_observations": True}
     settings |= {"target_return": 5.8, "total_environment_frames": 150_000, **QUICK}
@@ -45,7 +45,9 @@ def test_every_part_of_an_observation_can_steer_every_kind_of_action(tmp_path, c
         assert env.step(loaded.act(observation))[1] >= 3
 
 
-@pytest.mark.parametrize("torso", ["OneHotTorso", "KerasTorso"])
+@pytest.mark.parametrize(
+    "torso", ["OneHotTorso", pytest.param("KerasTorso", marks=pytest.mark.extended)]
+)
 def test_a_users_torso_is_trained_saved_and_loaded(tmp_path, torso):
     settings = {"torso": f"tests.toy_torsos:{torso}", "total_environment_frames": 128, **QUICK}
     train(Config(level_name=level("Match"), logdir=tmp_path, **settings))

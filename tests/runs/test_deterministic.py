@@ -24,7 +24,10 @@ def outcome(logdir):
     [
         f"--level_name={level('Echo')} --core=lstm --num_actors=7 --batch_size=3 "
         "--total_environment_frames=1500",
-        "--level_name=doom_basic --num_actors=4 --batch_size=2 --total_environment_frames=3000",
+        pytest.param(
+            "--level_name=doom_basic --num_actors=4 --batch_size=2 --total_environment_frames=3000",
+            marks=pytest.mark.extended,
+        ),
     ],
     ids=["uneven timing", "convolutions"],
 )

@@ -77,7 +77,9 @@ def test_unequal_players_with_box_actions_and_memory_train(tmp_path):
     assert {line["length"] for line in read_lines(tmp_path / "episodes.jsonl")} == {25}
 
 
-@pytest.mark.parametrize("scheme", ["delta_limit", "psro"])
+@pytest.mark.parametrize(
+    "scheme", [pytest.param("delta_limit", marks=pytest.mark.extended), "psro"]
+)
 def test_the_archive_survives_a_resume(tmp_path, scheme):
     settings = {"opponents": [f"{scheme}=3", "random"], "archive_every": 2000, "archive_size": 3}
     config = Config(level_name=TIC_TAC_TOE, logdir=tmp_path, summary_seconds=1e-3, **settings)
@@ -120,6 +122,7 @@ def test_a_signal_ends_the_games_of_psros_referee_and_the_run_resumes(tmp_path, 
     assert list(latest(tmp_path).guide.facts["members"][1]["scores"]) == ["0"]
 
 
+@pytest.mark.extended
 def test_self_play_is_repeatable(tmp_path):
     settings = {
         "opponents": ["delta_uniform", "naive"],
@@ -161,7 +164,15 @@ def test_the_exchange_is_learned_only_where_prices_have_momentum(tmp_path):
     assert found[0]["mean"] < 3 * found[0]["standard_error"]
 
 
-@pytest.mark.parametrize("name", ["pommerman_radio", TIC_TAC_TOE, "craft_get_gem", "exchange"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param("pommerman_radio", marks=pytest.mark.extended),
+        TIC_TAC_TOE,
+        "craft_get_gem",
+        pytest.param("exchange", marks=pytest.mark.extended),
+    ],
+)
 def test_each_trains_resumes_films_and_exports(tmp_path, name):
     train(Config(level_name=name, logdir=tmp_path, total_environment_frames=50, **SMALL))
     before = latest(tmp_path).progress.frames
