@@ -9,6 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from impala import Config, agents
+from impala.agents.cycle_runner import STATE_FORMAT_VERSION
+from impala.agents.experiment import EXPERIMENT_FORMAT_VERSION
 from impala.agents.stored import AGENT_FORMAT_VERSION
 from impala.runs.export import EXPORT_FORMAT_VERSION
 from impala.runs.folder import FORMAT_VERSION
@@ -65,6 +67,26 @@ def record_agents(folder):
     write_acts(folder, acted)
 
 
+def record_experiment(folder):
+    options = {"n_episodes": 4, "max_episode_steps": 40}
+    experiment = agents.AgentExperiment(agents.LinearQAgent, _TinyLinearQ(), "tiny", 2, 1, options)
+    experiment.run()
+    experiment.save(folder / "experiment")
+    write_acts(folder, samples.experiment_acts(experiment))
+
+
+class _TinyLinearQ:
+    def build(self):
+        return {"env_spec": "CartPole-v1", "features_per_gamma": 4, "final_reward": -50, "seed": 0}
+
+
+def record_runner(folder):
+    runner = samples.cycle_runner(folder / "run_states")
+    runner.seed(0)
+    runner.run(max_episodes=3, checkpoint_every=3)
+    write_acts(folder, samples.runner_acts(runner))
+
+
 def write_acts(folder, acted):
     (folder / "acted.json").write_text(json.dumps(acted) + "\n")
 
@@ -74,6 +96,8 @@ if __name__ == "__main__":
         f"format_{FORMAT_VERSION}": record_run,
         f"export_{EXPORT_FORMAT_VERSION}": record_export,
         f"agents_{AGENT_FORMAT_VERSION}": record_agents,
+        f"experiment_{EXPERIMENT_FORMAT_VERSION}": record_experiment,
+        f"runner_{STATE_FORMAT_VERSION}": record_runner,
     }.items():
         if not (DATA / name).exists():
             with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):

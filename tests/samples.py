@@ -1,9 +1,11 @@
 """What is asked of the stored samples in tests/data, both when they are recorded and ever after."""
 
 import numpy as np
+import pettingzoo
 import tensorflow as tf
 
 import impala
+from impala import agents
 
 OBSERVATIONS = (2 * np.random.default_rng(0).standard_normal((24, 4))).round(2).astype(np.float32)
 
@@ -36,6 +38,31 @@ def agent_acts(agent):
         is_tabular = hasattr(getattr(agent, "algorithm", None), "Q_table")
         actions = [agent.take_action(seen) for seen in (range(16) if is_tabular else OBSERVATIONS)]
     return np.array(actions).tolist()
+
+
+def experiment_acts(experiment):
+    return {
+        "scores": experiment.agent_scores,
+        "training_options": experiment.training_options,
+        "actions": list(map(agent_acts, experiment.agents)),
+    }
+
+
+def cycle_runner(state_dir):
+    task = agents.PettingZooTask(pettingzoo.make("aec", "classic/rps-v2"))
+    team = agents.IQLAgents(
+        task.observation_spaces, task.action_spaces, hidden_layers=(4,), batch_size=4
+    )
+    return agents.MultiAgentCycleEnvRunner(task, team, state_dir=state_dir)
+
+
+def runner_acts(runner):
+    team, names = runner.multi_agent, runner.task.agents
+    return {
+        "progress": [runner.episode, runner.iteration, runner.epsilon],
+        "last_score": runner.all_scores[-1],
+        "actions": [int(team.act(name, seen)) for name in names for seen in range(4)],
+    }
 
 
 def learn_a_little(agent):

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 from impala import Config, agents
+from impala.agents.cycle_runner import STATE_FORMAT_VERSION
+from impala.agents.experiment import EXPERIMENT_FORMAT_VERSION
 from impala.agents.stored import AGENT_FORMAT_VERSION
 from impala.runs.checkpoints import read_archive
 from impala.runs.export import EXPORT_FORMAT_VERSION
@@ -75,6 +77,25 @@ def test_a_released_agent_opens_whole_acts_as_it_did_and_goes_on_learning(file):
     weights = [name for name in stored if "weights/" in name or "/actor/" in name]
     moved = [not np.array_equal(now[name], stored[name]) for name in weights]
     assert any(moved) or file.stem == "RandomAgent"
+
+
+@pytest.mark.parametrize("version", up_to(EXPERIMENT_FORMAT_VERSION))
+def test_a_released_experiment_has_its_scores_and_agents(version):
+    sample = DATA / f"experiment_{version}"
+    experiment = agents.AgentExperiment.load(sample / "experiment")
+    assert samples.experiment_acts(experiment) == acts_of(sample)
+
+
+@pytest.mark.parametrize("version", up_to(STATE_FORMAT_VERSION))
+def test_a_released_cycle_runner_goes_on_where_it_was(version, tmp_path):
+    sample = DATA / f"runner_{version}"
+    runner = samples.cycle_runner(shutil.copytree(sample / "run_states", tmp_path / "states"))
+    episode = acts_of(sample)["progress"][0]
+    runner.run(max_episodes=episode)
+    assert samples.runner_acts(runner) == acts_of(sample)
+    (team,) = sample.glob("run_states/*.agent")
+    np.testing.assert_equal(runner.multi_agent.to_data().arrays, read_archive(team)[1])
+    assert len(runner.run(max_episodes=episode + 2)) == 3
 
 
 def test_a_released_run_tests_exports_and_resumes_with_all_its_history(logdir):
