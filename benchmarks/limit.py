@@ -1,10 +1,12 @@
 """The speed limit: cores divided by the CPU time of one step's three parts, each measured alone.
 
 Takes the flags of `impala.train` and prints one line of JSON. Nothing here pays for transport,
-queues or logging, and each part has the caches to itself.
+queues or logging, and each part has the caches to itself. With --in_turn first, as many
+environments as the run has take turns, so that each finds its caches cold.
 """
 
 import contextlib
+import itertools
 import json
 import os
 import sys
@@ -37,17 +39,21 @@ def cpu_microseconds(work: Callable[[], object], samples: int) -> float:
     return 1e6 * (used() - before) / (calls * samples)
 
 
-def time_environment(run: setup.Setup) -> float:
+def time_environment(run: setup.Setup, count: int) -> float:
     (spaces,) = run.spaces.values()
     actions = np.random.default_rng(0).integers(spaces.action.n, size=200)
     # As in training, Doom's engine shares a core with its caller, which is quickest.
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(cores)})
-    with contextlib.closing(run.levels.recipes[0].build(seed=0)) as env:
-        env.reset()
+    with contextlib.ExitStack() as exits:
+        build = run.levels.recipes[0].build
+        envs = [exits.enter_context(contextlib.closing(build(seed))) for seed in range(count)]
+        for env in envs:
+            env.reset()
+        turns = itertools.cycle(envs)
 
         def play() -> None:
-            for action in actions:
+            for action, env in zip(actions, turns, strict=False):
                 _, _, terminated, truncated, _ = env.advance(action)
                 if terminated or truncated:
                     env.reset()
@@ -105,8 +111,10 @@ def time_networks(run: setup.Setup) -> tuple[float, float]:
 
 
 def main() -> None:
-    run = setup.prepare(parse_flags(sys.argv[1:]))
-    parts = (time_environment(run), *time_networks(run))
+    in_turn = sys.argv[1:2] == ["--in_turn"]
+    run = setup.prepare(parse_flags(sys.argv[1 + in_turn :]))
+    environments = run.config.num_actors if in_turn else 1
+    parts = (time_environment(run, environments), *time_networks(run))
     cores = hardware.available_cores()
     result = dict(zip(("environment_us", "inference_us", "update_us"), parts, strict=True))
     print(json.dumps({**result, "cores": cores, "steps_per_second": 1e6 * cores / sum(parts)}))
