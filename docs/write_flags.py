@@ -5,6 +5,7 @@ from pathlib import Path
 
 from impala.config import FIELDS
 from impala.flags import as_flag
+from impala.setting import BOUNDS
 
 _HEAD = """# Flags
 
@@ -13,7 +14,6 @@ _HEAD = """# Flags
 Each is also a keyword of `Config` and a key of a `--config=FILE`. A level's
 [preset](environments.md) replaces many of these defaults.
 """
-_BOUND_WORDS = {"low": "at least", "high": "at most", "above": "above", "below": "below"}
 
 
 def reference() -> str:
@@ -25,7 +25,7 @@ def reference() -> str:
             # The folder for temporary files differs between machines.
             default = "$TMPDIR/agent" if field.name == "logdir" else as_flag(about["default"])
             allowed = [f"`{choice}`" for choice in about["choices"]]
-            allowed += [f"{_BOUND_WORDS[name]} {bound}" for name, bound in about["bounds"].items()]
+            allowed += [f"{BOUNDS[name][1]} {bound}" for name, bound in about["bounds"].items()]
             meaning = about["description"] + (f" ({', '.join(allowed)})" if allowed else "")
             lines.append(f"| `--{field.name}` | {default} | {meaning} |")
         lines.append("")

@@ -17,7 +17,7 @@ from impala.errors import UserError, suggestion
 IMPORTED = "module:name"  # As a choice, it admits anything of this form.
 
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
-_BOUNDS = {
+BOUNDS = {
     "low": (operator.ge, "at least"),
     "high": (operator.le, "at most"),
     "above": (operator.gt, "above"),
@@ -82,7 +82,7 @@ def _parse_scalar(field: dataclasses.Field, kind: type, value: Any) -> Any:
                 + suggestion(parsed, choices)
             )
     for name, bound in field.metadata["bounds"].items():
-        holds, words = _BOUNDS[name]
+        holds, words = BOUNDS[name]
         if not holds(parsed, bound):
             raise UserError(f"{field.name} must be {words} {bound}, not {value}.")
     return parsed

@@ -6,7 +6,7 @@ import json
 import logging
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,7 +26,7 @@ from impala.environments.spaces import Spaces
 from impala.environments.vector_host import VectorHost
 from impala.errors import RunError
 from impala.py_process import PyProcess, PyProcessGroup, Status
-from impala.py_process.watchdog import Watchdog
+from impala.py_process.watchdog import Watchdog, unfinished_note
 from impala.spaces import parts_of
 
 logger = logging.getLogger("impala")
@@ -169,16 +169,16 @@ class EnvironmentPool:
             levels = self._config.level_name
         rows = [plan.row for plan in plans]
         name = f"Worker {worker} ({levels})"
-        old: Any = self._workers[worker]._connection
-        if old.pulse.beats and old.pulse.note >= 0:
+        old_pid, index = self._workers[worker].pid, unfinished_note(self._workers[worker])
+        if index >= 0:
             # It alone takes the blame, or its neighbours' episodes would keep clearing it.
-            rows = [rows[old.pulse.note]]
+            rows = [rows[index]]
             name += f", while in environment {rows[0]},"
         self._count_fault(name, rows, str(self.group.error(worker)))
         self._workers[worker] = self._new_worker(worker)
         self.group.replace(worker, self._workers[worker])
-        if self._scratch:
-            self._scratch.clear(old.pid)
+        if self._scratch and old_pid:
+            self._scratch.clear(old_pid)
         self.begin([worker])
 
     def _count_fault(self, name: str, rows: Sequence[int], cause: str) -> None:

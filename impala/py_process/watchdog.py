@@ -15,6 +15,14 @@ _SECONDS_TO_ANSWER = 1.0
 _LOOK_SECONDS = 0.2
 
 
+def unfinished_note(process: PyProcess) -> int:
+    """Returns the note of the piece of work that the child has begun and not ended, or -1."""
+    connection = process._connection
+    if isinstance(connection, Connection) and connection.pulse.beats:
+        return connection.pulse.note
+    return -1
+
+
 @dataclasses.dataclass
 class _Watch:
     progress: tuple[int, int] = (0, 0)
