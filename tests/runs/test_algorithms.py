@@ -6,6 +6,8 @@ import tensorflow as tf
 
 import impala
 from impala import Config, RunError, UserError
+from impala.environments.families import preset
+from impala.runs.checks import refuse_what_the_algorithm_lacks
 from impala.train import train
 from tests.pipeline import SMALL, latest, learn, pipeline, read_lines, set_weights
 from tests.toy_levels import level
@@ -101,6 +103,17 @@ def test_it_plays_a_game_with_masks_against_its_archive(tmp_path, algorithm):
     # A forbidden move would end a game early.
     assert min(line["length"] for line in read_lines(tmp_path / "episodes.jsonl")) >= 2
     assert len(latest(tmp_path).guide.archive) > 1
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_no_algorithm_is_refused_for_what_a_preset_chose(algorithm):
+    levels = ["doom", "doom_basic", "atari57", "ALE/Pong-v5", "dmlab30", "craft", "exchange"]
+    levels += ["CartPole-v1", "Acrobot-v1", "Pendulum-v1", "LunarLander-v3", "remote"]
+    levels += ["pommerman_ffa", "pommerman_one_vs_one", "pettingzoo:classic/tictactoe-v3"]
+    for name in levels:
+        config = Config(level_name=name, algorithm=algorithm).over(preset(name, algorithm))
+        refuse_what_the_algorithm_lacks(config, [])
+        assert not config.popart
 
 
 @pytest.mark.parametrize(

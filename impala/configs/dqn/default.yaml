@@ -7,3 +7,4 @@ optimizer: adam
 learning_rate: 2.5e-4
 adam_epsilon: 1e-4
 max_gradient_norm: 10
+popart: false  # It is for V-trace, and a list of levels may ask for it.

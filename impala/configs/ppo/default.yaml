@@ -6,3 +6,4 @@ loss_reduction: mean
 max_gradient_norm: 0.5
 batch_size: 16
 unroll_length: 32
+popart: false  # It is for V-trace, and a list of levels may ask for it.
