@@ -71,3 +71,9 @@ def stack_axis(shape: tuple[int, ...], dtype: np.dtype) -> int | None:
     axis = 2 if len(shape) == 3 and shape[2] <= shape[0] else 0
     is_large = math.prod(shape) // shape[axis] * dtype.itemsize >= SMALLEST_SHARED_BYTES
     return axis if is_large else None
+
+
+def overlap_axis(shape: tuple[int, ...], dtype: np.dtype) -> int | None:
+    """Returns `stack_axis`, unless it has three planes: those are colours, which no steps share."""
+    axis = stack_axis(shape, dtype)
+    return None if axis is None or shape[axis] == 3 else axis

@@ -34,7 +34,12 @@ def refuse_action_repeats(level: str, config: Config) -> None:
         raise UserError(f"{level} takes a new action at every step. Drop --num_action_repeats.")
 
 
+def install_advice(extra: str) -> str:
+    # On PyPI, the name impala belongs to another project.
+    return f"Install it with: pip install '.[{extra}]' (in a clone of impala)"
+
+
 def require_extra(extra: str, *modules: str) -> None:
     for module in modules:
         if importlib.util.find_spec(module) is None:
-            raise UserError(f"This needs {module}. Install it with: pip install '.[{extra}]'")
+            raise UserError(f"This needs {module}. {install_advice(extra)}")

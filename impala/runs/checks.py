@@ -12,7 +12,7 @@ from impala.environments.games.opponents import Kind, opponents_in_tests
 from impala.environments.sheet import Layout
 from impala.environments.spaces import Spaces
 from impala.errors import UserError
-from impala.frames import stack_axis
+from impala.frames import overlap_axis
 from impala.runs import hardware
 from impala.spaces import parts_of
 from impala.user_code import check_name
@@ -134,7 +134,6 @@ def _new_bytes_in_a_step(space: gymnasium.Space) -> int:
     total = 0
     for part in parts_of(space):
         shape, dtype = part.space.shape or (), part.space.dtype
-        axis = stack_axis(shape, dtype)
-        is_stack = axis is not None and shape[axis] != 3  # Three planes are colours.
-        total += math.prod(shape) * dtype.itemsize // (shape[axis or 0] if is_stack else 1)
+        axis = overlap_axis(shape, dtype)
+        total += math.prod(shape) * dtype.itemsize // (1 if axis is None else shape[axis])
     return total

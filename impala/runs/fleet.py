@@ -16,6 +16,7 @@ from impala.actors.fleet.hub import SILENCE_SECONDS, Hub, own_version
 from impala.config import FIELDS, Config
 from impala.config_files import format_yaml
 from impala.environments.games.opponents import Kind
+from impala.environments.level_checks import require_extra
 from impala.errors import UserError
 from impala.runs.folder import atomic_write
 
@@ -52,7 +53,7 @@ def check(config: Config) -> None:
             f"--ray_address=auto follows RAY_ADDRESS, which is {inherited}. Unset it, or pass the "
             "head's HOST:PORT."
         )
-    cluster.require_ray()
+    require_extra("ray", "ray", "lz4")
 
 
 def check_levels(setup: "Setup") -> None:

@@ -9,7 +9,7 @@ from impala.config_files import format_yaml, parse_yaml
 from impala.environments.dmlab import scores_are_comparable
 from impala.environments.dmlab.dataset import has_images
 from impala.environments.families import FACTORY_LEVEL, expand, preset
-from impala.environments.games.opponents import RUN_PREFIX
+from impala.environments.games.opponents import RUN_PREFIX, SCHEMES
 from impala.errors import UserError
 from impala.paths import absolute
 from impala.runs.folder import RunFolder
@@ -140,7 +140,7 @@ def _refuse_unread(given: Config, config: Config, before: Config) -> None:
             hint = "The discount is --discounting." if name == "gamma" else "Leave it out."
             raise UserError(f"--{name} is for a teacher, which needs --progress_signal. {hint}")
     for name in changed & {"delta", "archive_every", "archive_size"}:
-        readers = ("delta_uniform", "delta_limit", *(() if name == "delta" else ("psro",)))
+        readers = tuple(scheme for scheme in SCHEMES if name != "delta" or "delta" in scheme)
         if not any(opponent.lower().startswith(readers) for opponent in config.opponents):
             raise UserError(f"--{name} needs one of {', '.join(readers)} among --opponents.")
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import importlib.util
 import logging
 import os
 import secrets
@@ -30,11 +29,6 @@ _OBJECT_STORE_BYTES = 2**30
 
 class CannotJoin(UserError):
     pass
-
-
-def require_ray() -> None:
-    if not all(map(importlib.util.find_spec, ("ray", "lz4"))):
-        raise UserError("A fleet needs Ray. Install it with: pip install 'impala[ray]'")
 
 
 def is_listening(address: str) -> bool:

@@ -8,7 +8,7 @@ import lz4.block
 import numpy as np
 
 from impala.actors.guide import Weights
-from impala.frames import stack_axis
+from impala.frames import overlap_axis
 
 Packed = list  # [the shape, whether it is compressed, its bytes, its planes' numbers or None]
 
@@ -60,9 +60,9 @@ def size_of(packed: Packed) -> int:
 
 
 def _stack_axis(shape: Sequence[int], dtype: np.dtype) -> int | None:
-    """Of [T + 1, B, ...]. Three planes are colours, which no other step shares."""
-    axis = stack_axis(tuple(shape[2:]), dtype)
-    return None if axis is None or shape[2 + axis] == 3 else 2 + axis
+    """Of [T + 1, B, ...]."""
+    axis = overlap_axis(tuple(shape[2:]), dtype)
+    return None if axis is None else 2 + axis
 
 
 def pack_weights(weights: Weights, versions: Mapping[str, int]) -> bytes:

@@ -1,5 +1,6 @@
 """Pommerman (Resnick et al. 2018): its rules, its baseline player and a PettingZoo environment."""
 
+from impala.environments.level_checks import install_advice
 from impala.errors import UserError
 
 try:
@@ -7,8 +8,6 @@ try:
     from impala.environments.pommerman.simple_agent import SimpleAgent
     from impala.environments.pommerman.zoo import PommermanEnv as parallel_env
 except ModuleNotFoundError as error:
-    raise UserError(
-        f"Pommerman needs {error.name}. Install it with: pip install '.[pommerman]'"
-    ) from error
+    raise UserError(f"Pommerman needs {error.name}. {install_advice('pommerman')}") from error
 
 __all__ = ["Game", "SimpleAgent", "parallel_env"]
