@@ -45,7 +45,7 @@ def pong(arguments: argparse.Namespace) -> None:
             else:
                 layout = {"runners": available_cores(), "threads": 1}
                 job = Job("pong", folder, 1, available_cores(), False, layout)
-                command = trainers.peer_command("rllib", job, arguments.venvs, ["env"])
+                command = trainers.peer_command("rllib", job, arguments.venvs, guarded=True)
             figures = throughput.measure(command, Path(folder), arguments.seconds)
             speeds[name].append(figures["steps_per_second"])
             if name == "Through Ray":

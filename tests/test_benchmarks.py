@@ -53,3 +53,13 @@ def test_a_soak_that_is_cut_short_still_shows_its_samples(rivals, monkeypatch, c
     assert "| 750 |" in capsys.readouterr().out
     assert soak.report([(second, 500.0, 40) for second in range(8)])
     assert not soak.report([(second, 500.0, 40 + second) for second in range(8)])
+
+
+def test_rllib_needs_a_wrapper_of_its_own_or_ours(rivals):
+    job = rivals("job").Job("pong", "run", 1, 2, False, {})
+    command = rivals("trainers").peer_command
+    with pytest.raises(ValueError, match="wrapper"):
+        command("rllib", job, Path("peers"))
+    assert command("rllib", job, Path("peers"), ["confine"]).wrapper == ["confine"]
+    # A wrapper's exit status fails the run, and RLlib's own is 1 once its workers are killed.
+    assert not command("rllib", job, Path("peers"), guarded=True).wrapper

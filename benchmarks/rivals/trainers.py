@@ -41,10 +41,11 @@ LABELS = {
 
 
 def peer_command(
-    name: str, job: Job, venv_folder: Path, ray_wrapper: Sequence[str] = ()
+    name: str, job: Job, venv_folder: Path, ray_wrapper: Sequence[str] = (), guarded: bool = False
 ) -> Command:
+    """`guarded` says that this process is under such a wrapper already."""
     peer = PEERS[name]
-    if peer.package == "rllib" and not ray_wrapper:
+    if peer.package == "rllib" and not (ray_wrapper or guarded):
         raise ValueError("Ray contacts outside addresses unless a wrapper confines it.")
     job = job._replace(options=peer.options | job.options)
     python = str(venvs.python(venv_folder, peer.package))
