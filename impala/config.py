@@ -95,6 +95,9 @@ class Config:
     action_mask_key: str = setting(
         "", LEVELS, "The key under which a Dict observation lists the allowed actions, if it does."
     )
+    max_episode_steps: int | None = setting(
+        None, LEVELS, "Cut an episode off after this many agent steps, as a time limit.", low=1
+    )
     step_timeout: float | None = setting(
         600.0, LEVELS, "Seconds after which one step, reset or start counts as hung.", above=0
     )
@@ -186,6 +189,12 @@ class Config:
     mlp_activation: str = setting("tanh", NETWORK, "Of the mlp.", choices=("tanh", "relu"))
     text_gates: bool = setting(
         False, NETWORK, "Let text scale each unit of the mlp's first layer, to tell tasks apart."
+    )
+    stacked_images: bool = setting(
+        True,
+        NETWORK,
+        "Read a [frames, height, width, channels] Box as one image, not as a vector.",
+        if_not_stored=False,
     )
     core_size: int = setting(256, NETWORK, "Width of the LSTM.", low=1)
     normalize_observations: bool = setting(

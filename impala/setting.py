@@ -27,11 +27,21 @@ _KIND_NAMES = {bool: "true or false", int: "a whole number", float: "a finite nu
 
 
 def setting(
-    default: Any, group: str, description: str, choices: tuple[str, ...] = (), **bounds: float
+    default: Any,
+    group: str,
+    description: str,
+    choices: tuple[str, ...] = (),
+    if_not_stored: Any = dataclasses.MISSING,
+    **bounds: float,
 ) -> Any:
-    """Returns a dataclass field. `bounds` are any of low, high, above and below."""
+    """Returns a dataclass field. `bounds` are any of low, high, above and below.
+
+    `if_not_stored` is how a run behaves whose files are older than the setting, where that is not
+    the default.
+    """
     metadata = {
         "default": default,
+        "if_not_stored": default if if_not_stored is dataclasses.MISSING else if_not_stored,
         "group": group,
         "description": description,
         "choices": choices,

@@ -62,7 +62,8 @@ class RunFolder:
         if not isinstance(version, int):
             raise UserError(f"{file} was not written by a run. Pass another --logdir.")
         refuse_later_format(self.path, version, FORMAT_VERSION)
-        return {name: value for name, value in settings.items() if name not in RECORD_KEYS}
+        earlier = {name: field.metadata["if_not_stored"] for name, field in FIELDS.items()}
+        return earlier | {name: x for name, x in settings.items() if name not in RECORD_KEYS}
 
     def store_settings(self, config: Config, machine: dict[str, Any]) -> None:
         settings = {name: getattr(config, name) for name in FIELDS}

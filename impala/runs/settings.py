@@ -36,6 +36,7 @@ _NETWORK = (
     "mlp_sizes",
     "mlp_activation",
     "text_gates",
+    "stacked_images",
     "core_size",
     "normalize_observations",
     "policies",
