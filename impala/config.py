@@ -1,8 +1,6 @@
 """The frozen settings of a run. Every field is also a flag and a key of a config file."""
 
 import dataclasses
-import os
-import tempfile
 from collections.abc import Mapping
 from typing import Any
 
@@ -37,7 +35,10 @@ class Config:
     """
 
     logdir: str = setting(
-        os.path.join(tempfile.gettempdir(), "agent"), RUN, "Run folder; training resumes from it."
+        "",
+        RUN,
+        "Run folder; training resumes from it. Without it, runs/LEVEL in the current folder, and "
+        "for a test or an export with no level, the newest run there.",
     )
     mode: str = setting("train", RUN, "What to do.", choices=("train", "test", "export"))
     seed: int = setting(1, RUN, "Seeds weights, sampling and environments.", low=0, high=2**31 - 1)
@@ -48,7 +49,7 @@ class Config:
         None, RUN, "Save and stop after this much training, counted from each start.", above=0
     )
     target_return: float | None = setting(
-        None, RUN, "Save and stop at this mean return over the last 100 episodes."
+        None, RUN, "Save and stop once the weights score this mean return over 100 episodes."
     )
     checkpoint_seconds: float = setting(600.0, RUN, "Time between checkpoints.", above=0)
     keep_checkpoint_every: int | None = setting(
@@ -64,6 +65,9 @@ class Config:
 
     checkpoint: str = setting(
         "latest", TESTS, "What to test, export or start from: latest, best, or a frame count."
+    )
+    output: str = setting(
+        "", TESTS, "Folder for a test's results or an export, if not inside the run folder."
     )
     test_num_episodes: int = setting(10, TESTS, "Episodes a level in a test or evaluation.", low=1)
     greedy: bool = setting(False, TESTS, "Test and evaluate with the likeliest action.")

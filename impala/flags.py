@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 from impala.config import FIELDS, Config
 from impala.config_files import RECORD_KEYS, read_settings
 from impala.errors import UserError, suggestion
+from impala.paths import absolute, default_logdir
 
 _DESCRIPTION = """Trains, tests or exports an IMPALA agent. A flag beats --config, which beats the
 run's own config.yaml, which beats the level's preset, which beats the defaults shown here."""
@@ -21,7 +22,7 @@ class _Parser(argparse.ArgumentParser):
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="impala-train",
-        usage="%(prog)s --level_name=NAME --logdir=FOLDER [flags]",
+        usage="%(prog)s --level_name=NAME [--logdir=FOLDER] [flags]",
         description=_DESCRIPTION,
         allow_abbrev=False,
         argument_default=argparse.SUPPRESS,
@@ -51,12 +52,21 @@ def parse_flags(arguments: Sequence[str]) -> Config:
     settings = vars(flags)
     if (file := settings.pop("config", None)) is None:
         return Config(**settings)
-    written = {k: v for k, v in read_settings(Path(file)).items() if k not in RECORD_KEYS}
+    written = read_settings(Path(file))
+    # A run's own config.yaml records where that run was. A copy must not train it.
+    origin = written.pop("logdir", None) if "format_version" in written else None
     try:
-        from_file = Config(**written)
+        from_file = Config(**{k: v for k, v in written.items() if k not in RECORD_KEYS})
     except UserError as error:
         raise UserError(f"{file}: {error}") from None
-    return Config(**settings).over(from_file.given())
+    config = Config(**settings).over(from_file.given())
+    default = default_logdir(config.level_name)
+    if not config.logdir and origin == str(default) and absolute(file).parent != default:
+        raise UserError(
+            f"{file} is a copy from {default}, which is also the default folder for this level. "
+            "Pass --logdir: a new folder for a new run, or that one to resume it."
+        )
+    return config
 
 
 def _normalize(argument: str) -> str:

@@ -5,8 +5,9 @@ import sys
 from collections.abc import Sequence
 
 from impala.errors import UserError
-from impala.paths import absolute
-from impala.runs.curves import draw
+from impala.paths import absolute, unused
+from impala.runs.console import say
+from impala.runs.curves import draw, is_own_picture
 from impala.runs.folder import RunFolder
 
 
@@ -16,10 +17,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         description="Plots runs together. Those that differ only in their seed share a band.",
     )
     parser.add_argument("logdirs", nargs="+", metavar="LOGDIR")
-    parser.add_argument("--output", default="curves.png", help="a .png, .svg or .pdf file")
+    parser.add_argument("--output", help="a .png, .svg or .pdf file; the default is curves.png")
     parser.add_argument("--axis", choices=("frames", "seconds"), default="frames")
     flags = parser.parse_args(arguments)
-    output = absolute(flags.output)
+    default = unused(absolute("curves.png"), may_replace=is_own_picture)
+    output = absolute(flags.output) if flags.output else default
     if output.suffix.lower() not in (".png", ".svg", ".pdf"):
         parser.error("--output must end in .png, .svg or .pdf")
     try:
@@ -27,7 +29,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (UserError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         return 2
-    print(f"Wrote {output}.")
+    say(f"Wrote {output}.")
     return 0
 
 

@@ -31,21 +31,24 @@ def train(
         export,
         fleet_actor,
         folder,
+        logdir,
         serving,
         setup,
         training,
     )
 
-    with console.showing_messages(), folder.explaining_a_full_disk(config.logdir):
-        if config.mode == "export":
-            return export.run_export(config)
-        if (config.mode, config.job_name) == ("train", "actor") and config.task >= 0:
-            return fleet_actor.run_actor(config, env_factory)
-        prepared = setup.prepare(config, env_factory)
-        if config.mode == "test":
-            is_remote = prepared.levels.family.is_remote
-            return (serving.run_server if is_remote else evaluation.run_test)(prepared)
-        return training.run_training(prepared, on_summary)
+    with console.showing_messages():
+        config = logdir.with_logdir(config, env_factory)
+        with folder.explaining_a_full_disk(config.output or config.logdir):
+            if config.mode == "export":
+                return export.run_export(config)
+            if (config.mode, config.job_name) == ("train", "actor") and config.task >= 0:
+                return fleet_actor.run_actor(config, env_factory)
+            prepared = setup.prepare(config, env_factory)
+            if config.mode == "test":
+                is_remote = prepared.levels.family.is_remote
+                return (serving.run_server if is_remote else evaluation.run_test)(prepared)
+            return training.run_training(prepared, on_summary)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -14,6 +14,7 @@ from impala.config import Config
 from impala.config_files import read_presets
 from impala.environments import atari, atari_scores, craft, dmlab, doom, exchange, gym
 from impala.environments.base import Family, Recipe
+from impala.environments.dmlab.levels import is_held_out
 from impala.environments.games import pommerman_family, zoo
 from impala.environments.gym_adapter import Wrapped
 from impala.environments.remote import family as remote
@@ -71,7 +72,7 @@ def expand(level_name: str) -> tuple[list[str], Family]:
 
 
 def preset(level_name: str, algorithm: str = "impala") -> dict[str, Any]:
-    """Returns the family's settings, overlaid with those for this level, or for lists.
+    """Returns the family's settings, overlaid with those for this level, or for lists and suites.
 
     The algorithm's come over those, in the same order.
     """
@@ -80,7 +81,8 @@ def preset(level_name: str, algorithm: str = "impala") -> dict[str, Any]:
     if family is zoo.FAMILY:
         own = re.sub(r"_v(?=\d+$)", "-v", own)  # PettingZoo takes both spellings.
     for_algorithm = (f"{algorithm}/{name}" for name in ("default", family.name, own))
-    return read_presets([family.name, own, *for_algorithm])
+    suites = [suite for suite in SUITES if suite in map(str.strip, level_name.split(","))]
+    return read_presets([family.name, own, *(f"{suite}_suite" for suite in suites), *for_algorithm])
 
 
 def find_levels(config: Config, is_test: bool, factory: EnvFactory | None = None) -> Levels:
@@ -93,6 +95,11 @@ def find_levels(config: Config, is_test: bool, factory: EnvFactory | None = None
     if is_test and family is dmlab.FAMILY:
         names = [dmlab.held_out_level(name) for name in names]
     return Levels(names, family, recipes)
+
+
+def names_held_out_level(level_name: str) -> bool:
+    names, family = expand(level_name)
+    return family is dmlab.FAMILY and any(map(is_held_out, names))
 
 
 def recorded(levels: Levels, folder: Path) -> Levels:

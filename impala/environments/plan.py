@@ -57,12 +57,15 @@ class Seeds(NamedTuple):
     resumes: int
     is_test: bool
     worker_restarts: int = 0
+    # Sets each evaluation within a run apart from the others, and from test mode.
+    evaluation: tuple[int, ...] = ()
 
     def for_sampling(self) -> int:
-        return int(
-            np.random.SeedSequence([self.seed, self.resumes, self.is_test]).generate_state(1)[0]
-        )
+        return self._mix(self.is_test)
 
     def for_row(self, row: int, builds: int) -> int:
-        entropy = [self.seed, self.resumes, self.worker_restarts, row, builds]
-        return 2 * (int(np.random.SeedSequence(entropy).generate_state(1)[0]) >> 2) + self.is_test
+        return 2 * (self._mix(self.worker_restarts, row, builds) >> 2) + self.is_test
+
+    def _mix(self, *numbers: int) -> int:
+        entropy = [self.seed, self.resumes, *numbers]
+        return int(np.random.SeedSequence(entropy, spawn_key=self.evaluation).generate_state(1)[0])

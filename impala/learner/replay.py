@@ -1,6 +1,6 @@
 """Experience replay, uniform or prioritised (Schaul et al. 2016). No TensorFlow."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -73,7 +73,11 @@ class Replay:
             self._set_priorities(places, priorities)
 
     def state(self) -> dict[str, np.ndarray]:
-        """Returns arrays that depend only on the contents, with each frame once."""
+        arrays, frames = self.contents()
+        return arrays | {"frames": np.frombuffer(b"".join(frames), np.uint8)}
+
+    def contents(self) -> tuple[dict[str, np.ndarray], list[bytes]]:
+        """Returns arrays that depend only on the items, and each frame once, without a copy."""
         size, arrays = len(self), {"added": np.array(self._added)}
         arrays["priorities"] = np.append(self._priorities.flat[:size], self._highest)
         renumbered: dict[int, int] = {}
@@ -86,25 +90,34 @@ class Replay:
                 column = np.array(fresh, np.int64).reshape(numbers.shape)
             arrays[f"column_{index}"] = column[:size].copy()
         frames = [self.store.frames[number] for number in renumbered]
-        arrays["frames"] = np.frombuffer(b"".join(frames), np.uint8)
         arrays["frame_bounds"] = np.cumsum([0, *map(len, frames)])
-        return arrays
+        return arrays, frames
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
-        """Fills an empty replay."""
-        self._added = int(arrays["added"])
-        if len(self) != len(arrays["column_0"]):
+        """Fills an empty replay with the `state` of one of the same capacity."""
+        if min(int(arrays["added"]), self.capacity) != len(arrays["column_0"]):
             raise UserError("The saved replay had another buffer_size. Use the same one.")
-        size, bounds = len(self), arrays["frame_bounds"]
-        frames = [frame.tobytes() for frame in np.split(arrays["frames"], bounds[1:-1])]
+        frames = np.split(arrays["frames"], arrays["frame_bounds"][1:-1])
+        self.fill(arrays, [frame.tobytes() for frame in frames])
+
+    def fill(self, arrays: Mapping[str, np.ndarray], frames: Sequence[bytes]) -> None:
+        """Fills an empty replay with the newest of another's `contents` that fit."""
+        self._added, saved = int(arrays["added"]), len(arrays["column_0"])
+        kept = np.arange(saved)
+        if len(self) != saved:
+            kept = np.roll(kept, -self._added)[-self.capacity :]
+            self._added = len(kept)
         for index, column in enumerate(self._columns):
-            stored = arrays[f"column_{index}"]
+            stored = arrays[f"column_{index}"][kept]
             if isinstance(column, FrameColumn):
                 held = [self.store.hold(frames[number]) for number in stored.flat]
                 column, stored = column.numbers, np.reshape(held, stored.shape)
-            column[:size] = stored
+            column[: len(kept)] = stored
         self._highest = float(arrays["priorities"][-1])
-        self._set_priorities(np.arange(size), arrays["priorities"][:-1])
+        priorities = arrays["priorities"][kept]
+        if self._exponent:  # A replay that was uniform has none.
+            priorities = np.where(priorities > 0, priorities, self._highest)
+        self._set_priorities(np.arange(len(kept)), priorities)
 
     def _set_priorities(self, places: np.ndarray, priorities: Any) -> None:
         self._priorities.flat[places] = priorities

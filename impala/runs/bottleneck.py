@@ -20,6 +20,10 @@ _ADVICE_WITH_BUSY_CORES = {
     "learner": "every core is busy; pick a smaller --torso, or use a GPU",
 }
 
+# More environments would add to a lag that already slows learning.
+_HARMFUL_LAG = 6.0
+_ADVICE_WITH_HARMFUL_LAG = "the policy lag is high, so raise --batch_size or use fewer environments"
+
 
 class Clocks(NamedTuple):
     """Running totals, in seconds."""
@@ -51,7 +55,7 @@ class Diagnosis(NamedTuple):
         return f"time: {split}; bottleneck: {self.bottleneck} ({self.advice})"
 
 
-def diagnose(before: Clocks, after: Clocks, cores: int) -> Diagnosis:
+def diagnose(before: Clocks, after: Clocks, cores: int, policy_lag: float) -> Diagnosis:
     """With idle cores, what counts is whom the actor waits for; without, who uses the cores."""
     spent = {
         stage: now - getattr(before.actor, stage) for stage, now in after.actor._asdict().items()
@@ -73,4 +77,8 @@ def diagnose(before: Clocks, after: Clocks, cores: int) -> Diagnosis:
     total = sum(spent.values()) or 1.0
     bottleneck = max(spent, key=spent.__getitem__)
     shares = {stage: seconds / total for stage, seconds in spent.items()}
-    return Diagnosis(shares, busy_cores, bottleneck, advice[bottleneck])
+    text = advice[bottleneck]
+    if policy_lag > _HARMFUL_LAG:
+        without_actors = "" if "--num_actors" in text else f"{text}; "
+        text = without_actors + _ADVICE_WITH_HARMFUL_LAG
+    return Diagnosis(shares, busy_cores, bottleneck, text)

@@ -5,7 +5,7 @@ import logging
 import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ import numpy as np
 
 from impala.actors.guide import GuideState, Weights
 from impala.errors import UserError
-from impala.runs.archives import DAMAGE, read_archive, under, write_archive
+from impala.runs.archives import DAMAGE, read_archive, read_description, under, write_archive
 from impala.runs.folder import FORMAT_VERSION
 from impala.trajectory import DEFAULT_POLICY
 
@@ -37,11 +37,15 @@ class Progress(NamedTuple):
     resumes: int = 0
     restarts: int = 0
     log_sizes: Mapping[str, int] = {}  # Bytes of each log that these weights account for.
+    learning_rate: float | None = None  # Where the schedule stood.
+    level_steps: Sequence[int] = ()  # The steps of each level's finished episodes.
 
 
 class Score(NamedTuple):
     value: float
     measured_on: str  # Only scores of the same origin are compared.
+    # For levels whose returns share no scale: the mean and standard deviation of each one's.
+    levels: Sequence[Sequence[float]] = ()
 
 
 class Checkpoint(NamedTuple):
@@ -88,13 +92,10 @@ def load(folder: Path, which: str) -> Checkpoint | None:
     if which.lower() == "best":
         path = folder / _BEST
         if paths and not path.exists():
-            raise UserError(
-                f"{folder} has no best checkpoint yet: that takes 100 episodes, or an evaluation. "
-                "Use --checkpoint=latest."
-            )
+            logger.info("No checkpoint has been scored yet, so the latest stands for the best.")
+            return load_latest(folder)
     else:
         frames = _parse_frames(which)
-        paths += newest_first(folder / _FORMER_BEST)
         path = min(paths, key=lambda path: abs(_frames_of(path) - frames), default=folder)
     try:
         return _load(path) if path.is_file() else None
@@ -103,7 +104,7 @@ def load(folder: Path, which: str) -> Checkpoint | None:
 
 
 def load_latest(folder: Path) -> Checkpoint | None:
-    """Returns the newest checkpoint that is whole, or None if none was ever written."""
+    """Returns the newest checkpoint of any kind that is whole, or None if none was ever written."""
     paths = _all_newest_first(folder)
     for path in paths:
         try:
@@ -130,7 +131,8 @@ def newest_first(folder: Path) -> list[Path]:
 
 
 def _all_newest_first(folder: Path) -> list[Path]:
-    paths = newest_first(folder) + newest_first(folder / _HISTORY)
+    kinds = (folder, folder / _HISTORY, folder / _FORMER_BEST)
+    paths = [*(path for kind in kinds for path in newest_first(kind)), *folder.glob(_BEST)]
     return sorted(paths, key=_frames_of, reverse=True)
 
 
@@ -138,8 +140,15 @@ def _name(checkpoint: Checkpoint) -> str:
     return f"frames-{checkpoint.progress.frames:012d}.npz"
 
 
-def _frames_of(path: Path) -> int:
-    return int(path.stem.removeprefix("frames-"))
+def _frames_of(path: Path) -> float:
+    if path.name != _BEST:
+        return int(path.stem.removeprefix("frames-"))
+    try:
+        description = read_description(path)
+    except DAMAGE:
+        return -math.inf
+    # Up to format 3 it lacks the teacher and the archive, so any other is better to resume from.
+    return description["progress"]["frames"] if description["format_version"] > 3 else -math.inf
 
 
 def _parse_frames(which: str) -> float:

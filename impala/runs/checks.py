@@ -30,6 +30,8 @@ def refuse_contradictions(config: Config) -> None:
         return
     if config.video:
         raise UserError("--video records a test. Pass it with --mode=test.")
+    if config.output:
+        raise UserError("--output is for a test or an export. Training writes in --logdir.")
     if config.checkpoint.lower() != "latest" and not config.init_from:
         raise UserError(
             "Training resumes from the latest checkpoint. To go on from another, pass "

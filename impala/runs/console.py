@@ -2,20 +2,30 @@
 
 import contextlib
 import logging
+import os
 import sys
 from collections.abc import Iterator
 
 from tqdm import tqdm
 
 
+def say(text: str, is_warning: bool = False) -> None:
+    """Prints a line. A reader that has gone, as after `| head`, is no reason to lose the run."""
+    stream = sys.stderr if is_warning else sys.stdout
+    try:
+        tqdm.write(("Warning: " if is_warning else "") + text, file=stream)
+        stream.flush()
+    except OSError as error:
+        # Otherwise every later line would fail too, and so would Python's own flush on exit.
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
+        if not is_warning:
+            say(f"The output is closed ({error.strerror}). Going on without it.", is_warning=True)
+
+
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        is_warning = record.levelno >= logging.WARNING
-        stream = sys.stderr if is_warning else sys.stdout
-        # A reader that has gone, as after `| head`, is no reason to lose the run.
-        with contextlib.suppress(OSError):
-            tqdm.write(("Warning: " if is_warning else "") + record.getMessage(), file=stream)
-            stream.flush()
+        say(record.getMessage(), is_warning=record.levelno >= logging.WARNING)
 
 
 @contextlib.contextmanager

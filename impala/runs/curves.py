@@ -1,6 +1,7 @@
 """Draws learning curves from run folders."""
 
 import collections
+import contextlib
 import json
 import math
 import os
@@ -21,6 +22,7 @@ _PIECES = 1024
 _LEGEND_WIDTH = 75  # Characters that fit the narrowest figure.
 # Runs that differ only in these are repeats of one experiment.
 _INCIDENTAL = ("logdir", "seed", "summary_seconds", "checkpoint_seconds", "max_seconds", "profile")
+_SIGNATURE = {"Software": "impala"}
 _AXES = {"frames": "Frames", "seconds": "Seconds of training"}
 
 
@@ -62,7 +64,19 @@ def draw(folders: Sequence[RunFolder], path: Path, axis: str = "frames") -> None
         title = "Mean over seeds, shaded from the lowest to the highest"
         figure.legend(lines.values(), names, loc="outside upper center", title=title, frameon=False)
     with atomic_write(path) as file:
-        figure.savefig(file, format=path.suffix[1:].lower(), dpi=120)
+        kind = path.suffix[1:].lower()
+        figure.savefig(file, format=kind, dpi=120, metadata=_SIGNATURE if kind == "png" else None)
+
+
+def is_own_picture(path: Path) -> bool:
+    """Returns whether `draw` wrote this PNG file, so that it may be replaced."""
+    from PIL import Image
+
+    try:
+        with Image.open(path) as picture:
+            return picture.info.items() >= _SIGNATURE.items()
+    except OSError:
+        return False
 
 
 def _draw_experiment(axes: Any, curves: Sequence[_Curve], colour: str) -> Any:
@@ -94,7 +108,7 @@ def _labels(folders: Sequence[RunFolder]) -> list[str]:
 def _read_curves(folder: RunFolder, axis: str) -> dict[str, _Curve]:
     episodes = collections.defaultdict(list)
     for line in _sample_lines(folder.path / "episodes.jsonl"):
-        if line["return"] is not None:
+        if isinstance(line, dict) and line.get("return") is not None:
             against = f" against {line['opponent']}" if "opponent" in line else ""
             episodes[line["level"] + against].append((line[axis], line["return"]))
     curves = {}
@@ -117,7 +131,6 @@ def _sample_lines(path: Path) -> Iterator[dict[str, Any]]:
             log.seek(piece * size // pieces)
             # The first line may begin before the piece, and the last may be half written.
             lines = log.read(_LARGEST_READ_BYTES // pieces).split(b"\n")[bool(piece) : -1]
-            try:
-                yield from map(json.loads, filter(bytes.strip, lines))
-            except ValueError as error:
-                raise UserError(f"{path} has a line that is not JSON: {error}") from None
+            for line in lines:
+                with contextlib.suppress(ValueError):  # A crash may have cut it short.
+                    yield json.loads(line)

@@ -1,19 +1,25 @@
 """Export mode: writes a run's agent as a SavedModel that needs only TensorFlow."""
 
 import logging
-import shutil
+import os
+import tempfile
+from pathlib import Path
 from typing import Any
 
 from impala.config import Config
+from impala.errors import UserError
+from impala.paths import absolute
 from impala.result import Result
 from impala.runs import starts
-from impala.runs.folder import RunFolder, write_json
+from impala.runs.folder import RunFolder, is_own_json, require_writable, write_json
 from impala.runs.stored import StoredAgent, open_agent
 
 logger = logging.getLogger("impala")
 
 EXPORT_FORMAT_VERSION = 2
 
+_INTERFACE = "interface.json"
+_WRITTEN = ("saved_model.pb", "fingerprint.pb", "variables", _INTERFACE)
 _USAGE = (
     "policy = tf.saved_model.load(FOLDER); state = policy.initial_state(batch_size); "
     "action, state = policy.act(observation, last_reward, first, state). act_greedy takes the same "
@@ -25,6 +31,8 @@ _PREPROCESSING = ("num_action_repeats", "width", "height", "env_kwargs", "env_wr
 
 def run_export(given: Config) -> Result:
     stored = open_agent(RunFolder.at(given.logdir), given.checkpoint)
+    target = absolute(given.output) if given.output else stored.folder.path / "export"
+    _refuse_others_files(require_writable(target, "output"))
     modules, interfaces = {}, {}
     for policy in stored.spaces:
         modules[policy], interfaces[policy] = _as_module(stored, policy)
@@ -45,18 +53,25 @@ def run_export(given: Config) -> Result:
         "policies": interfaces,
         "settings": {name: getattr(stored.config, name) for name in _PREPROCESSING},
     }
-    # The last export stays until this one is whole.
-    target, partial = stored.folder.path / "export", stored.folder.path / ".partial-export"
-    shutil.rmtree(partial, ignore_errors=True)
-    try:
-        tf.saved_model.save(module, str(partial))
-        write_json(partial / "interface.json", interface)
-        shutil.rmtree(target, ignore_errors=True)
-        partial.rename(target)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
+    target.mkdir(parents=True, exist_ok=True)
+    # The last export stays until this one is whole, and any other file in the folder for good.
+    with tempfile.TemporaryDirectory(prefix=".partial-export-", dir=target) as partial:
+        tf.saved_model.save(module, partial)
+        write_json(Path(partial, _INTERFACE), interface)
+        for file in sorted(path for path in Path(partial).rglob("*") if path.is_file()):
+            (place := target / file.relative_to(partial)).parent.mkdir(exist_ok=True)
+            file.replace(place)
     logger.info("Exported the agent at %s frames to %s.", f"{progress.frames:,}", target)
     return Result(stored.folder.path, progress.frames, progress.seconds)
+
+
+def _refuse_others_files(target: Path) -> None:
+    taken = [name for name in _WRITTEN if os.path.lexists(target / name)]
+    if taken and not is_own_json(target / _INTERFACE, "usage", "level_name"):
+        raise UserError(
+            f"{target / taken[0]} is not from an export of impala, and is left as it is. Pass "
+            "--output=FOLDER to export somewhere else."
+        )
 
 
 def _as_module(stored: StoredAgent, policy: str) -> tuple[Any, dict[str, Any]]:

@@ -15,7 +15,13 @@ from impala.config_files import RECORD_KEYS, format_yaml, read_settings
 from impala.errors import RunError, UserError
 from impala.paths import absolute
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
+
+# A run appends to these or replaces them, so it does not start where somebody else's are.
+_OWN_NAMES = (
+    "checkpoints",
+    *(f"{log}.jsonl" for log in ("episodes", "metrics", "starts", "teacher", "archive")),
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,32 +31,25 @@ class RunFolder:
     @classmethod
     def at(cls, logdir: str) -> "RunFolder":
         """Checks that the folder exists or could, and changes nothing."""
-        if not logdir:
-            raise UserError("logdir is empty. Pass --logdir=FOLDER.")
-        path = absolute(logdir)
-        nearest = next(folder for folder in (path, *path.parents) if os.path.lexists(folder))
-        if not nearest.is_dir():
+        if not (nearest := _nearest_existing(path := absolute(logdir))).is_dir():
             raise UserError(f"Cannot use {path}: {nearest} is not a folder. Pass another --logdir.")
-        if not os.access(nearest, os.R_OK | os.W_OK | os.X_OK):
-            raise UserError(f"Cannot write in {nearest}. Pass another --logdir.")
+        if not os.access(nearest, os.R_OK | os.X_OK):
+            raise UserError(f"Cannot read {nearest}. Pass another --logdir.")
         return cls(path)
 
     @property
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
 
-    def videos(self, frames: int) -> Path:
-        return self.path / "videos" / f"frames-{frames}"
-
-    def has_summaries(self) -> bool:
-        log = self.path / "metrics.jsonl"
+    def has_lines(self, log_name: str) -> bool:
+        log = self.path / log_name
         return log.exists() and log.stat().st_size > 0
 
     def stored_settings(self) -> dict[str, Any] | None:
         """Returns the settings of the run in this folder, or None if it holds no run."""
         file = self.path / "config.yaml"
         if not os.path.exists(file):
-            for name in ("checkpoints", "episodes.jsonl", "metrics.jsonl"):
+            for name in _OWN_NAMES:
                 if os.path.exists(self.path / name):
                     raise UserError(
                         f"{self.path} has {name} but no config.yaml. Put that file back, or pass "
@@ -63,7 +62,8 @@ class RunFolder:
             raise UserError(f"{file} was not written by a run. Pass another --logdir.")
         refuse_later_format(self.path, version, FORMAT_VERSION)
         earlier = {name: field.metadata["if_not_stored"] for name, field in FIELDS.items()}
-        return earlier | {name: x for name, x in settings.items() if name not in RECORD_KEYS}
+        stored = {name: value for name, value in settings.items() if name not in RECORD_KEYS}
+        return earlier | stored | {"logdir": str(self.path)}  # It may have been moved or copied.
 
     def store_settings(self, config: Config, machine: dict[str, Any]) -> None:
         settings = {name: getattr(config, name) for name in FIELDS}
@@ -91,6 +91,30 @@ class RunFolder:
             yield
         finally:
             os.close(descriptor)
+
+
+def is_writable(folder: Path) -> bool:
+    """Returns whether files can be created in a folder, which need not exist yet."""
+    nearest = _nearest_existing(folder)
+    return nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)
+
+
+def require_writable(folder: Path, flag: str) -> Path:
+    if not is_writable(folder):
+        raise UserError(f"Cannot write in {folder}. Pass another --{flag}.")
+    return folder
+
+
+def _nearest_existing(path: Path) -> Path:
+    return next(folder for folder in (path, *path.parents) if os.path.lexists(folder))
+
+
+def open_for_appending(path: Path) -> IO[bytes]:
+    """Opens a log of lines. A last line that was cut short is ended, or it would spoil the next."""
+    log = path.open("a+b")
+    if log.tell() and os.pread(log.fileno(), 1, log.tell() - 1) != b"\n":
+        log.write(b"\n")
+    return log
 
 
 def refuse_later_format(path: str | os.PathLike, version: int, latest: int) -> None:
@@ -124,7 +148,7 @@ def atomic_write(path: Path, has_other_writers: bool = False) -> Iterator[IO[byt
         f".{path.name}.partial" if has_other_writers else f".partial{path.suffix}"
     )
     try:
-        with partial.open("wb") as file:
+        with partial.open("w+b") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -136,6 +160,14 @@ def atomic_write(path: Path, has_other_writers: bool = False) -> Iterator[IO[byt
         os.fsync(folder)
     finally:
         os.close(folder)
+
+
+def is_own_json(path: Path, *keys: str) -> bool:
+    """Returns whether a file is one that impala wrote, which has a version and these keys."""
+    try:
+        return json.loads(path.read_bytes()).keys() >= {"format_version", *keys}
+    except (OSError, ValueError, AttributeError):
+        return False
 
 
 def write_json(path: Path, value: Any, has_other_writers: bool = False) -> None:

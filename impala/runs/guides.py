@@ -10,6 +10,7 @@ from impala.actors.schemes import points
 from impala.actors.teacher import Curriculum
 from impala.environments.games.opponents import Kind, Opponent
 from impala.runs import evaluation
+from impala.runs.evaluation import Purpose
 from impala.runs.games import Rival
 from impala.runs.setup import Setup
 
@@ -37,8 +38,10 @@ def _referee(
         seating=setup.seating._replace(opponents=opponents),
         rivals=[Rival(setup.config, other) for other in others],
     )
-    if (games := evaluation.play(contest, weights, lambda *_: not stops())) is None:
+    seeds = (Purpose.LEAGUE, len(others))
+    if (played := evaluation.play(contest, weights, lambda *_: not stops(), seeds)) is None:
         raise GamesAbandoned
+    games = played.episodes
     sides = len(setup.seating.roster.sides)
     return [
         statistics.fmean(points(game.outcome, sides) for game in games if game.opponent == name)

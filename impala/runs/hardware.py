@@ -9,29 +9,37 @@ from pathlib import Path
 from impala.config import Config
 
 _EFFICIENT_INFERENCE_BATCH = 12
+_CGROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
-def available_cores(
-    cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
-) -> int:
+def available_cores(cgroups: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> int:
     """Returns the cores that affinity and any container quota really allow."""
     cores = len(os.sched_getaffinity(0))
-    for quota, period in _cpu_quotas(cgroups, membership):
-        if quota not in ("max", "-1"):
-            cores = min(cores, math.ceil(int(quota) / int(period)))
+    files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"], ["cpu.max"]
+    for quota, period in _limits(cgroups, membership, *files):
+        cores = min(cores, math.ceil(quota / period))
     return cores
 
 
-def _cpu_quotas(cgroups: Path, membership: Path) -> Iterator[list[str]]:
-    """Yields (quota, period) for our control groups and those above them, of version 1 or 2."""
+def memory_bytes(cgroups: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> int:
+    """Returns the machine's memory, or less if a container or a job is limited to less."""
+    limits = _limits(cgroups, membership, ["memory.limit_in_bytes"], ["memory.max"])
+    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *(n for (n,) in limits)])
+
+
+def _limits(
+    cgroups: Path, membership: Path, version_1: list[str], version_2: list[str]
+) -> Iterator[list[int]]:
+    """Yields the numbers in these files, for our control groups and those above them."""
     for line in membership.read_text().splitlines() if membership.exists() else []:
         _, controllers, name = line.split(":", 2)
-        files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
-        group = Path(name.lstrip("/"))
+        group, files = Path(name.lstrip("/")), version_1 if controllers else version_2
         for folder in (group, *group.parents):
             with contextlib.suppress(OSError):
                 paths = (cgroups / controllers / folder / file for file in files)
-                yield " ".join(path.read_text() for path in paths).split()
+                words = " ".join(path.read_text() for path in paths).split()
+                if words[0] not in ("max", "-1"):
+                    yield list(map(int, words))
 
 
 def _cores_to_plan_for(config: Config) -> int:
@@ -61,10 +69,6 @@ def count_threads(config: Config) -> int:
     # The deep network's update takes most of the time, and must be able to use every core. With
     # the others, acting and learning already fill a core each, and threads would only contend.
     return config.num_threads or (cores if config.torso == "deep" else max(1, cores // 2))
-
-
-def memory_bytes() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def cpu_has_bfloat16() -> bool:

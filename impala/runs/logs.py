@@ -14,6 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from impala.environments.remote.metrics import Metric
+from impala.runs.folder import open_for_appending
 
 logger = logging.getLogger("impala")
 
@@ -42,7 +43,7 @@ class JsonLines:
         aside = path.with_suffix(".abandoned")
         if _cut_back(path, sizes.get(path.name, 0), aside):
             logger.warning("Lines of %s that no checkpoint covers move to %s.", path.name, aside)
-        self._file = path.open("ab")
+        self._file = open_for_appending(path)
 
     def write(self, line: Mapping[str, Any]) -> None:
         self._file.write(json.dumps(line).encode() + b"\n")
@@ -50,10 +51,12 @@ class JsonLines:
     def flush(self) -> None:
         self._file.flush()
 
-    def sizes(self) -> dict[str, int]:
-        """Puts the log on the disk, and returns its size by name."""
+    def sync(self) -> None:
         self.flush()
         os.fsync(self._file.fileno())
+
+    def sizes(self) -> dict[str, int]:
+        """Returns, under the log's name, the bytes that have been flushed."""
         return {self._name: os.fstat(self._file.fileno()).st_size}
 
     def close(self) -> None:
@@ -78,6 +81,7 @@ class Events:
             str(folder), max_queue=10_000, filename_suffix=_EVENT_SUFFIX
         )
         self._scalars: list[tuple[str, float, int]] = []
+        self._last_steps: dict[str, int] = {}
         # A quick level ends thousands of episodes a second, too many for one eager call each.
         self._write = tf.function(self._write_scalars, autograph=False).get_concrete_function(
             *(tf.TensorSpec([None], dtype) for dtype in _COLUMN_DTYPES)
@@ -85,6 +89,11 @@ class Events:
 
     def scalar(self, tag: str, value: float, frames: int) -> None:
         self._scalars.append((tag, value, frames))
+
+    def point(self, tag: str, value: float, frames: int) -> None:
+        """Adds a scalar at `frames` or just after. TensorBoard keeps only one for each step."""
+        self._last_steps[tag] = step = max(frames, self._last_steps.get(tag, -1) + 1)
+        self.scalar(tag, value, step)
 
     def histogram(self, tag: str, counts: np.ndarray, frames: int) -> None:
         """Writes how often each of 0, 1, 2, ... occurred."""
@@ -95,7 +104,8 @@ class Events:
         """Writes what remote simulators have sent. No update need follow, so it flushes."""
         if metrics:
             for name, x, y in (metrics.popleft() for _ in range(len(metrics))):
-                write: Any = self._buckets if isinstance(y, list) else self.scalar
+                scalar = self.point if x is None else self.scalar
+                write: Any = self._buckets if isinstance(y, list) else scalar
                 write(f"client/{name}", y, frames if x is None else x)
             self.flush()
 
@@ -106,7 +116,6 @@ class Events:
         self._writer.flush()
 
     def sizes(self) -> dict[str, int]:
-        self.flush()
         return {path.name: path.stat().st_size for path in self._folder.glob(_EVENT_FILES)}
 
     def close(self) -> None:

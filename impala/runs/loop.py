@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING
 from impala.actors.feed import Feed
 from impala.environments.pool import Episode
 from impala.errors import UserError
+from impala.paths import unused
 from impala.result import Result
-from impala.runs import curves, evaluation
+from impala.runs import curves
 from impala.runs.profiling import Profiler
 from impala.runs.reports import Reporter
-from impala.runs.saving import Milestones, Saver
+from impala.runs.saving import Saver
+from impala.runs.scoring import Scorer
 from impala.runs.setup import Setup
 from impala.runs.signals import StopRequest
 from impala.runs.trainer import Trainer
@@ -41,6 +43,11 @@ class Loop:
         self._setup, self._trainer, self._reporter = setup, trainer, reporter
         self._feed, self._stop = feed, stop
         self._saver = Saver(setup, trainer, reporter)
+        self._scorer = Scorer(setup, trainer, reporter, self._saver, feed, stop)
+        self._curve = setup.folder.path / "curve.png"
+        # Up to format 3, a run's curve had no mark to know it by.
+        if not setup.checkpoint or setup.checkpoint.format_version > 3:
+            self._curve = unused(self._curve, may_replace=curves.is_own_picture)
 
     def run(self) -> Result:
         config, folder = self._setup.config, self._setup.folder
@@ -48,6 +55,9 @@ class Loop:
             try:
                 with self._feed:
                     reason = self._train(profiler)
+                    if self._is_worth_saving():
+                        self._saver.save_at_once()
+                    self._scorer.finish()
                 self._reporter.finish(self._feed.seconds())
             except BaseException:
                 self._save_after_failure()
@@ -62,14 +72,12 @@ class Loop:
 
     def _train(self, profiler: Profiler) -> str:
         """Returns why it stopped."""
-        evaluations = Milestones(self._setup.config.eval_every, self._trainer.frames)
         drawn = time.monotonic()
         while not (reason := self._reason_to_stop()):
             if delivery := self._feed.get():
                 self._learn(*delivery)
                 profiler.count_update()
-                if evaluations.passed(self._trainer.frames):
-                    self._evaluate()
+                self._scorer.poll()
             self._reporter.poll(self._feed.seconds())
             self._saver.poll()
             if time.monotonic() - drawn >= _CURVE_SECONDS:
@@ -84,27 +92,18 @@ class Loop:
         if line := trainer.guide.observe(trainer.frames, episodes, float(metrics["gradient_norm"])):
             self._reporter.add_guide_line(line)
 
-    def _evaluate(self) -> None:
-        setup, trainer = self._setup.evaluation, self._trainer
-        assert setup is not None
-        self._reporter.pause(self._feed.seconds())
-        if result := evaluation.evaluate(setup, trainer.weights(), self._stop.is_due):
-            self._reporter.add_evaluation(result.scalars)
-            trainer.guide.observe_evaluation(result.level_means)
-            self._saver.offer(result.score)
-
     def _reason_to_stop(self) -> str | None:
         config = self._setup.config
         if self._stop.signal_name:
             return f"Stopped by {self._stop.signal_name}"
         if self._reporter.was_told_to_stop:
             return "Stopped by the callback"
+        if self._scorer.has_reached_target:
+            return f"Reached the target return of {config.target_return:g}"
         if self._trainer.frames >= config.total_environment_frames:
             return "Finished"
         if self._stop.time_is_up():
             return f"Trained for {config.max_seconds:g} s"
-        if config.target_return is not None and self._reporter.has_reached(config.target_return):
-            return f"Reached the target return of {config.target_return:g}"
         return None
 
     def _is_worth_saving(self) -> bool:
@@ -117,15 +116,15 @@ class Loop:
     def _save_after_failure(self) -> None:
         try:
             if self._is_worth_saving():
+                self._saver.save_at_once()
                 self._saver.save()
                 self._draw_curve()
         except Exception as error:  # It must not hide the first cause.
             logger.warning("The last weights could not be saved: %s", error)
 
     def _draw_curve(self) -> None:
-        folder = self._setup.folder
         try:
-            curves.draw([folder], folder.path / "curve.png")
+            curves.draw([self._setup.folder], self._curve)
         except UserError as error:  # A picture is no reason to stop training.
             logger.warning("The learning curve is not drawn: %s", error)
         # A figure is megabytes of cycles, and training allocates too little to start a collection.

@@ -40,7 +40,7 @@ class _Interval:
         self.sums: dict[str, Any] = collections.defaultdict(float)
         self.counts: dict[str, int] = collections.defaultdict(int)
         self.infos: dict[str, list[float]] = collections.defaultdict(list)
-        self.evaluation: dict[str, float] = {}
+        self.scores: dict[str, float] = {}
 
 
 class Reporter:
@@ -57,11 +57,12 @@ class Reporter:
         self._config = setup.config
         self._cores = hardware.available_cores()
         self._pool = pool
-        self._levels, self._is_game = setup.levels.names, bool(setup.seating)
+        self._levels = setup.levels.names
+        self._level_steps = list(before.level_steps or [0] * len(self._levels))
         self._trainer = trainer
         self._before = before
         self._on_summary = on_summary
-        self._steps_before = trainer.steps
+        self._steps_before, self._frames = trainer.steps, trainer.frames
         self._episodes, self._metrics = (
             JsonLines(setup.folder.path / name, before.log_sizes)
             for name in ("episodes.jsonl", "metrics.jsonl")
@@ -70,7 +71,6 @@ class Reporter:
         name = trainer.guide.log_name
         self._guide_log = JsonLines(setup.folder.path / name, before.log_sizes) if name else None
         self._logs = list(filter(None, (self._episodes, self._metrics, self._guide_log)))
-        self._last_evaluation: float | None = None
         self._events = Events(setup.folder.path, before.log_sizes)
         self._suite = suites.RunningScores(setup.config, len(self._levels))
         self._interval = _Interval(trainer, ActorSeconds(0.0, 0.0, 0.0))
@@ -96,27 +96,21 @@ class Reporter:
         for episode in episodes:
             self._log_episode(episode, frames, seconds)
         self._episodes.flush()
+        self._frames = frames
 
     def add_guide_line(self, line: Mapping[str, Any]) -> None:
         assert self._guide_log is not None
         self._guide_log.write({"frames": self._trainer.frames, "seconds": self._seconds(), **line})
         self._guide_log.flush()
 
-    def has_reached(self, target: float) -> bool:
-        if self._is_game:
-            return self._last_evaluation is not None and self._last_evaluation >= target
-        if self._config.progress_signal != "none":  # The last episodes are then all of one level.
-            return (score := self.returns.score()) is not None and score >= target
-        return self.returns.has_reached(target)
-
     def pause(self, actor_seconds: ActorSeconds) -> None:
-        """Leaves the time until the next summary out of the speed and its diagnosis."""
-        self._interval.paused = read_clocks(actor_seconds, self._trainer.update_seconds)
+        """Leaves the time until the next `poll` out of the speed. That then writes a summary."""
+        clocks = read_clocks(actor_seconds, self._trainer.update_seconds)
+        self._interval.paused = self._interval.paused or clocks
 
-    def add_evaluation(self, scalars: Mapping[str, float]) -> None:
-        """Call after an update and before `poll`, which then writes a summary with these."""
-        self._interval.evaluation = {f"eval/{name}": value for name, value in scalars.items()}
-        self._last_evaluation = scalars["mean_return"]
+    def add_scalars(self, scalars: Mapping[str, float]) -> None:
+        """Adds them to the next summary."""
+        self._interval.scores |= scalars
 
     def poll(self, actor_seconds: ActorSeconds) -> None:
         """Writes whatever is due."""
@@ -125,7 +119,7 @@ class Reporter:
         is_due = (
             not self._summaries or now - self._interval.start.wall >= self._config.summary_seconds
         )
-        if self._updates and (is_due or self._interval.evaluation):
+        if self._updates and (is_due or self._interval.paused):
             self._summarize(actor_seconds)
         self._updates = 0
         self._events.take_metrics(self._pool.metrics, self._trainer.frames)
@@ -138,8 +132,13 @@ class Reporter:
         if self._interval.updates:
             self._summarize(actor_seconds)
 
+    def flush(self) -> None:
+        for log in self._logs:
+            log.sync()
+        self._events.flush()
+
     def progress(self) -> Progress:
-        """Flushes the logs, and returns how far the run has come."""
+        """Returns how far the run has come, with the logs as far as they have been flushed."""
         sizes = {name: n for name, n in self._before.log_sizes.items() if name.endswith(".jsonl")}
         for log in self._logs:
             sizes |= log.sizes()
@@ -148,6 +147,8 @@ class Reporter:
             seconds=self._seconds(),
             restarts=self._restarts(),
             log_sizes=sizes | self._events.sizes(),
+            learning_rate=self._trainer.learning_rate(),
+            level_steps=list(self._level_steps),
         )
 
     def close(self) -> None:
@@ -170,14 +171,16 @@ class Reporter:
             self._log_game(episode, line)
         else:
             self._episodes.write(line)
-        self.returns.add(level, score)
-        self._events.scalar(f"{level}/episode_return", score, frames)
+        self.returns.add(level, score, episode.length)
+        self._level_steps[episode.level] += episode.length
+        # An update's episodes are spread over its frames, so that TensorBoard shows each of them.
+        self._events.point(f"{level}/episode_return", score, self._frames + 1)
         episode_frames = episode.length * self._config.num_action_repeats
-        self._events.scalar(f"{level}/episode_frames", episode_frames, frames)
+        self._events.point(f"{level}/episode_frames", episode_frames, self._frames + 1)
         for key, value in episode.info.items():
             self._interval.infos[key].append(value)
         for name, value in self._suite.add(level, score).items():
-            self._events.scalar(name, value, frames)
+            self._events.point(name, value, self._frames + 1)
 
     def _log_game(self, game: Episode, line: Mapping[str, Any]) -> None:
         shared = {"opponent": game.opponent, **self._trainer.guide.describe(game)}
@@ -194,7 +197,8 @@ class Reporter:
         self._summaries += 1
         seconds = self._seconds()
         end = interval.paused or self._interval.start
-        diagnosis = diagnose(interval.start, end, self._cores)
+        lag = float(interval.sums["policy_lag"] / interval.counts["policy_lag"])
+        diagnosis = diagnose(interval.start, end, self._cores, lag)
         for name in [name for name in interval.sums if name.endswith("action_counts")]:
             tag = name.removesuffix("_counts")
             self._events.histogram(tag, interval.sums.pop(name), trainer.frames)
@@ -211,7 +215,7 @@ class Reporter:
             **self.returns.outcome_rates(),
             **trainer.guide.scalars(),
             **self._pool.scalars(),
-            **interval.evaluation,
+            **interval.scores,
         }
         for name, value in scalars.items():
             self._events.scalar(name, value, trainer.frames)

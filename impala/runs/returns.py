@@ -9,14 +9,18 @@ RECENT_EPISODES = 100
 
 class RecentReturns:
     def __init__(self, levels: Sequence[str]) -> None:
+        self.count = 0  # Of all the episodes of this start.
         self._all: collections.deque[float] = collections.deque(maxlen=RECENT_EPISODES)
+        self._lengths = self._all.copy()
         self._by_level = {level: self._all.copy() for level in levels}
         self._by_opponent: dict[str, collections.deque[str]] = collections.defaultdict(
             lambda: collections.deque(maxlen=RECENT_EPISODES)
         )
 
-    def add(self, level: str, episode_return: float) -> None:
+    def add(self, level: str, episode_return: float, length: int) -> None:
+        self.count += 1
         self._all.append(episode_return)
+        self._lengths.append(length)
         self._by_level[level].append(episode_return)
 
     def add_outcome(self, opponent: str, outcome: str) -> None:
@@ -35,8 +39,8 @@ class RecentReturns:
     def level_means(self) -> dict[str, float]:
         return {level: statistics.fmean(last) for level, last in self._by_level.items() if last}
 
-    def has_reached(self, target: float) -> bool:
-        return len(self._all) == RECENT_EPISODES and sum(self._all) / RECENT_EPISODES >= target
+    def mean_length(self) -> float:
+        return statistics.fmean(self._lengths)
 
     def score(self) -> float | None:
         """Returns the mean over levels, once a few lucky episodes can no longer decide it."""

@@ -4,8 +4,7 @@ import logging
 import math
 import time
 
-from impala.actors.guide import GuideState
-from impala.runs import checkpoints
+from impala.runs import checkpoints, replays, scores
 from impala.runs.checkpoints import Checkpoint, Score
 from impala.runs.reports import Reporter
 from impala.runs.setup import Setup
@@ -13,7 +12,7 @@ from impala.runs.trainer import Trainer
 
 logger = logging.getLogger("impala")
 
-_BEST_SECONDS = 30.0  # A rising score would otherwise be saved after every update.
+_FIRST_SECONDS = 30.0  # Until the first checkpoint of a start, at most.
 
 
 class Milestones:
@@ -33,42 +32,38 @@ class Saver:
         self._config = setup.config
         self._folder = setup.folder.checkpoints
         self._spaces = {policy: spaces.to_json() for policy, spaces in setup.spaces.items()}
-        # Against opponents that learn too, training's returns say nothing of progress.
-        self._goes_by_training = not (setup.evaluation or setup.seating)
         self._trainer = trainer
         self._reporter = reporter
-        self._saved = self._compared = time.monotonic()
+        self._due = time.monotonic() + min(_FIRST_SECONDS, self._config.checkpoint_seconds)
         self._to_keep = Milestones(self._config.keep_checkpoint_every, trainer.frames)
         self._best = checkpoints.best_score(self._folder)
 
     def poll(self) -> None:
         if self._to_keep.passed(self._trainer.frames):
             checkpoints.save_for_good(self._folder, self._checkpoint())
-        if time.monotonic() - self._saved >= self._config.checkpoint_seconds:
+        if self._trainer.frames and time.monotonic() >= self._due:
             self.save()
-        elif time.monotonic() - self._compared >= _BEST_SECONDS:
-            self._compare_training_score()
+
+    def save_at_once(self) -> None:
+        """Saves the weights and nothing else: logs and a replay may be slow, or fail."""
+        checkpoints.save(self._folder, self._checkpoint(flush=False))
 
     def save(self) -> None:
         checkpoints.save(self._folder, self._checkpoint())
-        self._compare_training_score()
-        self._saved = time.monotonic()
+        replays.save(self._folder, self._trainer.learners())
+        self._due = time.monotonic() + self._config.checkpoint_seconds
 
     def offer(self, score: Score) -> None:
         """Saves the present weights as the best, unless an earlier score of this kind beats it."""
         if self._best and self._best.measured_on != score.measured_on:
             path, self._best = checkpoints.set_best_aside(self._folder), None
             logger.info("Scores are measured another way now. The best so far stays as %s.", path)
-        if self._best is None or score.value > self._best.value:
-            best = self._checkpoint()._replace(score=score, guide=GuideState())  # Never resumed.
-            checkpoints.save_best(self._folder, best)
+        if self._best is None or scores.beats(score, self._best):
+            checkpoints.save_best(self._folder, self._checkpoint()._replace(score=score))
             self._best = score
 
-    def _compare_training_score(self) -> None:
-        self._compared = time.monotonic()
-        if self._goes_by_training and (value := self._reporter.returns.score()) is not None:
-            self.offer(Score(value, "training"))
-
-    def _checkpoint(self) -> Checkpoint:
+    def _checkpoint(self, flush: bool = True) -> Checkpoint:
         policies, guide = self._trainer.state(), self._trainer.guide.state()
+        if flush:
+            self._reporter.flush()
         return Checkpoint(policies, self._spaces, self._reporter.progress(), guide=guide)

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from impala.environments.pool import Episode
+from impala.runs.checkpoints import Score
 
 _OUTCOMES = {"win": "wins", "tie": "ties", "loss": "losses"}
 
@@ -23,6 +24,37 @@ def by_level(names: Sequence[str], episodes: Sequence[Episode]) -> dict[str, Any
                 for opponent in opponents
             }
     return levels
+
+
+def for_comparison(
+    returns: Mapping[str, Sequence[float]],
+    normalized: Mapping[str, float],
+    suite: str | None,
+    conditions: Sequence[str],
+) -> Score:
+    """Returns a score in which no level counts for more because its rewards are larger."""
+    mean, measured_on = statistics.fmean(map(statistics.fmean, returns.values())), list(conditions)
+    if len(returns) == 1:
+        return Score(mean, ", ".join(measured_on))
+    if not (suite or normalized.keys() == returns.keys()):
+        levels = [(statistics.fmean(own), statistics.pstdev(own)) for own in returns.values()]
+        return Score(mean, ", ".join([*measured_on, "level by level"]), levels)
+    # Each suite's customary figure.
+    values = [min(x, 100) if suite == "dmlab30" else x for x in normalized.values()]
+    value = statistics.median(values) if suite == "atari57" else statistics.fmean(values)
+    return Score(value, ", ".join([*measured_on, "human-normalised"]))
+
+
+def beats(new: Score, old: Score) -> bool:
+    if not new.levels:
+        return new.value > old.value
+    # Each level's gain is in units of the spread of its returns, over both sets of episodes.
+    gains = (
+        (mean - before) / math.hypot(spread, spread_before, mean - before)
+        for (mean, spread), (before, spread_before) in zip(new.levels, old.levels, strict=True)
+        if mean != before
+    )
+    return sum(gains) > 0
 
 
 def table(levels: Mapping[str, Any]) -> str:

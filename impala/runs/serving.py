@@ -8,8 +8,9 @@ import time
 
 from impala.environments.plan import training_plans
 from impala.environments.pool import Episode
+from impala.paths import absolute, unused
 from impala.result import Result
-from impala.runs.evaluation import record_test, testing_actor
+from impala.runs.evaluation import Played, record_test, testing_actor
 from impala.runs.setup import Setup
 from impala.runs.signals import StopRequest
 
@@ -30,7 +31,8 @@ def run_server(setup: Setup) -> Result:
     with testing_actor(setup, plans, setup.checkpoint.weights()) as actor, stop:
         from impala.runs.logs import Events
 
-        folder = setup.folder.path / "served" / time.strftime("%Y-%m-%d-%H%M%S")
+        served = absolute(config.output or config.logdir) / "served"
+        folder = unused(served / time.strftime("%Y-%m-%d-%H%M%S"))
         with contextlib.closing(Events(folder, {})) as events:
             while wanted and not stop.is_due():
                 actor.act()
@@ -40,5 +42,5 @@ def run_server(setup: Setup) -> Result:
                         wanted -= 1
                         episodes.append(episode)
         if episodes:
-            return record_test(setup, episodes)
+            return record_test(setup, Played(episodes))
     return Result(setup.folder.path, progress.frames, progress.seconds)

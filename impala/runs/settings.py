@@ -12,6 +12,7 @@ from impala.environments.families import FACTORY_LEVEL, expand, preset
 from impala.environments.games.opponents import RUN_PREFIX, SCHEMES
 from impala.errors import UserError
 from impala.paths import absolute
+from impala.runs import sizes
 from impala.runs.folder import RunFolder
 
 Changes = dict[str, tuple[Any, Any]]
@@ -19,6 +20,7 @@ Changes = dict[str, tuple[Any, Any]]
 # These describe one start of the program, so the next does not inherit them.
 _NOT_INHERITED = (
     "logdir",
+    "output",
     "mode",
     "debug",
     "profile",
@@ -96,6 +98,7 @@ def for_new_run(given: Config, source: Config | None) -> Config:
         base["reward_clipping"] = "none"
     config = _with_torso_of(source, given.over(base))
     _refuse_unread(given, config, Config())
+    config = sizes.for_new_run(config, given, Config(**base))
     for name in _NETWORK if source else ():
         if (new := getattr(config, name)) != (old := getattr(source, name)):
             raise UserError(
@@ -109,6 +112,7 @@ def for_stored_run(given: Config, before: Config, folder: RunFolder) -> tuple[Co
     """Lays `given` over the run's own settings, and returns what that changes too."""
     inherited = {k: v for k, v in before.given().items() if k not in _NOT_INHERITED}
     config = _with_torso_of(before, given.over(inherited))
+    config = sizes.with_batches_for_actors(config, given, before)
     changes = {
         name: (old, new)
         for name in FIELDS

@@ -6,7 +6,13 @@ from typing import Any, NamedTuple
 
 from impala.actors.guide import Weights
 from impala.config import Config
-from impala.environments.families import EnvFactory, Levels, find_levels, recorded
+from impala.environments.families import (
+    EnvFactory,
+    Levels,
+    find_levels,
+    names_held_out_level,
+    recorded,
+)
 from impala.environments.games.opponents import opponents_in_tests
 from impala.environments.games.seating import Seating
 from impala.environments.pool import layouts_for
@@ -14,10 +20,10 @@ from impala.environments.probe import probe_together
 from impala.environments.spaces import Spaces
 from impala.errors import UserError
 from impala.networks.choice import VALUE_HEAD, choose_torso
-from impala.paths import absolute
+from impala.paths import absolute, unused
 from impala.runs import checkpoints, checks, fleet, games, settings
 from impala.runs.checkpoints import Checkpoint
-from impala.runs.folder import RunFolder
+from impala.runs.folder import RunFolder, require_writable
 from impala.runs.remote_spaces import remote_spaces
 from impala.runs.stored import StoredAgent, describe_spaces, fits, open_agent, spaces_in
 from impala.spaces import mask_key
@@ -39,6 +45,7 @@ class Setup(NamedTuple):
     changes: Mapping[str, tuple[Any, Any]] = {}  # Settings unlike the stored ones: (old, new).
     initial_weights: Weights | None = None  # From `init_from`.
     evaluation: "Setup | None" = None  # For `eval_every`.
+    videos: Path | None = None
 
 
 def prepare(given: Config, factory: EnvFactory | None = None) -> Setup:
@@ -46,6 +53,10 @@ def prepare(given: Config, factory: EnvFactory | None = None) -> Setup:
     config = settings.checked(given, has_factory=factory is not None)
     is_test = config.mode == "test"
     folder = RunFolder.at(config.logdir)
+    if not is_test:
+        require_writable(folder.path, "logdir")
+    elif config.output or config.video:
+        require_writable(absolute(config.output or config.logdir), "output")
     stored = folder.stored_settings()
     checkpoint_files = checkpoints.newest_first(folder.checkpoints)
     checkpoint = checkpoints.load(folder.checkpoints, config.checkpoint if is_test else "latest")
@@ -53,7 +64,8 @@ def prepare(given: Config, factory: EnvFactory | None = None) -> Setup:
         raise UserError(f"{folder.path} has no checkpoint to test. Check --logdir, or train first.")
 
     # A start that never trained has nothing to protect, so its command may be corrected freely.
-    before = Config(**stored) if stored and (checkpoint or folder.has_summaries()) else None
+    has_trained = checkpoint or folder.has_lines("metrics.jsonl")
+    before = Config(**stored) if stored and has_trained else None
     source = None
     changes: settings.Changes = {}
     init_from = config.init_from or (before.init_from if before else "")
@@ -67,7 +79,10 @@ def prepare(given: Config, factory: EnvFactory | None = None) -> Setup:
 
     if fleet.has_fleet(config):
         fleet.check(config)
-    videos = folder.videos(checkpoint.progress.frames) if checkpoint and config.video else None
+    videos = None
+    if checkpoint and config.video:
+        output = absolute(config.output or config.logdir)
+        videos = unused(output / "videos" / f"frames-{checkpoint.progress.frames}")
     setup = for_levels(config, factory, videos)
     spaces, family = setup.spaces, setup.levels.family
     if fleet.has_fleet(config):
@@ -86,6 +101,7 @@ def prepare(given: Config, factory: EnvFactory | None = None) -> Setup:
         checkpoint=checkpoint,
         checkpoint_files=checkpoint_files,
         changes=changes,
+        videos=videos,
         initial_weights=_initial_weights(source, spaces, config) if source else None,
     )
     if config.eval_every and not is_test:
@@ -145,7 +161,9 @@ def _initial_weights(source: StoredAgent, spaces: Mapping[str, Spaces], config: 
 def _evaluation(setup: Setup, factory: EnvFactory | None) -> Setup:
     config, seating = setup.config, setup.seating
     config = config.replace(mode="test", level_name=config.eval_levels or config.level_name)
-    levels = find_levels(config, is_test=True, factory=factory)
+    levels = setup.levels  # Held-out data is left for test mode, unless it is asked for by name.
+    if config.eval_levels:
+        levels = find_levels(config, names_held_out_level(config.eval_levels), factory)
     if seating:
         seating = seating._replace(opponents=opponents_in_tests(config))
     elif levels.family.is_game:

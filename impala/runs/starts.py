@@ -9,7 +9,7 @@ import sys
 
 from impala.config import Config
 from impala.runs import runtime
-from impala.runs.folder import RunFolder
+from impala.runs.folder import RunFolder, is_writable, open_for_appending
 
 _MODULES = ("tensorflow", "sonnet", "numpy", "gymnasium")
 _PACKAGES = ("impala", "ale-py", "vizdoom")  # The trainer imports no simulator.
@@ -17,6 +17,8 @@ _PACKAGES = ("impala", "ale-py", "vizdoom")  # The trainer imports no simulator.
 
 def record(folder: RunFolder, given: Config, frames: int) -> None:
     """Appends a line to starts.jsonl. TensorFlow and Sonnet must be loaded."""
+    if given.output or not is_writable(folder.path):
+        return  # The run is only being read.
     versions = {"python": platform.python_version()}
     versions |= {name: sys.modules[name].__version__ for name in _MODULES}
     for name in _PACKAGES:
@@ -32,5 +34,5 @@ def record(folder: RunFolder, given: Config, frames: int) -> None:
         "versions": versions,
         "hardware": runtime.describe(),
     }
-    with (folder.path / "starts.jsonl").open("a") as log:
-        log.write(json.dumps(line, default=str) + "\n")
+    with open_for_appending(folder.path / "starts.jsonl") as log:
+        log.write(json.dumps(line, default=str).encode() + b"\n")

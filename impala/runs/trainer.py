@@ -1,6 +1,7 @@
 """Joins the learners to the actor, and both to the guide."""
 
 import contextlib
+import logging
 import time
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -9,11 +10,13 @@ import numpy as np
 from impala.actors.actor import Actor
 from impala.actors.guide import Guide, Weights
 from impala.actors.rows import rows_for
+from impala.config import Config
 from impala.environments.pool import EnvironmentPool, layouts_for
 from impala.errors import RunError
 from impala.graphs import compile_step
-from impala.learner.algorithms import find_algorithm
+from impala.learner.algorithms import Algorithm, find_algorithm
 from impala.learner.replicas import replicator
+from impala.runs import replays
 from impala.runs.agents import build_agent, build_players
 from impala.runs.checkpoints import PolicyState
 from impala.runs.runtime import Device
@@ -23,6 +26,10 @@ from impala.trajectory import Trajectory
 
 if TYPE_CHECKING:
     from impala.actors.fleet.intake import Intake
+
+logger = logging.getLogger("impala")
+
+_WARM_UP_UPDATES = 200
 
 
 class Trainer:
@@ -60,17 +67,20 @@ class Trainer:
         strategy = replicator(device.replicas) if device.replicas else None
         self.updates: dict[str, int] = {}
         self.trainees: dict[str, Trainee] = {}
-        learner = None
+        learner, warm_up = None, _plan_warm_up(setup)
         for (policy, spaces), rows in zip(setup.spaces.items(), all_rows, strict=True):
             with strategy.scope() if strategy else contextlib.nullcontext():
                 levels = len(setup.levels.names)
                 agent = build_agent(spaces, config, device.precision, num_levels=levels)
                 learner = find_algorithm(config.algorithm)(agent, config, counts_with=learner)
+            if warm_up:
+                learner.warm_up(*warm_up)
             self.trainees[policy] = trainee = Trainee(
                 agent, learner, rows, config, device.use_xla, strategy, has_fleet
             )
             if setup.checkpoint:
                 trainee.restore(setup.checkpoint.policies[policy])
+                replays.restore(setup.folder.checkpoints, len(self.trainees) - 1, learner)
             elif setup.initial_weights:
                 # Another algorithm may have had other heads.
                 given, own = setup.initial_weights[policy], trainee.weights()
@@ -108,6 +118,12 @@ class Trainer:
             self.guide.direct(self.actor)
         return metrics
 
+    def learners(self) -> dict[str, Algorithm]:
+        return {policy: trainee.learner for policy, trainee in self.trainees.items()}
+
+    def learning_rate(self) -> float:
+        return float(next(iter(self.learners().values())).scheduled_rate())
+
     def weights(self) -> Weights:
         return {policy: trainee.weights() for policy, trainee in self.trainees.items()}
 
@@ -135,3 +151,32 @@ class Trainer:
     def _hand_over(self) -> None:
         self._give_compiled()
         self.guide.direct(self.actor)
+
+
+def _plan_warm_up(setup: Setup) -> tuple[float, int, int] | None:
+    """Returns what `Algorithm.warm_up` takes, if resuming would make the learning rate jump."""
+    if not setup.checkpoint:
+        return None
+    config, progress = setup.config, setup.checkpoint.progress
+    before, now = progress.learning_rate, _scheduled_rate(config, progress.frames)
+    if before is None:  # Format 3 does not store it.
+        stored = config.replace(**{name: old for name, (old, _) in setup.changes.items()})
+        before = _scheduled_rate(stored, progress.frames)
+    if now <= 2 * before:
+        return None
+    in_an_update = config.batch_size * config.unroll_length * config.num_action_repeats
+    frames_left = config.total_environment_frames - progress.frames
+    frames = max(1, min(_WARM_UP_UPDATES * in_an_update, frames_left // 4))
+    logger.info(
+        "The learning rate had reached %.2g, and its schedule now gives %.2g. It warms up to that "
+        "over the next %s frames.",
+        before,
+        now,
+        f"{frames:,}",
+    )
+    return before, progress.frames, frames
+
+
+def _scheduled_rate(config: Config, frames: int) -> float:
+    is_linear = config.learning_rate_schedule == "linear"
+    return config.learning_rate * max(0.0, 1 - is_linear * frames / config.total_environment_frames)

@@ -13,9 +13,9 @@ from impala.environments.dmlab.level_cache import LevelCache, check_cache_folder
 from impala.environments.dmlab.levels import (
     KNOWN_LEVELS,
     held_out_level,
+    is_held_out,
     is_lab_level,
     script_name,
-    short_name,
     training_level,
 )
 from impala.environments.level_checks import refuse_env_kwargs
@@ -59,7 +59,7 @@ def _check(levels: Sequence[str], config: Config) -> None:
 def _check_level(level: str, config: Config) -> None:
     script_name(level)
     require_engine(level)
-    if config.mode == "train" and training_level(level) != short_name(level):
+    if config.mode == "train" and is_held_out(level):
         raise UserError(
             f"{level} is held out for testing. Train on {training_level(level)}; "
             "--mode=test then plays the held-out level."

@@ -81,6 +81,10 @@ def held_out_level(name: str) -> str:
     return _TWINS.get(short_name(name), name)
 
 
+def is_held_out(name: str) -> bool:
+    return short_name(name) in _TWINS.values()
+
+
 def training_level(name: str) -> str:
     """Returns the short name of the level that is trained on before a test on `name`."""
     name = short_name(name)

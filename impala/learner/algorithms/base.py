@@ -37,6 +37,7 @@ class Algorithm:
         self.frames: tf.Variable = counts_with.frames if counts_with else counter()
         self.steps: tf.Variable = counts_with.steps if counts_with else counter()
         self.updates = counter()
+        self._warm_up: tuple[float, int, int] | None = None
 
     @classmethod
     def heads(
@@ -65,7 +66,7 @@ class Algorithm:
         `action_counts` ([A] float32). When `finite` is false, the weights, the optimiser and the
         counters are left as they were.
         """
-        objective, metrics = self.descent.step(lambda: self.evaluate(batch), self._learning_rate())
+        objective, metrics = self.descent.step(lambda: self.evaluate(batch), self.scheduled_rate())
         self._after_step(objective, batch, metrics["finite"])
         return metrics | self._count(batch, metrics["finite"])
 
@@ -81,19 +82,33 @@ class Algorithm:
     def _after_step(self, objective: Any, batch: Trajectory, finite: tf.Tensor) -> None:
         pass
 
-    def _learning_rate(self) -> tf.Tensor:
+    def warm_up(self, start_rate: float, start: int, frames: int) -> None:
+        """From the frame `start`, the rate takes `frames` to rise to its schedule.
+
+        Call it before `update` is compiled.
+        """
+        self._warm_up = start_rate, start, frames
+
+    def scheduled_rate(self) -> tf.Tensor:
         config = self.config
-        if config.learning_rate_schedule == "constant":
-            return tf.constant(config.learning_rate, tf.float32)
-        frames_left = tf.cast(config.total_environment_frames - self.frames, tf.float32)
-        return tf.nn.relu(frames_left) * (config.learning_rate / config.total_environment_frames)
+        rate = tf.constant(config.learning_rate, tf.float32)
+        if config.learning_rate_schedule == "linear":
+            frames_left = tf.cast(config.total_environment_frames - self.frames, tf.float32)
+            rate = tf.nn.relu(frames_left) * (
+                config.learning_rate / config.total_environment_frames
+            )
+        if self._warm_up is None:
+            return rate
+        start_rate, start, frames = self._warm_up
+        done = tf.minimum(tf.cast(self.frames - start, tf.float32) / frames, 1.0)
+        return tf.minimum(rate, start_rate + done * (rate - start_rate))
 
     def _count(self, batch: Trajectory, enabled: Array) -> Tensors:
         """Returns the metrics that depend only on what the actors did, and moves the counters."""
         weights = tf.cast(batch.steps.valid[1:], tf.float32)
         lags = tf.cast(self.updates - batch.decisions.version[:-1], tf.float32)
         lag = tf.math.divide_no_nan(tf.reduce_sum(weights * lags), tf.reduce_sum(weights))
-        metrics = {"policy_lag": lag, "learning_rate": self._learning_rate()}
+        metrics = {"policy_lag": lag, "learning_rate": self.scheduled_rate()}
         if isinstance((actions := self.model.actions).space, Discrete):
             chosen = batch.decisions.action[:-1]
             metrics["action_counts"] = tf.math.unsorted_segment_sum(weights, chosen, actions.size)

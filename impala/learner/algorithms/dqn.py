@@ -18,13 +18,14 @@ from impala.trajectory import Array, Trajectory, bare_step
 
 
 class Dqn(Rehearsing):
-    """Its replay is not in checkpoints. After a resume it fills again before learning goes on."""
+    """Its replay takes its form from the first batch, and then takes in any `saved_replay`."""
 
     def __init__(self, model: Agent, config: Config, counts_with: Algorithm | None = None) -> None:
         super().__init__(model, config, counts_with)
         self.target_model = model.twin()
         self.gradient_steps = counter()
         self.replay: Replay | None = None
+        self.saved_replay: tuple[dict[str, np.ndarray], list[bytes]] | None = None
         self._samples_owed = 0.0
         self._rewards = self._compiled(lambda steps: training_rewards(steps, config))
         self._step = self._compiled(self.descend)
@@ -49,6 +50,9 @@ class Dqn(Rehearsing):
         fresh = n_step_transitions(steps, actions, rewards, config.discounting, config.n_step)
         if self.replay is None:
             self.replay = Replay(fresh, config.replay_size, config.priority_exponent)
+            if self.saved_replay:
+                self.replay.fill(*self.saved_replay)
+                self.saved_replay = None
         self.replay.add(fresh)
         random = np.random.default_rng([config.seed, int(self.updates)])
         count = 0
@@ -97,7 +101,7 @@ class Dqn(Rehearsing):
         self, sample: Transition, weights: Array, enabled: Array
     ) -> tuple[tf.Tensor, Tensors]:
         evaluate = functools.partial(self._on_sample, sample, weights)
-        objective, metrics = self.descent.step(evaluate, self._learning_rate(), enabled)
+        objective, metrics = self.descent.step(evaluate, self.scheduled_rate(), enabled)
         self.gradient_steps.assign_add(tf.cast(enabled, tf.int64), read_value=False)
         return objective.errors, metrics
 

@@ -40,7 +40,7 @@ class Ppo(Rehearsing):
 
     def _descend(self, batch: Trajectory, targets: PpoTargets, columns: Array) -> Tensors:
         evaluate = functools.partial(self._on_minibatch, batch, targets, columns)
-        return self.descent.step(evaluate, self._learning_rate())[1]
+        return self.descent.step(evaluate, self.scheduled_rate())[1]
 
     def _on_minibatch(self, batch: Trajectory, targets: PpoTargets, columns: Array) -> Objective:
         state = tf.nest.map_structure(lambda part: tf.gather(part, columns), batch.initial_state)

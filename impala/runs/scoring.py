@@ -1,0 +1,223 @@
+"""Scores the weights during training: evaluations, the best checkpoint and the target return.
+
+The mean of the last training episodes belongs to earlier weights, and a policy can change greatly
+in a few updates. So that mean only says when to look. What counts is a validation: episodes of the
+training levels, played with the present weights frozen.
+"""
+
+import logging
+import math
+import time
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from impala.actors.feed import Feed
+from impala.environments.families import names_held_out_level
+from impala.environments.pool import Episode
+from impala.runs import evaluation, fleet
+from impala.runs.evaluation import EndlessEpisode, Evaluation, Played, Purpose
+from impala.runs.reports import Reporter
+from impala.runs.returns import RECENT_EPISODES
+from impala.runs.saving import Milestones, Saver
+from impala.runs.setup import Setup
+from impala.runs.signals import StopRequest
+from impala.runs.trainer import Trainer
+
+if TYPE_CHECKING:
+    from impala.actors.fleet.intake import Intake
+
+logger = logging.getLogger("impala")
+
+_EPISODES_FOR_THE_BEST = 30
+_SHARE_FOR_THE_BEST = 0.02  # Of a run's steps, at most.
+_SECONDS_IN_PLACE, _SECONDS_APART = 30.0, 150.0  # Between two. Starting workers takes about 3 s.
+_MOST_ENGINES = 8  # For a validation, where each environment is a large process of its own.
+_PATIENCE = 10  # A validation in place ends at so many times its expected steps.
+
+
+class Scorer:
+    """Call `poll` after each update.
+
+    Attributes:
+        has_reached_target: Whether the present weights were confirmed to score `target_return`.
+    """
+
+    def __init__(
+        self,
+        setup: Setup,
+        trainer: Trainer,
+        reporter: Reporter,
+        saver: Saver,
+        feed: "Feed | Intake",
+        stop: StopRequest,
+    ) -> None:
+        self.has_reached_target = False
+        self._setup, self._config = setup, setup.config
+        self._trainer, self._reporter, self._saver = trainer, reporter, saver
+        self._returns, self._feed, self._stop = reporter.returns, feed, stop
+        config = setup.config
+        self._evaluations = Milestones(config.eval_every, trainer.frames)
+        self._evaluations_choose = bool(config.eval_every) and not (
+            config.eval_levels and names_held_out_level(config.eval_levels)
+        )
+        # Against opponents that learn too, training's returns say nothing of progress.
+        self._validations_choose = not (self._evaluations_choose or setup.seating)
+        self._in_place = setup.levels.family.is_remote or self._trains_as_a_test_plays()
+        self._validated_at = time.monotonic(), trainer.steps
+        self._highest_mean = -math.inf
+        self._episodes_for_target = 0  # The count that training must reach before another try.
+        self._episodes_for_evaluation = 0
+
+    def poll(self) -> None:
+        evaluated = self._evaluate() if self._evaluations.passed(self._trainer.frames) else None
+        target = self._config.target_return
+        if self._setup.seating:
+            if evaluated and target is not None and evaluated.mean_return >= target:
+                self._confirm(target)
+        elif target is not None and self._seems_to_reach(target):
+            self._confirm(target)
+        elif self._is_time_to_compare():
+            self._highest_mean = self._returns.score() or 0.0
+            self._validate(_EPISODES_FOR_THE_BEST)
+
+    def finish(self) -> None:
+        """Gives the last weights their chance to be the best, unless somebody is waiting."""
+        if not self._can_compare() or self._stop.signal_name:
+            return
+        if self._setup.levels.family.is_remote or self._validated_at[1] == self._trainer.steps:
+            return
+        if self._trainer.frames >= self._config.total_environment_frames:
+            self._validate(_EPISODES_FOR_THE_BEST)
+        elif self._highest_mean > -math.inf:  # Then this start was long enough to afford one.
+            self._stop.lift_time_limit()
+            self._validate(_EPISODES_FOR_THE_BEST)
+
+    def _trains_as_a_test_plays(self) -> bool:
+        """If so, the training environments can validate, and no second copies need start."""
+        setup, config = self._setup, self._config
+        explores = any(
+            "epsilon" in one.agent.named_weights() for one in self._trainer.trainees.values()
+        )
+        acts_otherwise = explores or config.greedy or config.forced_policy_lag
+        plays_otherwise = setup.seating or len(setup.levels.names) > 1 or fleet.has_fleet(config)
+        # Validations follow the clock, so a deterministic run's environments must not see them.
+        return not (acts_otherwise or plays_otherwise or config.deterministic)
+
+    def _seems_to_reach(self, target: float) -> bool:
+        if self._returns.count < self._episodes_for_target:
+            return False
+        return (mean := self._returns.score()) is not None and mean >= target
+
+    def _can_compare(self) -> bool:
+        return self._validations_choose and self._returns.score() is not None
+
+    def _is_time_to_compare(self) -> bool:
+        moment, steps = self._validated_at
+        if time.monotonic() - moment < (_SECONDS_IN_PLACE if self._in_place else _SECONDS_APART):
+            return False
+        if not self._can_compare() or (self._returns.score() or 0.0) < self._highest_mean:
+            return False
+        affordable = _SHARE_FOR_THE_BEST * (self._trainer.steps - steps)
+        return affordable >= self._expected_steps(_EPISODES_FOR_THE_BEST)
+
+    def _expected_steps(self, episodes: int) -> float:
+        config = self._config
+        if not self._in_place:
+            return max(episodes, 2 * len(self._setup.levels.names)) * self._returns.mean_length()
+        # Episodes in progress have to end first, and all environments play on until the last.
+        rows = self._trainer.actor.pool.clients or config.num_actors
+        in_flight = 3 * config.batch_size * config.unroll_length
+        return (episodes + rows) * self._returns.mean_length() + in_flight
+
+    def _evaluate(self) -> Evaluation | None:
+        setup = self._setup.evaluation
+        assert setup is not None
+        if self._returns.count < self._episodes_for_evaluation:
+            return None
+        self._reporter.pause(self._feed.seconds())
+        if not (played := self._play_apart(setup, Purpose.EVALUATION)):
+            return None
+        result = evaluation.sum_up(setup, played)
+        self._report("Evaluation", "eval", result)
+        self._trainer.guide.observe_evaluation(result.level_means)
+        if self._evaluations_choose and not result.lost:
+            self._saver.offer(result.score)
+        return result
+
+    def _confirm(self, target: float) -> None:
+        result = self._validate(RECENT_EPISODES)
+        self._episodes_for_target = self._returns.count + RECENT_EPISODES
+        if result and not result.lost:
+            # Without a margin, one of many tries would pass by luck.
+            self.has_reached_target = result.mean_return - result.standard_error >= target
+        if result and not self.has_reached_target:
+            logger.info("That does not confirm the target of %g, so training goes on.", target)
+
+    def _validate(self, episodes: int) -> Evaluation | None:
+        setup = self._setup.evaluation if self._setup.seating else self._setup
+        assert setup is not None
+        self._reporter.pause(self._feed.seconds())
+        if self._in_place:
+            played = self._play_in_place(episodes)
+        else:
+            kinds = len(setup.seating.opponents if setup.seating else setup.levels.names)
+            changes = {"mode": "test", "test_num_episodes": max(2, math.ceil(episodes / kinds))}
+            if setup.levels.family.one_per_process:
+                changes["num_actors"] = min(setup.config.num_actors, _MOST_ENGINES)
+            setup = setup._replace(config=setup.config.replace(**changes))
+            played = self._play_apart(setup, Purpose.VALIDATION)
+        self._validated_at = time.monotonic(), self._trainer.steps
+        if not played:
+            return None
+        result = evaluation.sum_up(setup, played)
+        text = f"{result.mean_return:.2f} ± {result.standard_error:.2f}"
+        text += f" over {len(played.episodes)} episodes with the weights frozen"
+        self._report("Validation", "validation", result._replace(text=text))
+        is_comparable = self._evaluations_choose and not self._config.eval_levels
+        if (self._validations_choose or is_comparable) and not result.lost:
+            self._saver.offer(result.score)
+        return result
+
+    def _report(self, title: str, prefix: str, result: Evaluation) -> None:
+        lost = f"; {result.lost} more were lost to faults, so it decides nothing"
+        logger.info("%s: %s%s", title, result.text, lost if result.lost else "")
+        self._reporter.add_scalars({f"{prefix}/{name}": x for name, x in result.scalars.items()})
+
+    def _play_apart(self, setup: Setup, purpose: Purpose) -> Played | None:
+        """Plays in new workers, as a test does. Returns None if that was cut short."""
+        weights, seeds = self._trainer.weights(), (purpose, self._trainer.frames)
+        try:
+            return evaluation.play(setup, weights, lambda *_: not self._stop.is_due(), seeds)
+        except EndlessEpisode as error:
+            logger.warning("%s Training goes on.", error)
+            self._episodes_for_evaluation = self._returns.count + 1
+            return None
+
+    def _play_in_place(self, count: int) -> Played | None:
+        """Lets the actors play on with no updates. Returns None if that was cut short.
+
+        It takes the first episodes to begin, since the first to end would be the short ones.
+        """
+        pool, (version,) = self._trainer.actor.pool, self._trainer.updates.values()
+        restarts, steps_left = pool.restarts, _PATIENCE * self._expected_steps(count)
+        episodes: list[Episode] = []
+        counted_rows: set[int] = set()
+        has_weights = False
+        while len(episodes) < count and steps_left > 0:
+            if self._stop.is_due():
+                return None
+            if not (delivery := self._feed.get()):
+                continue
+            steps_left -= np.count_nonzero(delivery.batch.steps.valid[1:])
+            for episode in delivery.episodes if has_weights else ():
+                if episode.row in counted_rows:
+                    counted_rows.remove(episode.row)
+                    episodes.append(episode)
+                if len(episodes) + len(counted_rows) < count:
+                    counted_rows.add(episode.row)  # Its next episode is beginning.
+            has_weights |= bool(np.max(delivery.batch.decisions.version) == version)
+        # A remote client may leave between two episodes.
+        if len(episodes) < (count / 2 if pool.levels.family.is_remote else count):
+            return None
+        return Played(episodes, [0] * (pool.restarts - restarts))
