@@ -7,27 +7,32 @@ from impala.config import Config
 from impala.environments import atari_scores, dmlab
 from impala.environments.families import SUITES, expand
 
-NOT_COMPARABLE = "not comparable with published scores (no --dataset_path, or --benchmark_mode)"
+# It has its own name, so that no curve or file shows it as the published measure.
+DMLAB30_WITHOUT_IMAGES = "dmlab30_without_images"
 
 Returns = Mapping[str, Sequence[float]]
 
 
 def scored_suite(config: Config) -> str | None:
-    """Names the suite with published baselines that these levels make up, if they do."""
+    """Names the suite with published baselines that these levels make up, if it gets a score."""
     levels = set(expand(config.level_name)[0])
-    return next((name for name in ("dmlab30", "atari57") if levels == set(SUITES[name])), None)
+    if levels == set(SUITES["dmlab30"]) and not config.benchmark_mode:
+        return "dmlab30" if dmlab.has_images(config.dataset_path) else DMLAB30_WITHOUT_IMAGES
+    return "atari57" if levels == set(SUITES["atari57"]) else None
 
 
-def level_scores(returns: Returns) -> dict[str, float]:
+def level_scores(returns: Returns, config: Config | None = None) -> dict[str, float]:
     """Returns the scores of those levels that have baselines; 0 is random and 100 human."""
-    return atari_scores.game_scores(returns) | dmlab.level_scores(returns)
+    scores = atari_scores.game_scores(returns)
+    if config and config.benchmark_mode:  # DeepMind Lab has then ignored the agent's actions.
+        return scores
+    return scores | dmlab.level_scores(returns, not config or dmlab.has_images(config.dataset_path))
 
 
 def suite_scores(suite: str, returns: Returns, config: Config) -> dict[str, float]:
-    if suite == "dmlab30":
-        no_cap, cap_100 = dmlab.suite_scores(returns)
-        comparable = dmlab.scores_are_comparable(config)
-        return {"no_cap": no_cap, "cap_100": cap_100, "comparable": comparable}
+    if suite in ("dmlab30", DMLAB30_WITHOUT_IMAGES):
+        no_cap, cap_100 = dmlab.suite_scores(returns, dmlab.has_images(config.dataset_path))
+        return {"no_cap": no_cap, "cap_100": cap_100}
     scores = atari_scores.game_scores(returns).values()
     return {
         "no_cap": statistics.fmean(scores),
@@ -40,7 +45,9 @@ def describe_scores(suite: str, scores: Mapping[str, float]) -> str:
     text = f"{suite}: {scores['no_cap']:.1f} uncapped, {scores['cap_100']:.1f} capped at 100"
     if "median" in scores:
         text += f", median {scores['median']:.1f}"
-    return text if scores.get("comparable", True) else f"{text}; {NOT_COMPARABLE}"
+    if suite == DMLAB30_WITHOUT_IMAGES:
+        text += "; two Psychlab levels count as 0, so it is not comparable with published scores"
+    return text
 
 
 class RunningScores:
@@ -60,7 +67,7 @@ class RunningScores:
         if len(self._returns) < self._num_levels:
             return {}
         self._scores, self._returns = suite_scores(self._suite, self._returns, self._config), {}
-        return {tag: x for tag, x in self.scalars().items() if not tag.endswith("comparable")}
+        return self.scalars()
 
     def scalars(self) -> dict[str, float]:
         return {f"{self._suite}/training_{name}": score for name, score in self._scores.items()}

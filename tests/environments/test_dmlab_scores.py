@@ -5,6 +5,7 @@ import pytest
 
 from impala.config import Config
 from impala.environments.dmlab import DMLAB30, held_out_level, scores_are_comparable, suite_scores
+from impala.runs import suites
 
 DATA = Path(__file__).parents[1] / "data"
 PAPER = json.loads((DATA / "dmlab30_paper_returns.json").read_text())["returns"]
@@ -41,3 +42,47 @@ def test_scores_are_comparable_only_with_real_images_and_the_agents_actions():
     assert not scores_are_comparable(Config())
     assert not scores_are_comparable(Config(dataset_path="dummy"))
     assert not scores_are_comparable(Config(dataset_path="images", benchmark_mode=True))
+
+
+NEED_IMAGES = {"psychlab_arbitrary_visuomotor_mapping", "psychlab_continuous_recognition"}
+
+
+@pytest.mark.parametrize(
+    ("settings", "unscored"),
+    [
+        ({"dataset_path": "images"}, set()),
+        ({}, NEED_IMAGES),
+        ({"dataset_path": "dummy"}, NEED_IMAGES),
+        ({"dataset_path": "images", "benchmark_mode": True}, set(RETURNS)),
+    ],
+)
+def test_only_a_level_that_is_the_published_task_gets_a_score(settings, unscored):
+    returns = RETURNS | {"ALE/Pong-v5": [0]}
+    assert returns.keys() - suites.level_scores(returns, Config(**settings)).keys() == unscored
+
+
+def curves(returns, **settings):
+    running = suites.RunningScores(Config(level_name="dmlab30", **settings), 30)
+    return [running.add(level, mean) for level, mean in returns.items()][-1], running.describe()
+
+
+def test_without_images_the_suite_has_another_name_and_two_levels_count_as_0():
+    assert curves(PAPER, dataset_path="images")[0] == pytest.approx(
+        {"dmlab30/training_no_cap": 53.48, "dmlab30/training_cap_100": 50.06}, abs=0.005
+    )
+    # Their random and human returns are 0.163 and 58.75; 0.224 and 58.3.
+    mapping, recognition = (PAPER[level] for level in sorted(NEED_IMAGES))
+    lost = 100 * ((mapping - 0.163) / 58.587 + (recognition - 0.224) / 58.076) / 30
+    points, text = curves(PAPER | dict.fromkeys(NEED_IMAGES, 75))
+    assert points == pytest.approx(
+        {
+            "dmlab30_without_images/training_no_cap": 53.48 - lost,
+            "dmlab30_without_images/training_cap_100": 50.06 - lost,
+        },
+        abs=0.005,
+    )
+    assert "not comparable" in text
+
+
+def test_benchmark_mode_gives_the_suite_no_score():
+    assert curves(PAPER, dataset_path="images", benchmark_mode=True) == ({}, None)

@@ -1,5 +1,6 @@
 """DeepMind Lab. The engine is optional, and is imported only when an environment is built."""
 
+from impala.environments.dmlab.dataset import has_images
 from impala.environments.dmlab.environment import PyProcessDmLab
 from impala.environments.dmlab.family import FAMILY
 from impala.environments.dmlab.level_cache import LevelCache
@@ -11,6 +12,7 @@ __all__ = [
     "FAMILY",
     "LevelCache",
     "PyProcessDmLab",
+    "has_images",
     "held_out_level",
     "level_scores",
     "scores_are_comparable",

@@ -5,17 +5,21 @@ from collections.abc import Mapping, Sequence
 
 from impala.config import Config
 from impala.environments.baselines import human_normalized
-from impala.environments.dmlab.dataset import has_images
+from impala.environments.dmlab.dataset import has_images, needs_images
 from impala.environments.dmlab.levels import DMLAB30, training_level
 
 _TABLE = "dmlab/baselines.csv"
 
 
-def suite_scores(returns: Mapping[str, Sequence[float]]) -> tuple[float, float]:
+def suite_scores(
+    returns: Mapping[str, Sequence[float]], with_images: bool = True
+) -> tuple[float, float]:
     """Returns the mean over levels of 100 (return - random) / (human - random).
 
     Args:
         returns: Episode returns of all 30 levels, by training or test name. Others are ignored.
+        with_images: If not, the two levels that need them count as 0, like random play. Leaving
+            them out of the mean would raise it for an agent that finds them hard.
 
     Returns:
         (uncapped, capped). The second limits each level to 100 first. Neither has a floor.
@@ -26,13 +30,21 @@ def suite_scores(returns: Mapping[str, Sequence[float]]) -> tuple[float, float]:
             pooled[level].extend(episodes)
     if missing := [level for level, episodes in pooled.items() if not episodes]:
         raise ValueError(f"A DMLab-30 score needs returns for {', '.join(missing)}.")
-    scores = human_normalized(_TABLE, pooled).values()
+    scored = level_scores(pooled, with_images)
+    scores = [scored.get(level, 0.0) for level in DMLAB30]
     return statistics.fmean(scores), statistics.fmean(min(score, 100) for score in scores)
 
 
-def level_scores(returns: Mapping[str, Sequence[float]]) -> dict[str, float]:
-    """Returns the uncapped score of each level that is one of the 30."""
-    names = {training_level(name): name for name in returns}
+def level_scores(
+    returns: Mapping[str, Sequence[float]], with_images: bool = True
+) -> dict[str, float]:
+    """Returns the uncapped score of each level that is one of the 30.
+
+    A level that lacks its images has none: on plain colours it is not the task of the baselines.
+    """
+    names = {
+        training_level(name): name for name in returns if with_images or not needs_images(name)
+    }
     scores = human_normalized(_TABLE, {level: returns[name] for level, name in names.items()})
     return {names[level]: score for level, score in scores.items()}
 
