@@ -6,6 +6,7 @@ import pytest
 from impala import UserError
 from impala.environments import PyProcessExchEnv
 from impala.environments.exchange.candles import read_candles
+from impala.environments.exchange.overlap import standard_error
 
 HEADER = ["time", "asset", "open", "high", "low", "close", "volume"]
 START = datetime.datetime(2024, 1, 1, tzinfo=datetime.UTC)
@@ -157,3 +158,46 @@ def test_an_oversized_file_is_refused_unread(tmp_path):
         file.truncate(128 * 2**20 + 1)
     with pytest.raises(UserError, match="128 MiB"):
         read_candles(tmp_path / "large.csv")
+
+
+def windows(starts, length=200):
+    return [{"start_candle": start, "end_candle": start + length} for start in starts]
+
+
+def test_every_step_reports_the_window_so_far(tmp_path):
+    env = exchange_on(tmp_path, {"A": [7] * 1001}, is_test=True)  # The only test starts at 800.
+    env.reset()
+    infos = [env.advance(0)[4] for _ in range(200)]
+    assert infos[0] == {"start_candle": 800, "end_candle": 801}
+    assert infos[-1] == {"start_candle": 800, "end_candle": 1000, "portfolio_value": 1}
+
+
+def test_separate_windows_have_the_usual_error_and_one_window_has_none():
+    returns = [1.0, 5.0, 2.0, 8.0]
+    usual = np.std(returns, ddof=1) / 2
+    assert standard_error(returns, windows([900, 0, 200, 5000])) == pytest.approx(usual)
+    assert standard_error(returns, windows([30, 0, 10, 20], length=10)) == pytest.approx(usual)
+    assert standard_error(returns, windows([800] * 4)) is None
+    assert standard_error([1.0], windows([800])) is None
+
+
+@pytest.mark.parametrize("market_share", [1, 0.5])
+@pytest.mark.parametrize(
+    ("candles", "episodes", "usual_at_most"),
+    [(400, 100, 0.3), (1000, 100, 0.5), (4000, 100, 0.75), (40_000, 1000, 0.75)],
+)
+def test_two_standard_errors_cover_the_true_mean(candles, episodes, usual_at_most, market_share):
+    """Each trial is a new history of `candles` test candles, in which the true mean is 0."""
+    random, trials = np.random.default_rng(0), []
+    for _ in range(400):
+        growth = random.normal(0, np.sqrt(market_share / 200), candles).cumsum()
+        starts = random.integers(candles - 200, size=episodes)
+        noise = random.normal(0, np.sqrt(1 - market_share), episodes)
+        returns = growth[starts + 200] - growth[starts] + noise
+        usual = returns.std(ddof=1) / np.sqrt(episodes)
+        trials.append((abs(returns.mean()), standard_error(returns, windows(starts)), usual))
+    misses, errors, usual = np.transpose(trials)
+    assert np.mean(misses < 2 * usual) < usual_at_most
+    assert np.mean(misses < 2 * errors) > 0.9
+    if candles >= 1000:  # Nor is it too wide, where there is enough to measure.
+        assert np.sqrt(np.mean(errors**2) / np.mean(misses**2)) < 1.35

@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 from impala.environments.base import Environment, Info
 from impala.environments.exchange.market import Market, synthetic_market
+from impala.environments.exchange.overlap import WINDOW_KEYS
 from impala.environments.exchange.settings import EnvConfig, read_config
 from impala.environments.level_checks import require_extra
 from impala.errors import UserError
@@ -18,6 +19,7 @@ from impala.trajectory import Nest
 EPISODE_STEPS = 200
 CASH = 0
 
+_START, _END = WINDOW_KEYS
 _TRAINING_SHARE = 0.8
 _SYNTHETIC_ASSETS, _MOST_ASSETS = 3, 15
 
@@ -56,7 +58,7 @@ class PyProcessExchEnv(Environment):
         candles = slice(now + 1 - config.window_size, now + 1 + EPISODE_STEPS)
         self._prices = 100 * market.log_prices[: config.feature_num, self._chosen, candles]
         self._closes = self._prices[0, :, config.window_size - 1 :]
-        self._held, self._growth = [CASH], 0.0
+        self._start, self._held, self._growth = now, [CASH], 0.0
         return self._observe(), {}
 
     def advance(self, action: int) -> tuple[Nest, float, bool, bool, Info]:
@@ -70,7 +72,10 @@ class PyProcessExchEnv(Environment):
         self._held.append(action)
         self._growth += reward
         is_over = step + 1 == EPISODE_STEPS
-        info = {"portfolio_value": self._value()} if is_over else {}
+        # At every step, since a time limit or a wrapper may end the episode at any.
+        info: dict[str, float] = {_START: self._start, _END: self._start + step + 1}
+        if is_over:
+            info["portfolio_value"] = self._value()
         return self._observe(), reward, False, is_over, info
 
     def picture(self) -> np.ndarray:
