@@ -6,6 +6,7 @@ from typing import Any
 
 import gymnasium
 
+from impala import user_code
 from impala.agents.parts import as_function
 from impala.agents.window import Window
 from impala.environments import atari
@@ -45,6 +46,9 @@ class EnvBuilder:
     def _make(self) -> gymnasium.Env:
         if atari.FAMILY.owns(self.env_spec):
             importlib.import_module("ale_py")  # It registers its games.
+        if ":" in self.env_spec:  # Gymnasium imports the module before the colon.
+            user_code.check_module(self.env_spec.partition(":")[0], self.env_spec, "level_name")
+        user_code.check_arguments(self.env_spec, self.env_kwargs)
         options = {"max_episode_steps": -1, **self.env_kwargs}
         try:
             env = gymnasium.make(self.env_spec, **options)
@@ -54,5 +58,5 @@ class EnvBuilder:
             env.close()
             env = gymnasium.make(self.env_spec, render_mode="rgb_array", **options)
         for wrapper in self.env_wrappers:
-            env = as_function(wrapper)(env)
+            env = as_function(wrapper, "env_wrappers")(env)
         return env

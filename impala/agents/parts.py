@@ -1,12 +1,13 @@
 """The settings of an agent, as JSON and back."""
 
 import dataclasses
-import pkgutil
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from impala import user_code
 from impala.agents.exploration import EpsilonGreedy
 from impala.agents.history import TrainingHistory
 from impala.environments.spaces import Spaces
@@ -59,11 +60,14 @@ def decode(value: Any) -> Any:
     return settings if value["part"] == "dict" else _PARTS[value["part"]](**settings)
 
 
-def as_function(given: Callable[..., Any] | str) -> Callable[..., Any]:
-    try:
-        return pkgutil.resolve_name(given) if isinstance(given, str) else given
-    except (ImportError, AttributeError, ValueError) as error:
-        raise UserError(f"Cannot load {given}: {error}. Put its module on PYTHONPATH.") from None
+def as_function(given: Callable[..., Any] | str, setting: str) -> Callable[..., Any]:
+    """A function that loading would refuse is refused now, not after training."""
+    if isinstance(given, str):
+        name = given if ":" in given else ":".join(given.rsplit(".", 1))
+        return user_code.resolve(name, setting, allow_main=True)
+    if given.__module__ in sys.modules:  # A library's is, unlike code that was given to `exec`.
+        user_code.check_callable(given, _import_name(given), setting)
+    return given
 
 
 def _import_name(function: Any) -> str:

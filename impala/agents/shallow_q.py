@@ -72,7 +72,8 @@ class TabularQAgent(_ShallowQAgent):
             )
         if not (0 < self.learning_rate <= 1 and self.temperature > 0):
             raise UserError("learning_rate must lie in (0, 1], and temperature above 0.")
-        self._hash = as_function(self.hash_function) if self.hash_function else None
+        given = self.hash_function
+        self._hash = as_function(given, "hash_function") if given else None
         self.algorithm = TabularQ(states, int(self.action_space.n), self.learning_rate)
 
     def _act(self, seen: Seen, training: bool) -> int:
