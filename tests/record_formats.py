@@ -46,12 +46,13 @@ def record_export(folder):
 def record_agents(folder):
     cartpole = {"env_spec": "CartPole-v1", "seed": 0}
     network = cartpole | {"model_architecture": agents.ModelArchitecture((8,), 1e-4)}
+    normalizers = "gymnasium.wrappers:NormalizeObservation", "gymnasium.wrappers:NormalizeReward"
     team = {"hidden_layers": (4,), "batch_size": 4, "seed": 0}
     kinds = [
         agents.RandomAgent(**cartpole),
         agents.TabularQAgent(env_spec="CliffWalking-v1", seed=0),
         agents.LinearQAgent(**cartpole, features_per_gamma=4, final_reward=-50),
-        agents.DeepQAgent(**network, buffer_size=8),
+        agents.DeepQAgent(**network, buffer_size=8, env_wrappers=normalizers),
         agents.ReinforceAgent(**network),
         agents.ActorCriticAgent(**network),
         agents.PPOAgent(**network, horizon=8, mini_batch_size=4, optimization_epochs=1),
@@ -69,15 +70,21 @@ def record_agents(folder):
 
 def record_experiment(folder):
     options = {"n_episodes": 4, "max_episode_steps": 40}
-    experiment = agents.AgentExperiment(agents.LinearQAgent, _TinyLinearQ(), "tiny", 2, 1, options)
+    experiment = agents.AgentExperiment(agents.LinearQAgent, _TinyLinearQ(), "tiny", 3, 1, options)
     experiment.run()
     experiment.save(folder / "experiment")
     write_acts(folder, samples.experiment_acts(experiment))
 
 
 class _TinyLinearQ:
+    """Its second repeat fails."""
+
+    def __init__(self):
+        self._levels = iter(["CartPole-v1", "Pendulum-v1", "CartPole-v1"])
+
     def build(self):
-        return {"env_spec": "CartPole-v1", "features_per_gamma": 4, "final_reward": -50, "seed": 0}
+        level = next(self._levels)
+        return {"env_spec": level, "features_per_gamma": 4, "final_reward": -50, "seed": 0}
 
 
 def record_runner(folder):

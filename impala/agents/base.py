@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from gymnasium.spaces import Dict, Discrete, Text
 
-from impala.agents import parts
+from impala.agents import parts, wrapper_state
 from impala.agents.devices import device_for
 from impala.agents.env_builder import EnvBuilder
 from impala.agents.history import EpisodeReport, TrainingHistory
@@ -148,8 +148,9 @@ class Agent(Lifecycle, Stored):
         """Returns what an opponent needs: no memories, optimiser or history."""
         self.check_ready()
         settings = parts.settings_of(self) | {"training": False}
-        state, weights = dict(self._random.bit_generator.state), self._state()["weights"]
-        return AgentData(type(self).__name__, settings, {}, prefixed("weights", weights), state)
+        arrays = prefixed("weights", self._state()["weights"]) | self._wrapper_arrays()
+        state = dict(self._random.bit_generator.state)
+        return AgentData(type(self).__name__, settings, {}, arrays, state)
 
     @classmethod
     def on_device(cls, device: str | None, /, **settings: Any) -> Self:
@@ -194,11 +195,18 @@ class Agent(Lifecycle, Stored):
         if not self.ready:
             return dict(self._parked)
         named = (prefixed(*part) for part in (self._state() | self._memories()).items())
-        return {name: array for arrays in named for name, array in arrays.items()}
+        own = {name: array for arrays in named for name, array in arrays.items()}
+        return own | self._wrapper_arrays()
+
+    def _wrapper_arrays(self) -> Arrays:
+        return prefixed("wrappers", wrapper_state.state_of(self.env)) if self.env_spec else {}
 
     def _restore_arrays(self, arrays: Arrays) -> None:
         for part in {name.partition("/")[0] for name in arrays}:
-            self._restore(part, under(f"{part}/", arrays))
+            if part == "wrappers":
+                wrapper_state.restore(self.env, under("wrappers/", arrays))
+            else:
+                self._restore(part, under(f"{part}/", arrays))
 
     # What each kind of agent fills in.
 

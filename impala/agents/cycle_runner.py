@@ -13,7 +13,8 @@ import numpy as np
 from PIL import Image
 
 from impala.agents.cycle_task import Move
-from impala.agents.stored import FilePath, as_file_name
+from impala.agents.files import FilePath, OwnFiles, set_aside
+from impala.agents.stored import as_file_name
 from impala.agents.window import Window
 from impala.errors import UserError
 from impala.runs.folder import refuse_later_format, write_json
@@ -65,6 +66,7 @@ class MultiAgentCycleEnvRunner:
         self.all_scores: list[Scores] = []
         self.all_iterations: list[int] = []
         self.scores_window: collections.deque[float] = collections.deque(maxlen=self.window_len)
+        self._own_files = OwnFiles()
 
     def interact_episode(
         self,
@@ -126,12 +128,14 @@ class MultiAgentCycleEnvRunner:
                 self._report(unreported)
                 unreported = []
             if films:
-                self._write_gif(Path("gifs", f"{name}_e{self.episode}.gif"))
+                self._write_gif(OwnFiles().claim(f"gifs/{name}_e{self.episode}", ".gif"))
             has_won = len(self.scores_window) == self.window_len and mean >= reward_goal
             if has_won or (checkpoint_every and self.episode % checkpoint_every == 0):
                 self.save_state(name)
             if has_won:
                 break
+        if unreported and log_episode_freq:
+            self.log_episode_metrics(*zip(*unreported, strict=True))
         return self.all_scores
 
     def log_episode_metrics(
@@ -161,8 +165,12 @@ class MultiAgentCycleEnvRunner:
                     self.data_logger.log_values_dict(f"{name}/{tag}", values, iteration)
 
     def save_state(self, name: str) -> None:
+        """States of this name that it does not go on from are first moved to a folder."""
         folder, stem = Path(self.state_dir), f"{name}_e{self.episode}"
         folder.mkdir(parents=True, exist_ok=True)
+        if (newest := self._newest_state(name)) and not self._own_files.has(newest):
+            pattern = re.compile(rf"{re.escape(name)}_e\d+\.(json|agent.*)")
+            set_aside([file for file in folder.iterdir() if pattern.fullmatch(file.name)], folder)
         self.multi_agent.save_state(str(folder / f"{stem}.agent"))
         state = {
             "format_version": STATE_FORMAT_VERSION,
@@ -175,21 +183,26 @@ class MultiAgentCycleEnvRunner:
         }
         # It comes second, since it is what a resume looks for.
         write_json(folder / f"{stem}.json", state, has_other_writers=True)
+        self._own_files.record(folder / f"{stem}.json")
 
     def load_state(self, file_prefix: str) -> None:
-        pattern = re.compile(rf"{re.escape(file_prefix)}_e(\d+)\.json")
-        files = Path(self.state_dir).glob("*.json")
-        found = {int(match[1]): file for file in files if (match := pattern.fullmatch(file.name))}
-        if not found:
+        if not (newest := self._newest_state(file_prefix)):
             return self.logger.warning("Couldn't load state. Forcing restart.")
-        state = _read_state(newest := found[max(found)])
+        state = _read_state(newest)
         self.multi_agent.load_state(str(newest.with_suffix(".agent")))
+        self._own_files.record(newest)
         self.episode, self.epsilon = state["episode"], state["epsilon"]
         self.iteration = state.get("tot_iterations", 0)
         if state["score"] is not None:
             self.all_scores.append(state["score"])
         if state["average_score"] is not None:
             self.scores_window.extend([state["average_score"]] * min(self.window_len, self.episode))
+
+    def _newest_state(self, name: str) -> Path | None:
+        pattern = re.compile(rf"{re.escape(name)}_e(\d+)\.json")
+        files = Path(self.state_dir).glob("*.json")
+        found = {int(match[1]): file for file in files if (match := pattern.fullmatch(file.name))}
+        return found[max(found)] if found else None
 
     def _report(self, unreported: list[tuple[Any, ...]]) -> None:
         episode, epsilon, mean, cycles, _ = unreported[-1]
@@ -207,8 +220,7 @@ class MultiAgentCycleEnvRunner:
             raise UserError("A GIF needs an environment made with render_mode='rgb_array'.")
         return picture
 
-    def _write_gif(self, path: Path) -> None:
-        path.parent.mkdir(exist_ok=True)
+    def _write_gif(self, path: str) -> None:
         first, *rest = map(Image.fromarray, self.frames)
         first.save(
             path, save_all=True, append_images=rest, duration=1000 / _CYCLES_PER_SECOND, loop=0

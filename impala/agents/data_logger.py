@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from impala.agents.stored import FilePath
+from impala.agents.files import FilePath
 
 
 class TensorboardLogger:

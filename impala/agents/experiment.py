@@ -16,14 +16,15 @@ import numpy as np
 
 from impala.agents.base import Agent
 from impala.agents.devices import VirtualGPU, accelerator
+from impala.agents.files import FilePath, OwnFiles, set_aside
 from impala.agents.history import trailing_means
-from impala.agents.stored import FilePath, as_file_name
+from impala.agents.stored import as_file_name
 from impala.errors import RunError, UserError
 from impala.runs.folder import refuse_later_format, write_json
 
 logger = logging.getLogger("impala")
 
-EXPERIMENT_FORMAT_VERSION = 1
+EXPERIMENT_FORMAT_VERSION = 2
 
 _OPTIONS = {"n_episodes": 500, "max_episode_steps": 500, "render": False, "verbose": False}
 
@@ -34,7 +35,7 @@ class AgentExperiment:
 
     Attributes:
         agents: Those that finished, each also saved as `<name>_<run>_<repeat>_<env_spec>`.
-        failures: The error of each repeat that did not.
+        failures: The error of each repeat that did not. Once loaded, a `RunError` with its text.
     """
 
     agent_class: type[Agent]
@@ -51,6 +52,7 @@ class AgentExperiment:
         self.training_options = {**_OPTIONS, **(self.training_options or {})}
         self.agents: list[Agent] = []
         self.failures: dict[int, BaseException] = {}
+        self._own_files = OwnFiles()
 
     @property
     def agent_scores(self) -> list[float]:
@@ -70,7 +72,7 @@ class AgentExperiment:
         Path(self.name).parent.mkdir(parents=True, exist_ok=True)
         with ThreadPoolExecutor(self.n_jobs) as threads:
             outcomes = list(threads.map(lambda rep: self._try(run, rep), range(self.n_reps)))
-        self.agents, self.failures = [], {}
+        self.agents, self.failures, self._own_files = [], {}, OwnFiles()
         for rep, outcome in enumerate(outcomes):
             if isinstance(outcome, loky.BrokenProcessPool):
                 outcome = self._try(run, rep)
@@ -83,10 +85,13 @@ class AgentExperiment:
         if not self.agents:
             raise RunError(f"Every repeat failed: {self.failures[0]!r}") from self.failures[0]
         self.plot()
-        self.best_agent.save(f"{self._stem()}_best")
+        self.best_agent.save(self._own_files.claim(f"{self._stem()}_best"))
 
     def plot(self, err: str = "range") -> Any:
-        """Writes `<name>_<env_spec>.png`. Unless `err` is range, the band is one deviation."""
+        """Writes `<name>_<env_spec>.png`, with a number if that name is taken.
+
+        Unless `err` is range, the band is one deviation.
+        """
         from matplotlib.figure import Figure
 
         rewards = np.array([agent.training_history.get_metric() for agent in self._finished()])
@@ -104,12 +109,18 @@ class AgentExperiment:
         axes.set(xlabel="Episode", ylabel="Total reward")
         axes.set_title(Path(self._stem()).name, loc="left", parse_math=False)
         figure.legend(loc="outside lower center", ncols=4, frameon=False, fontsize=9)
-        figure.savefig(f"{self._stem()}.png", dpi=120)
+        figure.savefig(path := self._own_files.claim(self._stem(), ".png"), dpi=120)
+        self._own_files.record(path)
         return figure
 
     def save(self, fn: FilePath) -> None:
-        """Writes the folder `fn`, which holds the agents and their scores."""
-        scores, folder = self.agent_scores, Path(fn)
+        """Writes the folder `fn`, which holds the agents, their scores and the failures.
+
+        Another experiment that is there moves to a folder inside it.
+        """
+        scores, folder, file = self.agent_scores, Path(fn), Path(fn, "experiment.json")
+        if file.exists() and not self._own_files.has(file):
+            set_aside([file, *filter(Path.exists, _read(folder)[1])], folder)
         for index, agent in enumerate(self.agents):
             agent.save(folder / f"agent_{index}")
         kept = "name", "n_reps", "n_jobs", "training_options", "gpu_memory_per_agent"
@@ -117,21 +128,25 @@ class AgentExperiment:
             "format_version": EXPERIMENT_FORMAT_VERSION,
             "settings": {name: getattr(self, name) for name in kept},
             "agent_scores": scores,
+            "failures": {rep: _as_text(error) for rep, error in self.failures.items()},
         }
-        write_json(folder / "experiment.json", description)
+        write_json(file, description)
+        self._own_files.record(file)
 
     @classmethod
     def load(cls, fn: FilePath, agent_config: Any = None) -> "AgentExperiment":
         """Returns the saved results. To `run` again, it needs `agent_config`."""
-        try:
-            description = json.loads(Path(fn, "experiment.json").read_bytes())
-        except (OSError, ValueError) as error:
-            raise UserError(f"{fn} holds no saved experiment: {error}.") from None
-        refuse_later_format(fn, description["format_version"], EXPERIMENT_FORMAT_VERSION)
-        count = len(description["agent_scores"])
-        agents = [Agent.load(Path(fn, f"agent_{index}")) for index in range(count)]
+        description, files = _read(fn)
+        agents = list(map(Agent.load, files))
         experiment = cls(type(agents[0]), agent_config, **description["settings"])
+        failures = description.get("failures")
+        if failures is None:  # Format 1 shows only which repeats have no agent.
+            finished = {agent.name.rpartition("_")[2] for agent in agents}
+            missing = (rep for rep in range(experiment.n_reps) if str(rep) not in finished)
+            failures = dict.fromkeys(missing, "Its error was not saved.")
         experiment.agents = agents
+        experiment.failures = {int(rep): RunError(text) for rep, text in failures.items()}
+        experiment._own_files.record(Path(fn, "experiment.json"))
         return experiment
 
     def _try(self, run: str, rep: int) -> str | BaseException:
@@ -151,6 +166,26 @@ class AgentExperiment:
 
     def _stem(self) -> str:
         return f"{self.name}_{as_file_name(self._finished()[0].env_spec or '')}"
+
+
+def _read(folder: FilePath) -> tuple[dict[str, Any], list[Path]]:
+    """Returns a saved experiment's description, and the paths of its agents."""
+    try:
+        description = json.loads(Path(folder, "experiment.json").read_bytes())
+        refuse_later_format(folder, description["format_version"], EXPERIMENT_FORMAT_VERSION)
+        count = len(description["agent_scores"])
+    except UserError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise UserError(
+            f"{folder} holds no saved experiment in experiment.json: {_as_text(error)}. Pass "
+            "another folder."
+        ) from None
+    return description, [Path(folder, f"agent_{index}") for index in range(count)]
+
+
+def _as_text(error: BaseException) -> str:
+    return str(error) if isinstance(error, RunError) else f"{type(error).__name__}: {error}"
 
 
 def _train(

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from impala.agents.stored import AgentData, FilePath, Stored
+from impala.agents.files import FilePath
+from impala.agents.stored import AgentData, Stored
 from impala.errors import UserError
 
 
@@ -51,7 +52,7 @@ class AgentHook:
         self._has_networks = agent.has_networks
         self._data = None if save_path else data
         if save_path:
-            data.write(save_path)
+            data.write(save_path, agent._own_files)
 
 
 def load_population_from_path(

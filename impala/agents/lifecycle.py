@@ -1,14 +1,17 @@
 """An agent in its own environment: episodes, training and saving."""
 
+import itertools
 import os
 import time
 from typing import TYPE_CHECKING, Any
 
 import gymnasium
 
+from impala.agents import parts
 from impala.agents.devices import VirtualGPU
+from impala.agents.files import FilePath, numbered
 from impala.agents.history import EpisodeReport
-from impala.agents.stored import FilePath, as_file_name
+from impala.agents.stored import AgentData, as_file_name
 from impala.errors import UserError
 
 if TYPE_CHECKING:
@@ -74,9 +77,13 @@ class Lifecycle:
                     history.plot()
 
     def save(self: Any, path: FilePath | None = None) -> str:
-        """Writes one file, by default `<name>_<env_spec>`, and returns its path."""
-        path = path or _default_path(self.name, self.env_spec)
-        self.to_data().write(path)
+        """Writes one file, and returns its path.
+
+        That is by default `<name>_<env_spec>`, with a number after it if the name is taken.
+        """
+        data = self.to_data()
+        path = path or self._own_files.claim(_default_path(self.name, self.env_spec))
+        data.write(path, self._own_files)
         return os.fspath(path)
 
     @classmethod
@@ -93,8 +100,8 @@ class Lifecycle:
         if cls.has_networks:
             VirtualGPU(config.gpu_memory)
         settings = config.build()
-        path = _default_path(settings["name"], settings["env_spec"])
-        agent = cls.load(path) if os.path.exists(path) else cls(**settings)
+        path = _saved_example(settings)
+        agent = cls.load(path) if path else cls(**settings)
         options = {"render": render, "checkpoint_every": checkpoint_every, **train_options}
         agent.train(n_episodes, max_episode_steps, **options)
         agent.save()
@@ -102,6 +109,16 @@ class Lifecycle:
 
     def _after_episode_update(self) -> None:
         pass
+
+
+def _saved_example(settings: dict[str, Any]) -> str | None:
+    """Presets that differ only in their wrappers, as Pong's modes do, share a default path."""
+    paths = numbered(_default_path(settings["name"], settings["env_spec"]))
+    wrappers = parts.encode(settings.get("env_wrappers", ()))
+    for path in filter(os.path.getsize, itertools.takewhile(os.path.exists, paths)):
+        if AgentData.read(path).settings.get("env_wrappers") == wrappers:
+            return path
+    return None
 
 
 def _default_path(name: str, env_spec: str | None) -> str:

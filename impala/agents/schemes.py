@@ -105,6 +105,7 @@ class PSRONashResponse(NaiveSelfPlay):
         self._games = benchmarking_episodes
         self._wins: collections.deque = collections.deque(maxlen=match_outcome_rolling_window_size)
         self.meta_game, self.meta_game_solution = np.zeros((0, 0)), np.zeros(0)
+        self._members: Menagerie = []  # Those of the meta-game.
         self._stand_ins = StandIns()
 
     def opponent_sampling_distribution(self, menagerie: Menagerie, agent: Any) -> list[AgentHook]:
@@ -121,6 +122,9 @@ class PSRONashResponse(NaiveSelfPlay):
         return bool(joins)
 
     def _extend_meta_game(self, menagerie: Menagerie) -> None:
+        if menagerie[: len(self._members)] != self._members:  # It is another run's menagerie.
+            self.meta_game = np.zeros((0, 0))
+        self._members = list(menagerie)
         for new in range(len(self.meta_game), len(menagerie)):
             self.meta_game = np.pad(self.meta_game, (0, 1), constant_values=0.5)
             for old in range(new):

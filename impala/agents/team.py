@@ -9,7 +9,8 @@ import numpy as np
 
 from impala.agents import parts
 from impala.agents.devices import device_for
-from impala.agents.stored import AgentData, Arrays, FilePath, Stored
+from impala.agents.files import FilePath
+from impala.agents.stored import AgentData, Arrays, Stored
 from impala.environments.level_checks import require_known_keys
 from impala.environments.spaces import Spaces
 from impala.errors import UserError
@@ -74,13 +75,14 @@ class Team(Stored):
             self._members = self._build()
 
     def save_state(self, path: FilePath) -> None:
-        self.to_data().write(path)
+        self.to_data().write(path, self._own_files)
 
     def load_state(self, path: FilePath) -> None:
         data, own = AgentData.read(path), self.to_data()
         if data.kind != own.kind or _shapes(data.arrays) != _shapes(own.arrays):
             raise UserError(f"{path} holds other networks. Use another state_dir, or force_new.")
         self._take(data)
+        self._own_files.record(path)
 
     def to_data(self) -> AgentData:
         settings = {name: parts.encode(value) for name, value in self.config.items()}

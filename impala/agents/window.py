@@ -17,7 +17,7 @@ class Window:
     def show(self, draw: Callable[[], Any]) -> None:
         """Calls `draw` only if its picture can be shown."""
         if not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER"))):
-            return _warn_once("There is no display, so nothing is rendered.")
+            return warn_once("There is no display, so nothing is rendered.")
         if (picture := draw()) is None:
             return None  # It has a window of its own, or none.
         import pygame
@@ -29,7 +29,7 @@ class Window:
             if screen is None or screen.get_size() != surface.get_size():
                 screen = pygame.display.set_mode(surface.get_size())
         except pygame.error as error:
-            return _warn_once(f"Nothing is rendered: {error}")
+            return warn_once(f"Nothing is rendered: {error}")
         screen.blit(surface, (0, 0))
         pygame.event.pump()
         pygame.display.flip()
@@ -38,5 +38,5 @@ class Window:
 
 
 @functools.cache
-def _warn_once(message: str) -> None:
+def warn_once(message: str) -> None:
     logger.warning(message)

@@ -24,7 +24,8 @@ def build(kind, **settings):
 
 
 def weights(agent):
-    return agent.frozen_data().arrays
+    arrays = agent.frozen_data().arrays
+    return {name: array for name, array in arrays.items() if name.startswith("weights/")}
 
 
 def changed(before, after):

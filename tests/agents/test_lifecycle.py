@@ -168,11 +168,11 @@ def test_a_file_is_versioned_data():
     path = Path(build("linear_q").save("agent.npz"))
     arrays = dict(np.load(path, allow_pickle=False))
     description = json.loads(str(arrays["description"]))
-    assert description["format_version"] == 1
+    assert description["format_version"] == 2
     for content in (path.read_bytes()[:-40], pickle.dumps([1]), b""):
         path.write_bytes(content)
         with pytest.raises(UserError, match="damaged"):
             Agent.load(path)
-    np.savez(path, **arrays | {"description": json.dumps(description | {"format_version": 2})})
+    np.savez(path, **arrays | {"description": json.dumps(description | {"format_version": 3})})
     with pytest.raises(UserError, match="Upgrade"):
         Agent.load(path)
