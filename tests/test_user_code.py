@@ -11,6 +11,7 @@ import pytest
 import impala
 from impala import UserError, agents
 from impala.agents.stored import AgentData
+from impala.environments import PyProcessGym
 from impala.environments.gym_adapter import wrap
 from impala.user_code import check_name, resolve
 
@@ -212,3 +213,18 @@ def test_env_kwargs_do_not_choose_the_program_that_vizdoom_starts():
         agents.RandomAgent(
             "vizdoom.gymnasium_wrapper:VizdoomBasic-v1", env_kwargs={"vizdoom_path": "absent"}
         )
+
+
+def test_a_levels_name_imports_and_calls_nothing_of_a_librarys():
+    Path("own/own_game.py").write_text("from own_code import touch as parallel_env")
+    for level in ("pettingzoo:own_game", "pettingzoo:this"):
+        with pytest.raises(UserError, match="standard library"):
+            agents.generate_task(level)
+    with pytest.raises(UserError, match="standard library"):
+        PyProcessGym("this:CartPole-v1")
+    doom, settings = "vizdoom.gymnasium_wrapper:VizdoomBasic-v1", {"vizdoom_path": "absent"}
+    with pytest.raises(UserError, match="vizdoom_path chooses what"):
+        PyProcessGym(doom, {"kwargs": settings})
+    assert "this" not in sys.modules and not Path("ran").exists()
+    for module in ("mpe2.simple_spread_v4", "impala.environments.pommerman"):
+        assert agents.generate_task(f"pettingzoo:{module}").num_agents > 2

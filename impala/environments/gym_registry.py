@@ -11,6 +11,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from impala.errors import UserError, suggestion
+from impala.user_code import check_arguments, check_module
 
 
 def split_id(name: str) -> tuple[str, str]:
@@ -56,6 +57,7 @@ def portable(spec: EnvSpec) -> EnvSpec:
 
 def make(spec: EnvSpec, kwargs: Mapping[str, Any]) -> gymnasium.Env:
     """Makes the environment without the wrappers that only check how it is called."""
+    check_arguments(spec.id, kwargs)
     bare = dataclasses.replace(spec, order_enforce=False, disable_env_checker=True)
     try:
         return gymnasium.make(bare, **kwargs)
@@ -84,6 +86,7 @@ def can_draw(spec: EnvSpec) -> bool:
 
 
 def _import(module: str, name: str) -> None:
+    check_module(module, name, "level_name")
     try:
         importlib.import_module(module)
     except Exception as error:

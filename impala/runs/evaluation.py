@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from impala.actors.guide import Weights
+from impala.environments.exchange.overlap import WINDOW_KEYS
 from impala.environments.plan import RowPlan, Seeds, evaluation_plans
 from impala.environments.pool import EnvironmentPool, Episode
 from impala.errors import RunError
@@ -91,7 +92,7 @@ def record_test(setup: Setup, played: Played) -> Result:
         "lost_episodes": len(played.lost),
         "levels": levels,
     }
-    for name, score in suites.level_scores(returns).items():
+    for name, score in suites.level_scores(returns, config).items():
         levels[name]["human_normalized"] = score
     logger.info("%s", scores.table(levels))
     if suite := suites.scored_suite(config):
@@ -145,7 +146,7 @@ def sum_up(setup: Setup, played: Played) -> Evaluation:
     conditions = [config.level_name, *against, *["greedy"] * config.greedy]
     if config.max_episode_steps:
         conditions.append(f"at most {config.max_episode_steps} steps")
-    score = scores.for_comparison(returns, suites.level_scores(returns), suite, conditions)
+    score = scores.for_comparison(returns, suites.level_scores(returns, config), suite, conditions)
     text = ", ".join(f"{name} {mean:.2f}" for name, mean in (against or means).items())
     return Evaluation(score, mean, error, len(played.lost), means, scalars, text)
 
@@ -192,6 +193,8 @@ def testing_actor(
     setup: Setup, plans: list[RowPlan], weights: Weights, evaluation: tuple[int, ...] = ()
 ) -> Iterator["Actor"]:
     config, levels, seating = setup.config, setup.levels, setup.seating
+    if levels.family.name == "exchange":
+        config = config.replace(info_keys=(*config.info_keys, *WINDOW_KEYS))
     seeds = Seeds(config.seed, resumes=0, is_test=True, evaluation=evaluation)
     workers = hardware.count_workers(config, levels.family.one_per_process)
     pool = EnvironmentPool(levels, setup.spaces, plans, seeds, workers, config, seating=seating)

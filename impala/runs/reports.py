@@ -246,7 +246,9 @@ class Reporter:
         if (mean := self.returns.mean()) is None:
             return {}
         means = self.returns.level_means()
-        scores = suites.level_scores({level: [value] for level, value in means.items()})
+        scores = suites.level_scores(
+            {level: [value] for level, value in means.items()}, self._config
+        )
         scalars = {f"{level}/human_normalized": score for level, score in scores.items()}
         if len(self._levels) > 1:
             scalars |= {f"{level}/mean_return": value for level, value in means.items()}

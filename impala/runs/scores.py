@@ -6,6 +6,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from impala.environments.exchange import overlap
 from impala.environments.pool import Episode
 from impala.runs.checkpoints import Score
 
@@ -18,6 +19,9 @@ def by_level(names: Sequence[str], episodes: Sequence[Episode]) -> dict[str, Any
     for level, name in enumerate(names):
         own = [episode for episode in episodes if episode.level == level]
         levels[name] = _statistics([episode.episode_return for episode in own])
+        if all(key in episode.info for episode in own for key in overlap.WINDOW_KEYS):
+            infos = [episode.info for episode in own]
+            levels[name]["standard_error"] = overlap.standard_error(levels[name]["returns"], infos)
         if opponents := sorted({episode.opponent for episode in own if episode.seats}):
             levels[name]["opponents"] = {
                 opponent: _record([game for game in own if game.opponent == opponent])
@@ -40,8 +44,8 @@ def for_comparison(
         levels = [(statistics.fmean(own), statistics.pstdev(own)) for own in returns.values()]
         return Score(mean, ", ".join([*measured_on, "level by level"]), levels)
     # Each suite's customary figure.
-    values = [min(x, 100) if suite == "dmlab30" else x for x in normalized.values()]
-    value = statistics.median(values) if suite == "atari57" else statistics.fmean(values)
+    values = [min(x, 100) if suite else x for x in normalized.values()]
+    value = statistics.median(normalized.values()) if suite == "atari57" else statistics.fmean(values)
     return Score(value, ", ".join([*measured_on, "human-normalised"]))
 
 

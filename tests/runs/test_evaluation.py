@@ -107,3 +107,14 @@ def test_a_video_has_a_picture_for_each_step(tmp_path):
 def test_a_level_that_draws_nothing_is_refused_a_video(spoiled):
     with pytest.raises(UserError, match="draws no picture"):
         train(Config(mode="test", logdir=spoiled, video=True))
+
+
+def test_the_exchanges_standard_error_allows_for_overlap(tmp_path):
+    closes = np.exp(np.random.default_rng(0).normal(0, 0.02, 2000).cumsum())
+    rows = (f"{1_700_000_000 + 60 * i},{c},{c},{c},{c},1" for i, c in enumerate(closes))
+    (candles := tmp_path / "candles.csv").write_text("\n".join(["t,o,h,l,c,v", *rows]))
+    settings = {"candles": candles, "num_workers": 1, "total_environment_frames": 1}
+    train(Config(level_name="exchange", logdir=tmp_path / "run", **settings))
+    tested = train(Config(mode="test", logdir=tmp_path / "run")).test["levels"]["exchange"]
+    # Its 100 episodes come from 400 candles, which tell no more than two separate ones.
+    assert tested["standard_error"] > np.std(tested["returns"], ddof=1) / np.sqrt(2)

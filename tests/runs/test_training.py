@@ -148,14 +148,16 @@ def test_dmlab30_trains_and_tests_with_both_scores(tmp_path, lab, capsys):
     settings |= {"total_environment_frames": 8000, "num_actors": 6}
     train(Config(level_name="dmlab30", logdir=tmp_path, **settings))
     last = read_lines(tmp_path / "metrics.jsonl")[-1]
-    assert last["dmlab30/training_cap_100"] <= last["dmlab30/training_no_cap"]
-    assert last["dmlab30/training_comparable"] is False
-    assert events_in(tmp_path).Tensors("dmlab30/training_cap_100")
+    suite, unscored = "dmlab30_without_images", "psychlab_continuous_recognition"
+    assert last[f"{suite}/training_cap_100"] <= last[f"{suite}/training_no_cap"]
+    assert f"{unscored}/mean_return" in last and f"{unscored}/human_normalized" not in last
+    assert events_in(tmp_path).Tensors(f"{suite}/training_cap_100")
 
     train(Config(mode="test", logdir=tmp_path, test_num_episodes=2))
     results = json.loads((tmp_path / "test.json").read_text())
     returns = {name: entry["returns"] for name, entry in results["levels"].items()}
     assert list(returns) == [held_out_level(name) for name in DMLAB30]
     assert {len(values) for values in returns.values()} == {2}
-    assert (results["dmlab30"]["no_cap"], results["dmlab30"]["cap_100"]) == suite_scores(returns)
+    assert tuple(results[suite].values()) == suite_scores(returns, with_images=False)
+    assert "dmlab30" not in results and "human_normalized" not in results["levels"][unscored]
     assert "not comparable" in capsys.readouterr().out

@@ -48,8 +48,8 @@ def _check(levels: Sequence[str], config: Config) -> None:
         check_dataset(str(absolute(config.dataset_path)))
     elif on_dummy := [level for level in dict.fromkeys(levels) if needs_images(level)]:
         logger.warning(
-            "Without --dataset_path, %s will show plain colours in place of images, so the "
-            "scores are not comparable with published ones.",
+            "Without --dataset_path, %s will show plain colours in place of images, and get no "
+            "normalised score. The returns are not comparable with published ones.",
             " and ".join(on_dummy),
         )
     if config.benchmark_mode:

@@ -15,7 +15,7 @@ from impala.environments.spaces import Spaces
 from impala.errors import UserError, suggestion
 from impala.spaces import require_supported
 from impala.trajectory import Nest
-from impala.user_code import resolve
+from impala.user_code import check_callable, check_module, resolve
 
 PREFIX = "pettingzoo:"
 _MASK = "action_mask"
@@ -130,6 +130,7 @@ def _make(name: str, kwargs: Mapping[str, Any]) -> Any:
             return pettingzoo.make(form, spec, **kwargs)  # type: ignore[call-overload]
         module = _import(name, pettingzoo.aec_registry)
         if creator := getattr(module, "parallel_env", None) or getattr(module, "env", None):
+            check_callable(creator, name, "level_name")
             return creator(**kwargs)
     except (FailedToImport, ImportError) as error:
         missing = error.__cause__ or error
@@ -145,6 +146,7 @@ def _make(name: str, kwargs: Mapping[str, Any]) -> Any:
 
 def _import(name: str, ids: Mapping[str, Any]) -> Any:
     if all(part.isidentifier() for part in name.split(".")):
+        check_module(name, name, "level_name")
         try:
             return importlib.import_module(name)
         except ModuleNotFoundError as error:
