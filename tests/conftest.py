@@ -10,6 +10,7 @@ from impala.runs.runtime import start_tensorflow
 start_tensorflow(Config(torso="mlp", num_threads=1))
 # A shell starts background jobs with Ctrl-C ignored, and some tests press it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)  # Likewise under nohup.
 
 
 @pytest.fixture

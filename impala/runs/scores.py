@@ -45,7 +45,9 @@ def for_comparison(
         return Score(mean, ", ".join([*measured_on, "level by level"]), levels)
     # Each suite's customary figure.
     values = [min(x, 100) if suite else x for x in normalized.values()]
-    value = statistics.median(normalized.values()) if suite == "atari57" else statistics.fmean(values)
+    value = (
+        statistics.median(normalized.values()) if suite == "atari57" else statistics.fmean(values)
+    )
     return Score(value, ", ".join([*measured_on, "human-normalised"]))
 
 

@@ -21,12 +21,12 @@ def scored_suite(config: Config) -> str | None:
     return "atari57" if levels == set(SUITES["atari57"]) else None
 
 
-def level_scores(returns: Returns, config: Config | None = None) -> dict[str, float]:
+def level_scores(returns: Returns, config: Config) -> dict[str, float]:
     """Returns the scores of those levels that have baselines; 0 is random and 100 human."""
     scores = atari_scores.game_scores(returns)
-    if config and config.benchmark_mode:  # DeepMind Lab has then ignored the agent's actions.
+    if config.benchmark_mode:  # DeepMind Lab has then ignored the agent's actions.
         return scores
-    return scores | dmlab.level_scores(returns, not config or dmlab.has_images(config.dataset_path))
+    return scores | dmlab.level_scores(returns, dmlab.has_images(config.dataset_path))
 
 
 def suite_scores(suite: str, returns: Returns, config: Config) -> dict[str, float]:

@@ -25,8 +25,10 @@ def small(algorithm, **settings):
 def test_it_learns_cartpole_and_tests_exports_and_resumes(tmp_path, algorithm):
     config = Config(level_name="CartPole-v1", logdir=tmp_path, algorithm=algorithm)
     result = train(config.replace(target_return=150))
-    assert result.mean_return >= 150
-    assert train(Config(mode="test", logdir=tmp_path, test_num_episodes=30)).mean_return > 80
+    assert result.reason == "Reached the target return of 150"
+    tested = train(Config(mode="test", logdir=tmp_path, test_num_episodes=100)).test["levels"]
+    # Three standard errors, since at two a sound run would fail now and then.
+    assert tested["CartPole-v1"]["mean"] >= 150 - 3 * tested["CartPole-v1"]["standard_error"]
 
     train(Config(mode="export", logdir=tmp_path))
     exported, policy = tf.saved_model.load(tmp_path / "export"), impala.load(tmp_path)
@@ -36,11 +38,10 @@ def test_it_learns_cartpole_and_tests_exports_and_resumes(tmp_path, algorithm):
     assert actions == [policy.act(one, greedy=True) for one in seen] and len(set(actions)) == 2
 
     before, episodes = latest(tmp_path), len(read_lines(tmp_path / "episodes.jsonl"))
-    train(Config(logdir=tmp_path, target_return=None, total_environment_frames=result.frames + 2e4))
-    assert (
-        np.mean([line["return"] for line in read_lines(tmp_path / "episodes.jsonl")[episodes:]])
-        > 60
-    )
+    train(Config(logdir=tmp_path, target_return=None, total_environment_frames=result.frames + 4e4))
+    # The first episodes to end after a resume are the shortest, so these are the last.
+    resumed = read_lines(tmp_path / "episodes.jsonl")[episodes:]
+    assert np.mean([line["return"] for line in resumed[len(resumed) // 2 :]]) > 100
     old, new = (one.policies["default"].learner for one in (before, latest(tmp_path)))
     assert new.keys() == old.keys() and new["adam/count"] > old["adam/count"]
 
@@ -79,6 +80,20 @@ def test_dqn_waits_for_its_replay_then_keeps_its_ratio_and_its_target(tmp_path):
     assert state.learner["gradient_steps"] == 8 * 16 * 1.5 / 8
     assert np.array_equal(state.learner["target/policy/w"], first)
     assert not np.array_equal(state.weights["policy/w"], first)
+
+
+def test_dqn_resumes_with_its_replay_at_any_size(tmp_path, capsys):
+    settings = small("dqn", level_name=level("Chain"), replay_start=64, replay_ratio=1)
+    train(Config(logdir=tmp_path, total_environment_frames=64, **settings))
+    # Each batch of 16 steps earns two gradient steps, but only once the replay is full enough.
+    for frames, changes, gradient_steps in (
+        (80, {}, 4),
+        (96, {"replay_size": 70}, 6),
+        (112, {"discounting": 0.5}, 6),
+    ):
+        train(Config(logdir=tmp_path, total_environment_frames=frames, **changes))
+        assert latest(tmp_path).policies["default"].learner["gradient_steps"] == gradient_steps
+    assert capsys.readouterr().err.count("the replay fills afresh") == 1
 
 
 @pytest.mark.long

@@ -73,7 +73,7 @@ def test_evaluation_on_another_level_lands_in_the_same_logs(tmp_path):
     scores = {m["frames"]: m[key] for m in read_lines(tmp_path / "metrics.jsonl") if key in m}
     assert list(scores) == [event.step for event in events_in(tmp_path).Tensors(key)] == [160, 320]
     assert {line["level"] for line in read_lines(tmp_path / "episodes.jsonl")} == {MATCH}
-    assert checkpoints.best_score(tmp_path / "checkpoints") == (max(scores.values()), RICH)
+    assert checkpoints.best_score(tmp_path / "checkpoints") == (max(scores.values()), RICH, [])
 
     best = checkpoints.load(tmp_path / "checkpoints", "best")
     train(Config(logdir=tmp_path, eval_levels=MATCH, total_environment_frames=480))

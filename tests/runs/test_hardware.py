@@ -7,6 +7,12 @@ from impala.runs import hardware
 from impala.runs.hardware import available_cores
 
 
+def write_files(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text + "\n")
+
+
 @pytest.mark.parametrize(
     ("membership", "files", "expected"),
     [
@@ -25,9 +31,7 @@ from impala.runs.hardware import available_cores
 )
 def test_cores_follow_affinity_and_quotas(tmp_path, monkeypatch, membership, files, expected):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(16)))
-    for name, text in {"membership": membership, **files}.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
+    write_files(tmp_path, {"membership": membership, **files})
     assert available_cores(tmp_path, tmp_path / "membership") == expected
 
 
@@ -45,3 +49,18 @@ def test_workers_and_threads_follow_the_cores(monkeypatch, cores, settings, work
     config = Config(**settings)
     assert hardware.count_workers(config, one_per_process=False) == workers
     assert hardware.count_threads(config) == threads
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "expected"),
+    [
+        ("0::/", {"memory.max": "max"}, 2**36),
+        ("0::/job/step", {"job/memory.max": "5000", "job/step/memory.max": "max"}, 5000),
+        ("4:memory:/docker/1", {"memory/memory.limit_in_bytes": "7000"}, 7000),
+        ("4:memory:/", {"memory/memory.limit_in_bytes": str(2**63 - 4096)}, 2**36),
+    ],
+)
+def test_memory_follows_limits(tmp_path, monkeypatch, membership, files, expected):
+    monkeypatch.setattr(os, "sysconf", lambda _: 2**18)
+    write_files(tmp_path, {"membership": membership, **files})
+    assert hardware.memory_bytes(tmp_path, tmp_path / "membership") == expected

@@ -29,18 +29,12 @@ def test_cartpole_learns_on_single_environments(tmp_path):
 
 
 def test_cartpole_learns_with_its_preset_and_the_test_agrees(tmp_path):
-    episodes = learn_cartpole(tmp_path)
-    # The policy still swings widely from update to update, so a mean that lags cannot stand for
-    # the saved weights. Those are played again, held still.
-    still = Config(logdir=tmp_path, learning_rate=0, target_return=None)
-    train(still.replace(total_environment_frames=episodes[-1]["frames"] + 70_000))
-    frozen = [line["return"] for line in read_lines(tmp_path / "episodes.jsonl")[len(episodes) :]]
-
-    train(Config(mode="test", logdir=tmp_path, test_num_episodes=64))
+    learn_cartpole(tmp_path)
+    train(Config(mode="test", logdir=tmp_path, test_num_episodes=100))
     result = json.loads((tmp_path / "test.json").read_text())["levels"]["CartPole-v1"]
-    assert len(result["returns"]) == 64
-    assert result["mean"] > 100  # Random play gets 22.
-    assert result["mean"] == pytest.approx(np.mean(frozen), rel=0.25)
+    assert len(result["returns"]) == 100
+    # Three standard errors, since at two a sound run would fail now and then.
+    assert result["mean"] >= max(200, 300 - 3 * result["standard_error"])
 
 
 @pytest.mark.parametrize(("core", "low", "high"), [("lstm", 0.95, 1.0), ("none", 0.4, 0.6)])

@@ -4,6 +4,7 @@ import contextlib
 import os
 import resource
 import signal
+import time
 
 import numpy as np
 import psutil
@@ -47,7 +48,7 @@ def resume_for_one_update(logdir, **settings):
     return train(Config(logdir=logdir, **settings), on_summary=lambda _: True)
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_a_stopped_run_saves_and_leaves_nothing_behind(tmp_path, monkeypatch, stop):
     logdir, scratch = tmp_path / "run", tmp_path / "scratch"
     scratch.mkdir()
@@ -60,6 +61,9 @@ def test_a_stopped_run_saves_and_leaves_nothing_behind(tmp_path, monkeypatch, st
         # One worker is stuck in its engine, and so cannot clear up after itself.
         next(process for process in family if process.name() == "vizdoom").suspend()
         os.killpg(run.pid, stop)
+        if stop == signal.SIGHUP:  # A dropped connection sends a second one.
+            time.sleep(0.02)
+            run.send_signal(stop)
         output, errors = run.communicate()
     wait_until_gone(family)
     assert not list(scratch.iterdir())
@@ -153,6 +157,24 @@ def test_a_resume_restores_everything(tmp_path):
     assert latest(tmp_path).progress.resumes == 1
     np.testing.assert_equal(latest(tmp_path).policies["default"], before)
 
-    resume_for_one_update(tmp_path, max_seconds=None)
-    rate = read_lines(tmp_path / "metrics.jsonl")[-1]["learning_rate"]
-    assert rate == pytest.approx(1e-3 * (1 - 160 / 320))
+
+def test_a_larger_budget_warms_the_learning_rate_up_even_across_a_stop(tmp_path, capsys):
+    train(
+        Config(level_name=level("Recall"), logdir=tmp_path, total_environment_frames=160, **SMALL)
+    )
+    resume_for_one_update(tmp_path, total_environment_frames=800)
+    assert "warms up" in capsys.readouterr().out
+    train(Config(logdir=tmp_path, summary_seconds=1e-9))
+    lines = read_lines(tmp_path / "metrics.jsonl")
+    rates = {line["frames"] - 16: line["learning_rate"] for line in lines if line["frames"] > 160}
+    assert rates[160] == 0 and np.diff(list(rates.values())).max() < 1e-4
+    assert rates[400] == pytest.approx(1e-3 * (1 - 400 / 800))
+
+
+def test_a_closed_pipe_gets_one_message_and_the_run_goes_on(tmp_path):
+    flags = ["--level_name=CartPole-v1", "--total_environment_frames=2e4", "--summary_seconds=0.01"]
+    with start_command(f"--logdir={tmp_path}", *flags) as run:
+        run.stdout.close()
+        (message,) = run.stderr.read().splitlines()
+    assert "The output is closed" in message and run.returncode == 0
+    assert latest(tmp_path).progress.frames >= 2e4

@@ -26,7 +26,7 @@ def test_the_folder_holds_what_the_run_did(tmp_path):
     )
 
     stored = yaml.safe_load((tmp_path / "config.yaml").read_text())
-    assert stored["format_version"] == 3
+    assert stored["format_version"] == 4
     assert (stored["torso"], stored["reward_clipping"]) == ("mlp", "none")
 
     episodes = read_lines(tmp_path / "episodes.jsonl")

@@ -1,0 +1,119 @@
+"""A score belongs to the weights that are saved."""
+
+import gymnasium
+import numpy as np
+import pytest
+
+from impala import Config
+from impala.environments.atari_scores import ATARI57
+from impala.environments.dmlab import DMLAB30
+from impala.environments.plan import Seeds
+from impala.environments.pool import Episode
+from impala.runs import checkpoints, evaluation, scores, setup
+from impala.train import train
+from tests.pipeline import SMALL, latest, read_lines
+from tests.toy_levels import Toy, level
+
+MATCH = level("Match")
+WIDE = {"num_actors": 32, "batch_size": 32, "unroll_length": 4}
+
+
+class Lottery(Toy):
+    """Pays a number that only its seed decides."""
+
+    def play(self, action):
+        return self.np_random.random(), True, False
+
+
+gymnasium.register("Lottery-v0", Lottery)
+
+
+def mean_in_a_test(logdir, **settings):
+    return train(Config(mode="test", logdir=logdir, test_num_episodes=100, **settings)).mean_return
+
+
+@pytest.fixture(scope="module")
+def expert(tmp_path_factory):
+    logdir = tmp_path_factory.mktemp("expert")
+    settings = {"learning_rate": 0.005, "target_return": 0.95, **WIDE}
+    assert train(Config(level_name=MATCH, logdir=logdir, **settings)).reason.startswith("Reached")
+    return logdir
+
+
+def test_weights_that_reach_the_target_test_at_it_and_are_the_best(expert):
+    assert mean_in_a_test(expert) >= 0.95 - 2 * np.sqrt(0.95 * 0.05 / 100)
+    last = read_lines(expert / "metrics.jsonl")[-1]
+    best = checkpoints.load(expert / "checkpoints", "best")
+    assert best.score.value == last["validation/mean_return"] > 0.95
+    np.testing.assert_equal(best.weights(), latest(expert).weights())
+
+
+# A deterministic run validates in workers of its own, and any other in those of training.
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_the_returns_of_earlier_weights_reach_no_target(expert, tmp_path, deterministic):
+    """The expert plays the first batch, and one huge step on it then ruins the policy."""
+    ruin = {"learning_rate": 0.3, "entropy_cost": 100, "total_environment_frames": 128}
+    settings = {"init_from": expert, "deterministic": deterministic, **ruin, **WIDE}
+    result = train(Config(level_name=MATCH, logdir=tmp_path, target_return=0.9, **settings))
+    assert result.mean_return > 0.9 and result.reason == "Finished"
+    assert checkpoints.best_score(tmp_path / "checkpoints").value < 0.75
+
+
+def test_a_validation_does_not_favour_short_episodes(tmp_path):
+    settings = {"num_actors": 200, "batch_size": 50, "unroll_length": 8, "target_return": 0}
+    train(Config(level_name=level("Uneven"), logdir=tmp_path, **settings))
+    # Half of all episodes pay 1, and half pay 60.
+    assert 20 < read_lines(tmp_path / "metrics.jsonl")[-1]["validation/mean_return"] < 41
+
+
+def test_evaluations_and_tests_each_play_episodes_of_their_own(tmp_path):
+    settings = {"eval_every": 16, "total_environment_frames": 32, "test_num_episodes": 3, **SMALL}
+    train(Config(level_name="Lottery-v0", logdir=tmp_path, **settings))
+    means = [line["eval/mean_return"] for line in read_lines(tmp_path / "metrics.jsonl")]
+    means.append(train(Config(mode="test", logdir=tmp_path, checkpoint="best")).mean_return)
+    assert len(set(means)) == 3
+
+
+def test_test_mode_has_the_seeds_that_it_was_released_with():
+    seeds = Seeds(1, resumes=0, is_test=True)
+    assert (seeds.for_sampling(), seeds.for_row(2, builds=1)) == (1501029259, 1797010611)
+
+
+def test_evaluations_on_deepmind_lab_keep_off_the_held_out_levels(tmp_path, lab):
+    name, held_out = (f"rooms_collect_good_objects_{end}" for end in ("train", "test"))
+    config = Config(level_name=name, logdir=tmp_path, eval_every=1, test_num_episodes=1)
+    (recipe,) = setup.prepare(config).evaluation.levels.recipes
+    assert recipe.kwargs["level"].endswith("_train") and "mixerSeed" not in recipe.kwargs["config"]
+
+    small = {"torso": "shallow", "core": "none", "num_actors": 2, "unroll_length": 4}
+    train(config.replace(eval_levels=held_out, total_environment_frames=1, **small))
+    assert f"eval/{held_out}/mean_return" in read_lines(tmp_path / "metrics.jsonl")[-1]
+    assert checkpoints.best_score(tmp_path / "checkpoints") is None
+
+
+def score_of(level_name, returns, **settings):
+    config = Config(level_name=level_name, **settings)
+    levels = setup.Levels(list(returns), None, [])
+    episodes = [
+        Episode(0, index, value, 1, {})
+        for index, own in enumerate(returns.values())
+        for value in own
+    ]
+    prepared = setup.Setup(config, config, None, levels, {}, None, [], False, None)
+    return evaluation.sum_up(prepared, evaluation.Played(episodes)).score
+
+
+@pytest.mark.parametrize(
+    ("name", "levels", "gain", "rich", "fortune"),
+    [
+        ("atari57", ATARI57, 50, "ALE/Atlantis-v5", 1e6),
+        ("dmlab30", DMLAB30, 10, "explore_goal_locations_small", 1e3),
+        ("ALE/Pong-v5,ALE/Qbert-v5", ["ALE/Pong-v5", "ALE/Qbert-v5"], 10, "ALE/Qbert-v5", 1e3),
+        ("doom", ["doom_basic", "doom_my_way_home", "doom_take_cover"], 1, "doom_take_cover", 99),
+    ],
+)
+def test_one_level_with_large_rewards_does_not_decide_the_best(name, levels, gain, rich, fortune):
+    broad = score_of(name, {one: [gain, gain + 1] for one in levels})
+    narrow = score_of(name, {one: [0, 1] for one in levels} | {rich: [fortune, fortune + 1]})
+    assert broad.measured_on == narrow.measured_on
+    assert scores.beats(broad, narrow) and not scores.beats(narrow, broad)
