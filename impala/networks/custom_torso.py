@@ -9,6 +9,7 @@ import sonnet as snt
 import tensorflow as tf
 
 from impala.errors import UserError
+from impala.networks.layers import avoid_batch_of_one
 from impala.networks.weights import WeightStore
 from impala.trajectory import Nest
 from impala.user_code import resolve
@@ -54,11 +55,16 @@ class CustomTorso(snt.Module):
                 f"x.shape[0], and tf.where for if. It raised {type(error).__name__}: {error}"
             ) from error
         self.output_size = features.shape[1]
+        self._has_filters = any(variable.shape.rank > 2 for variable in variables)
         for index, variable in enumerate(variables):
             store.adopt(f"torso/{index}", variable)
 
     def __call__(self, observation: Nest) -> tf.Tensor:
-        return tf.ensure_shape(self._module(observation), [None, self.output_size])
+        if self._has_filters:
+            features = avoid_batch_of_one(self._module, observation)
+        else:
+            features = self._module(observation)
+        return tf.ensure_shape(features, [None, self.output_size])
 
 
 @contextlib.contextmanager

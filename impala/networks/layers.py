@@ -1,11 +1,14 @@
 """Linear and convolutional layers that compute in a chosen dtype."""
 
+from collections.abc import Callable
+
 import numpy as np
 import sonnet as snt
 import tensorflow as tf
 
 from impala.config import Config
 from impala.networks.weights import WeightStore
+from impala.trajectory import Nest
 
 RELU_GAIN = 2**0.5
 _GATE_GAIN = 10.0  # A new text encoder's outputs are small, and tasks must differ from the start.
@@ -105,7 +108,7 @@ class Convolution(snt.Module):
         input_scale: float = 1.0,
     ) -> None:
         super().__init__()
-        self._stride = stride
+        self._size, self._stride = size, stride
         self._padding = padding
 
         def arrange(kernel: tf.Tensor) -> tf.Tensor:
@@ -118,12 +121,33 @@ class Convolution(snt.Module):
         self._b = store.add(f"{name}/b", np.zeros(outputs), dtype)
 
     def __call__(self, images: tf.Tensor) -> tf.Tensor:
+        _, height, width, channels = images.shape
+        padding = self._padding
+        if padding == "SAME" and height < self._size:
+            # Only oneDNN's reference kernel finds the gradient of a filter taller than its input.
+            margins = [(self._size - 1) // 2, self._size // 2]
+            images, padding = tf.pad(images, [[0, 0], margins, margins, [0, 0]]), "VALID"
         if self._stride > 1:
             # Space-to-depth along the width alone moves no data, and oneDNN's kernels are faster
             # with more channels and no stride within a row.
-            _, height, width, channels = images.shape
             images = tf.reshape(
                 images, [-1, height, width // self._stride, channels * self._stride]
             )
-        outputs = tf.nn.conv2d(images, self._w.read(), [self._stride, 1], self._padding)
+        outputs = tf.nn.conv2d(images, self._w.read(), [self._stride, 1], padding)
         return tf.nn.bias_add(outputs, self._b.read())
+
+
+def avoid_batch_of_one(network: Callable[[Nest], tf.Tensor], inputs: Nest) -> tf.Tensor:
+    """Returns `network(inputs)`, but runs a batch of one as two copies of its row.
+
+    For a float32 convolution on a batch of one, TensorFlow fixes the layout of the filter. Only
+    oneDNN's reference kernel accepts that layout, and it is hundreds of times slower.
+    """
+    first = tf.nest.flatten(inputs)[0]
+    if first.shape[0] not in (1, None):
+        return network(inputs)
+    # `tf.cond` could deadlock an actor. Neither the broadcast nor the slice copies a larger batch.
+    size = first.shape[0] or tf.shape(first)[0]
+    rows = 2 if first.shape[0] else tf.where(tf.equal(size, 1), 2, size)
+    inputs = tf.nest.map_structure(lambda x: tf.broadcast_to(x, [rows, *x.shape[1:]]), inputs)
+    return network(inputs)[:size]

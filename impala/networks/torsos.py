@@ -4,7 +4,7 @@ import gymnasium
 import sonnet as snt
 import tensorflow as tf
 
-from impala.networks.layers import RELU_GAIN, Convolution, WideLinear
+from impala.networks.layers import RELU_GAIN, Convolution, WideLinear, avoid_batch_of_one
 from impala.networks.spaces import ImageShape, image_shape
 from impala.networks.weights import WeightStore
 
@@ -69,7 +69,9 @@ class ImageTorso(snt.Module):
             height, width = self._stack.visible
             rows = rows[:, :height, : width * channels]
         images = tf.reshape(tf.cast(rows, self._dtype), [-1, height, width, channels])
-        return tf.reshape(self._stack(images), [-1, self._stack.output_size])
+        is_float32 = self._dtype == tf.float32
+        maps = avoid_batch_of_one(self._stack, images) if is_float32 else self._stack(images)
+        return tf.reshape(maps, [-1, self._stack.output_size])
 
 
 class _StridedStack(snt.Module):
