@@ -110,7 +110,8 @@ def from_importance_weights(
 
 def _discounted_sums(terms: tf.Tensor, decays: tf.Tensor) -> tf.Tensor:
     """Solves `sums[t] = terms[t] + decays[t] * sums[t + 1]`, with zero after the end."""
-    length = terms.shape[0]
+    # Under `disable_v2_behavior`, a size is a `Dimension`, which is not None even when unknown.
+    length = tf.compat.dimension_value(terms.shape[0])
     if length is None:
         return tf.scan(
             lambda total, step: step[0] + step[1] * total,

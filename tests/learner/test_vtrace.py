@@ -66,6 +66,29 @@ def test_the_length_may_be_unknown_in_a_graph():
     np.testing.assert_allclose(compiled(*inputs), slow_vtrace(*inputs, 1, 1, 1), atol=1e-5)
 
 
+@pytest.fixture
+def v1_shapes():
+    """The part of `disable_v2_behavior` that can be undone: sizes are `Dimension` objects."""
+    tf.compat.v1.disable_v2_tensorshape()
+    yield
+    tf.compat.v1.enable_v2_tensorshape()
+
+
+@pytest.mark.parametrize("shape", [[5, 1], [None, 1], [None, None], [5, None], None], ids=str)
+def test_a_v1_graph_gives_whole_traces_whatever_it_knows_of_shapes(v1_shapes, shape):
+    ramp = np.arange(5, dtype=np.float32)[:, None]
+    logits, actions = np.zeros((5, 1, 2), np.float32), np.zeros((5, 1), np.int32)
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        fed = tf.compat.v1.placeholder(tf.float32, shape)
+        common = {"discounts": 0 * fed + 0.9, "rewards": fed, "values": fed, "bootstrap_value": [1]}
+        returns = [
+            vtrace.from_importance_weights(0 * fed, **common),
+            vtrace.from_logits(logits + 0 * fed[..., None], logits, actions, **common),
+        ]
+        for result in session.run(returns, {fed: ramp}):
+            np.testing.assert_allclose(result.vs[:, 0], [7.92, 8.80, 8.67, 7.41, 4.9], atol=0.005)
+
+
 def test_targets_carry_no_gradient():
     inputs = [tf.Variable(x) for x in random_inputs(3, 2)]
     with tf.GradientTape() as tape:
