@@ -74,6 +74,6 @@ def stack_axis(shape: tuple[int, ...], dtype: np.dtype) -> int | None:
 
 
 def overlap_axis(shape: tuple[int, ...], dtype: np.dtype) -> int | None:
-    """Returns `stack_axis`, unless it has three planes: those are colours, which no steps share."""
+    """Returns `stack_axis`, unless its planes are an image's three colours: no steps share them."""
     axis = stack_axis(shape, dtype)
-    return None if axis is None or shape[axis] == 3 else axis
+    return None if axis is None or (len(shape) == 3 and shape[axis] == 3) else axis

@@ -17,7 +17,8 @@ from impala.networks.distributions import (
     Joint,
     MultiCategorical,
 )
-from impala.networks.encoder import flat_size, flatten
+from impala.networks.encoder import flatten
+from impala.networks.spaces import flat_size
 from impala.networks.weights import WeightStore
 from impala.spaces import Part, choice_counts, map_parts, parts_of
 from impala.trajectory import Nest

@@ -1,6 +1,5 @@
 """Turns each part of an observation into feature vectors."""
 
-import math
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -9,11 +8,11 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from impala.config import Config
-from impala.networks.choice import convolves, is_custom
+from impala.networks.choice import convolved_shape, is_custom
 from impala.networks.custom_torso import CustomTorso
 from impala.networks.instruction import InstructionEncoder, word_ids
 from impala.networks.normalizer import Normalizer
-from impala.networks.spaces import image_shape, input_scale
+from impala.networks.spaces import flat_size, image_shape, input_scale
 from impala.networks.torsos import ImageTorso
 from impala.networks.weights import WeightStore
 from impala.spaces import Part, choice_counts, map_parts, parts_of
@@ -45,6 +44,7 @@ class Encoder(snt.Module):
         super().__init__()
         self._space = space
         self._dtype = dtype
+        self._stacked_images = config.stacked_images
         self._normalizers = {
             part.name("normalizer"): Normalizer(store, part.name("normalizer"), part.space, dtype)
             for part in parts_of(space)
@@ -56,10 +56,10 @@ class Encoder(snt.Module):
             if isinstance(part.space, spaces.Text):
                 texts.append(part)
                 self._instructions.append(InstructionEncoder(store, part.name("instruction")))
-            elif convolves(torso, part.space):
+            elif shape := convolved_shape(torso, part.space, config):
                 images.append(part)
-                name, scale = part.name("torso"), self._scale(part)
-                self._torsos.append(ImageTorso(store, name, torso, part.space, scale, dtype))
+                name, scale, rank = part.name("torso"), self._scale(part), len(part.space.shape)
+                self._torsos.append(ImageTorso(store, name, torso, shape, rank, scale, dtype))
             else:
                 vectors.append(part)
         self._images, self._vectors, self._texts = images, vectors, texts
@@ -97,7 +97,7 @@ class Encoder(snt.Module):
             if normalizer := self._normalizer(part):
                 values = part.pick(observation)
                 # An unroll's frames are much alike and costly to sum, so one stands for them all.
-                rows = -1 if image_shape(part.space) else slice(1, None)
+                rows = -1 if image_shape(part.space, self._stacked_images) else slice(1, None)
                 normalizer.observe(
                     values[rows],
                     enabled[rows] if tf.convert_to_tensor(enabled).shape.rank else enabled,
@@ -152,10 +152,6 @@ def zeros(space: gymnasium.Space, batch_size: int | tf.Tensor) -> Nest:
     return tf.nest.map_structure(
         lambda spec: tf.zeros([batch_size, *spec.shape[1:]], spec.dtype), tensor_specs(space)
     )
-
-
-def flat_size(space: Any) -> int:
-    return sum(choice_counts(space)) or math.prod(space.shape)
 
 
 def flatten(values: tf.Tensor, space: Any, scale: float, dtype: tf.DType) -> tf.Tensor:

@@ -1,17 +1,21 @@
-"""How a network reads a Box. No TensorFlow."""
+"""How a network reads a part of a space. No TensorFlow."""
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from impala.spaces import choice_counts
+
 
 class ImageShape(NamedTuple):
     height: int
     width: int
-    channels: int
+    channels: int  # Of all frames together.
     channels_first: bool
+    frames: int = 1
 
 
 def input_scale(space: gymnasium.Space) -> float:
@@ -21,13 +25,22 @@ def input_scale(space: gymnasium.Space) -> float:
     return 1.0
 
 
-def image_shape(space: gymnasium.Space) -> ImageShape | None:
-    """Returns how a space reads as an image, or None if it cannot be one."""
-    if not isinstance(space, spaces.Box) or len(space.shape) not in (2, 3):
+def flat_size(space: Any) -> int:
+    """Returns the length of a part as a vector, with its choices one-hot."""
+    return sum(choice_counts(space)) or math.prod(space.shape)
+
+
+def image_shape(space: gymnasium.Space, stacked_images: bool) -> ImageShape | None:
+    """Returns how a space reads as an image, or None if it cannot be one.
+
+    With `stacked_images`, a Box of four axes is a stack of frames along the first.
+    """
+    ranks = (2, 3, 4) if stacked_images else (2, 3)
+    if not isinstance(space, spaces.Box) or len(space.shape) not in ranks:
         return None
     if len(space.shape) == 2:
         return ImageShape(space.shape[0], space.shape[1], 1, channels_first=False)
-    first, middle, last = space.shape
+    frames, first, middle, last = (1, *space.shape)[-4:]
     if first < min(middle, last):
-        return ImageShape(middle, last, first, channels_first=True)
-    return ImageShape(first, middle, last, channels_first=False)
+        return ImageShape(middle, last, frames * first, channels_first=True, frames=frames)
+    return ImageShape(first, middle, frames * last, channels_first=False, frames=frames)

@@ -1,47 +1,39 @@
 """Convolutional torsos: a batch of images to a batch of feature vectors."""
 
-import gymnasium
 import sonnet as snt
 import tensorflow as tf
 
+from impala.networks.choice import DEEP_CHANNELS, DEEP_WIDTH, STRIDED
 from impala.networks.layers import RELU_GAIN, Convolution, WideLinear, avoid_batch_of_one
-from impala.networks.spaces import ImageShape, image_shape
+from impala.networks.spaces import ImageShape
 from impala.networks.weights import WeightStore
-
-# (channels, kernel size, stride) of each convolution, then the width of the linear layer.
-_STRIDED = {
-    "shallow": (((16, 8, 4), (32, 4, 2)), 256),  # Espeholt et al. 2018, figure 3
-    "nature": (((32, 8, 4), (64, 4, 2), (64, 3, 1)), 512),  # Mnih et al. 2015
-    "board": (((32, 3, 1), (32, 3, 1), (32, 3, 1)), 128),  # A cell is a pixel.
-}
-_DEEP_CHANNELS = (16, 32, 32)
-_DEEP_WIDTH = 256
 
 
 class ImageTorso(snt.Module):
-    """Images in the layout that the environment shows, times `scale`, to features in `dtype`."""
+    """Images in the layout that the environment shows, times `scale`, to features in `dtype`.
+
+    `rank` is the number of axes of one image in that layout.
+    """
 
     def __init__(
         self,
         store: WeightStore,
         name: str,
         kind: str,
-        space: gymnasium.Space,
+        shape: ImageShape,
+        rank: int,
         scale: float,
         dtype: tf.DType,
     ) -> None:
         super().__init__()
-        shape = image_shape(space)
-        assert shape is not None
-        self._shape = shape
-        self._shown_shape = tuple(space.shape or ())
+        self._shape, self._rank = shape, rank
         self._dtype = dtype
         self._stack: _ResidualStack | _StridedStack
         if kind == "deep":
             self._stack = _ResidualStack(store, name, shape, scale, dtype)
-            self.output_size = _DEEP_WIDTH
+            self.output_size = DEEP_WIDTH
         else:
-            layers, self.output_size = _STRIDED[kind]
+            layers, self.output_size = STRIDED[kind]
             self._stack = _StridedStack(store, name, layers, shape, scale, dtype)
         self._linear = WideLinear(
             store, f"{name}/linear", self._stack.output_size, self.output_size, RELU_GAIN, dtype
@@ -52,7 +44,7 @@ class ImageTorso(snt.Module):
 
         The last step of an unroll only bootstraps, so its convolutions have no backward pass.
         """
-        if images.shape.rank == len(self._shown_shape) + 2 and images.shape[0] > 1:
+        if images.shape.rank == self._rank + 2 and images.shape[0] > 1:
             last = tf.stop_gradient(self._convolve(images[-1:]))
             maps = tf.concat([self._convolve(images[:-1]), last], 0)
         else:
@@ -60,9 +52,12 @@ class ImageTorso(snt.Module):
         return tf.nn.relu(self._linear(maps))
 
     def _convolve(self, images: tf.Tensor) -> tf.Tensor:
-        height, width, channels, channels_first = self._shape
+        height, width, channels, channels_first, frames = self._shape
         if channels_first:
             images = tf.transpose(tf.reshape(images, [-1, channels, height, width]), [0, 2, 3, 1])
+        elif frames > 1:
+            pixels = tf.reshape(images, [-1, frames, height * width, channels // frames])
+            images = tf.transpose(pixels, [0, 2, 1, 3])
         # Slicing is quick only with a long last axis, so the crop sees rows of bytes.
         rows = tf.reshape(images, [-1, height, width * channels])
         if self._stack.visible != (height, width):
@@ -87,7 +82,7 @@ class _StridedStack(snt.Module):
         dtype: tf.DType,
     ) -> None:
         super().__init__()
-        height, width, inputs, _ = shape
+        height, width, inputs, *_ = shape
         self._layers = []
         for i, (channels, size, stride) in enumerate(layers):
             self._layers.append(
@@ -123,7 +118,7 @@ class _ResidualStack(snt.Module):
         self, store: WeightStore, name: str, shape: ImageShape, scale: float, dtype: tf.DType
     ) -> None:
         super().__init__()
-        height, width, inputs, _ = shape
+        height, width, inputs, *_ = shape
         self.visible = (height, width)
 
         def convolution(
@@ -132,7 +127,7 @@ class _ResidualStack(snt.Module):
             return Convolution(store, path, inputs, outputs, 3, dtype, 1, "SAME", gain, scale)
 
         self._sections = []
-        for i, channels in enumerate(_DEEP_CHANNELS):
+        for i, channels in enumerate(DEEP_CHANNELS):
             section = f"{name}/section_{i}"
             entry = convolution(f"{section}/conv", inputs, channels, 1.0, scale)
             # Nothing normalises, so each block starts small, or six of them multiply the variance.
