@@ -18,6 +18,9 @@ from tests.networks.helpers import VECTOR, image, lab
         (image(84, 84, 4), "nature"),
         (image(4, 84, 84), "nature"),
         (image(36, 36), "nature"),
+        (image(4, 64, 64, 3), "nature"),
+        (spaces.Tuple([spaces.Box(0, 1, (4, 3, 64, 64)), VECTOR]), "nature"),
+        (image(4, 8, 8, 3), "mlp"),
         (lab(72, 96), "nature"),
         (image(35, 84, 3), "mlp"),
         (image(128), "mlp"),
@@ -42,6 +45,6 @@ def test_a_torso_that_cannot_read_the_space_is_refused(space, torso, message):
         choose_torso(space, Config(torso=torso))
 
 
-def test_choosing_does_not_import_tensorflow():
-    code = "import sys, impala.networks.choice; sys.exit('tensorflow' in sys.modules)"
+def test_choosing_and_estimating_do_not_import_tensorflow():
+    code = "import sys, impala.networks.memory; sys.exit('tensorflow' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parents[2])
