@@ -2,13 +2,17 @@
 
 import contextlib
 import ctypes
+import functools
 import gc
 import logging
 import os
 import platform
 import re
+import resource
+import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,6 +25,8 @@ from impala.runs.hardware import available_cores, count_threads, cpu_has_bfloat1
 logger = logging.getLogger("impala")
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+# What TensorFlow and a run take as they start, besides the threads inside an op.
+_SPARE_THREADS, _SPARE_FILES = 8, 16
 
 
 class Device(NamedTuple):
@@ -33,6 +39,8 @@ class Device(NamedTuple):
 def import_tensorflow(config: Config, opens_devices: bool = False, inline: bool = False) -> None:
     """If it is imported already, its settings stand. `inline` runs ops in their caller's thread."""
     if "tensorflow" not in sys.modules:
+        _require_files(_SPARE_FILES)
+        _require_threads(count_threads(config) + _SPARE_THREADS)
         _keep_freed_memory()
         settings = {
             "TF_CPP_MIN_LOG_LEVEL": "3",
@@ -82,6 +90,30 @@ def start_tensorflow(config: Config) -> Device:
     return Device(f"/{kind}:0", bool(gpus) and not config.debug, precision, replicas)
 
 
+@functools.cache
+def warn_of_unused_gpu(root: Path = Path("/")) -> None:
+    """Says once why TensorFlow, which must be started, leaves an NVIDIA GPU unused."""
+    import tensorflow as tf
+
+    if tf.config.get_visible_devices("GPU") or not _has_nvidia_gpu(root):
+        return
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if tf.config.list_physical_devices("GPU"):
+        reason = "The program hides it with tf.config.set_visible_devices. Leave that call out."
+    elif visible is not None and not re.match(r"\s*(\d|GPU-|MIG-)", visible):
+        reason = f"CUDA_VISIBLE_DEVICES={visible!r} hides it. Unset that variable to use it."
+    elif not tf.test.is_built_with_cuda():
+        reason = (
+            "This TensorFlow is built without CUDA. Uninstall it, and run "
+            "pip install 'tensorflow[and-cuda]'."
+        )
+    else:
+        reason = _explain_gpu_log(_gpu_log())
+        if visible is not None:
+            reason += f" Check too that CUDA_VISIBLE_DEVICES={visible!r} names a GPU that exists."
+    logger.warning("This machine has an NVIDIA GPU, but training runs on the CPU. %s", reason)
+
+
 def describe() -> dict[str, Any]:
     """TensorFlow must be started."""
     import tensorflow as tf
@@ -101,6 +133,87 @@ def uses_onednn() -> bool:
     # Unset, it is on wherever the CPU has bfloat16.
     default = "1" if cpu_has_bfloat16() else "0"
     return os.environ.get("TF_ENABLE_ONEDNN_OPTS", default).lower() in ("1", "true")
+
+
+def _has_nvidia_gpu(root: Path) -> bool:
+    # Without a driver there is no device file, but the card is still on the bus.
+    for card in root.glob("sys/bus/pci/devices/*"):
+        with contextlib.suppress(OSError):
+            vendor, kind = ((card / name).read_text() for name in ("vendor", "class"))
+            if vendor.startswith("0x10de") and kind.startswith("0x03"):
+                return True
+    return any(root.glob("dev/nvidia[0-9]*"))
+
+
+def _gpu_log() -> str:
+    """Looks for GPUs again in another process, since this one's TensorFlow has been silenced."""
+    code = "import tensorflow as tf; tf.config.list_physical_devices()"
+    verbose = {"TF_CPP_MIN_LOG_LEVEL": "0", "TF_CPP_VMODULE": "dso_loader=1"}
+    try:
+        command, environment = [sys.executable, "-P", "-c", code], os.environ | verbose
+        done = subprocess.run(command, env=environment, capture_output=True, timeout=120)
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+    return done.stderr.decode(errors="replace")
+
+
+def _explain_gpu_log(log: str) -> str:
+    missing = dict.fromkeys(re.findall(r"Could not load dynamic library '(.+?)'", log))
+    if driver := [name for name in missing if name.startswith(("libcuda.", "libnvidia-"))]:
+        return (
+            f"TensorFlow cannot load {', '.join(driver)} of NVIDIA's driver. Install the driver, "
+            "or start the container with --gpus all."
+        )
+    if error := re.search(r"(?i).*failed call to cuInit: (.*)", log):
+        return (
+            f"NVIDIA's driver answers {error[1]}. Check that nvidia-smi works; if not, restart the "
+            "machine or reinstall the driver."
+        )
+    if missing:
+        return (
+            f"TensorFlow cannot load {', '.join(missing)}. Run pip install 'tensorflow[and-cuda]', "
+            "or add their folders to LD_LIBRARY_PATH."
+        )
+    said = re.findall(r"^[WE]\d{4} .*?\] (.*)", log, re.MULTILINE)
+    ending = f"TensorFlow says: {said[-1]}" if said else "TensorFlow gives no reason."
+    return f"Check that nvidia-smi lists it. {ending}"
+
+
+def _require_files(count: int) -> None:
+    with contextlib.ExitStack() as files:
+        try:
+            for _ in range(count):
+                files.enter_context(open(os.devnull, "rb"))
+        except OSError as error:
+            raise UserError(
+                f"TensorFlow cannot open its files: {error.strerror}. Raise `ulimit -n` (now "
+                f"{_soft_limit(resource.RLIMIT_NOFILE)}), or lower --num_workers."
+            ) from None
+
+
+def _require_threads(count: int) -> None:
+    """TensorFlow aborts the process if it cannot start a thread, so this tries first."""
+    done, started = threading.Event(), []
+    try:
+        for _ in range(count):
+            thread = threading.Thread(target=done.wait)
+            thread.start()
+            started.append(thread)
+    except RuntimeError:
+        raise UserError(
+            f"TensorFlow needs {count} threads, and only {len(started)} can start. Raise "
+            f"`ulimit -u` (now {_soft_limit(resource.RLIMIT_NPROC)}) or the container's pids.max, "
+            "or lower --num_threads or --num_workers."
+        ) from None
+    finally:
+        done.set()
+        for thread in started:
+            thread.join()
+
+
+def _soft_limit(kind: int) -> str:
+    limit = resource.getrlimit(kind)[0]
+    return "unlimited" if limit == resource.RLIM_INFINITY else str(limit)
 
 
 def _keep_freed_memory() -> None:
