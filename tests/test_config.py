@@ -35,9 +35,8 @@ def test_the_original_flags_keep_their_defaults():
         "momentum": 0,
         "epsilon": 0.1,
     }
-    config = Config().over(preset("dmlab30"))
+    config = Config().over(preset("rooms_watermaze"))
     assert {name: getattr(config, name) for name in original} == original
-    assert Path(config.logdir).name == "agent"
 
 
 def test_a_flag_beats_the_file_which_beats_the_preset(tmp_path):

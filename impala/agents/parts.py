@@ -23,6 +23,7 @@ class ModelArchitecture:
     dueling: bool = False
     torso: str = "auto"
     activation: str = "relu"
+    stacked_images: bool = True  # As the trainer's setting.
 
 
 _PARTS = {part.__name__: part for part in (EpsilonGreedy, ModelArchitecture, TrainingHistory)}
@@ -57,6 +58,8 @@ def decode(value: Any) -> Any:
     if value["part"] == "Spaces":
         return Spaces.from_json(value["settings"])
     settings = {name: decode(item) for name, item in value["settings"].items()}
+    if value["part"] == ModelArchitecture.__name__:
+        settings.setdefault("stacked_images", False)  # Format 1 flattened such images.
     return settings if value["part"] == "dict" else _PARTS[value["part"]](**settings)
 
 

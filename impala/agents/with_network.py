@@ -42,6 +42,7 @@ class NetworkAgent(Agent):
         config = Config(
             seed=self.seed,
             torso=network.torso,
+            stacked_images=network.stacked_images,
             mlp_sizes=network.hidden_layers,
             mlp_activation=network.activation,
             learning_rate=network.learning_rate,

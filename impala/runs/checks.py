@@ -1,7 +1,8 @@
 """Refuses settings that do not fit each other, the levels or the machine. No TensorFlow."""
 
+import collections
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import gymnasium
 from gymnasium.spaces import Discrete
@@ -13,6 +14,7 @@ from impala.environments.sheet import Layout
 from impala.environments.spaces import Spaces
 from impala.errors import UserError
 from impala.frames import overlap_axis
+from impala.networks.memory import training_bytes
 from impala.runs import hardware
 from impala.spaces import parts_of
 from impala.user_code import check_name
@@ -22,6 +24,12 @@ _OWNERS = {
     **dict.fromkeys(_VTRACE, "impala"),
     **{name: "ppo" for name, field in FIELDS.items() if field.metadata["group"] == PPO},
     **{name: "dqn" for name, field in FIELDS.items() if field.metadata["group"] == DQN},
+}
+_TO_SAVE_MEMORY = {
+    "unrolls": "Lower --num_actors, --batch_size or --unroll_length.",
+    "network": "Shrink the observation, as with --env_wrappers, or lower --batch_size, "
+    "--unroll_length or the network's sizes.",
+    "replay": "Lower --replay_size.",
 }
 
 
@@ -97,20 +105,27 @@ def refuse_what_the_algorithm_lacks(config: Config, spaces: Iterable[Spaces]) ->
         _check_dqn(config, list(spaces))
 
 
-def refuse_oversized_unrolls(config: Config, layouts: Iterable[Layout]) -> None:
-    # Every row's unroll, and the batches being filled, queued, staged and trained on.
-    needed = (config.unroll_length + 1) * sum(
-        ((layout.pool or layout.rows) + 4 * config.batch_size) * layout.bytes_in_a_row()
-        for layout in layouts
-    )
-    _require_memory(needed, "These unrolls need", "--num_actors, --batch_size or --unroll_length")
-
-
-def _require_memory(needed: int, subject: str, flags: str) -> None:
-    if needed > (memory := hardware.memory_bytes()):
+def refuse_what_memory_lacks(config: Config, layouts: Sequence[Layout]) -> None:
+    """`layouts` has each policy's rows, over all workers."""
+    length = config.unroll_length + 1
+    is_dqn = config.algorithm == "dqn"
+    samples = 2 * config.replay_batch_size if is_dqn else length * config.batch_size
+    samples //= config.minibatches if config.algorithm == "ppo" else 1
+    needs: collections.Counter[str] = collections.Counter()
+    for layout in layouts:
+        observation, action, _ = layout.spaces
+        # Every row's unroll, and the batches being filled, queued, staged and trained on.
+        unrolls = (layout.pool or layout.rows) + 4 * config.batch_size
+        needs["unrolls"] += length * unrolls * layout.bytes_in_a_row()
+        # A GPU holds the activations in its own memory.
+        on_cpu = 0 if hardware.has_gpu_device() else samples
+        needs["network"] += training_bytes(observation, action, config, on_cpu)
+        needs["replay"] += is_dqn * config.replay_size * _new_bytes_in_a_step(observation)
+    if (needed := needs.total()) > (memory := hardware.memory_bytes()):
+        ((largest, size),) = needs.most_common(1)
         raise UserError(
-            f"{subject} {needed / 2**30:,.0f} GiB, and the machine has {memory / 2**30:,.0f}. "
-            f"Lower {flags}."
+            f"This run needs {needed / 2**30:,.1f} GiB of memory, and has {memory / 2**30:,.1f}. "
+            f"The {largest} would take {size / 2**30:,.1f}. {_TO_SAVE_MEMORY[largest]}"
         )
 
 
@@ -128,8 +143,6 @@ def _check_dqn(config: Config, spaces: list[Spaces]) -> None:
             f"A replay of {config.replay_size:,} steps never reaches the {config.replay_start:,} "
             "at which learning starts. Raise --replay_size, or lower --replay_start."
         )
-    needed = config.replay_size * sum(_new_bytes_in_a_step(own.observation) for own in spaces)
-    _require_memory(needed, "This replay needs", "--replay_size")
 
 
 def _new_bytes_in_a_step(space: gymnasium.Space) -> int:

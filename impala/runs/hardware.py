@@ -71,5 +71,10 @@ def count_threads(config: Config) -> int:
     return config.num_threads or (cores if config.torso == "deep" else max(1, cores // 2))
 
 
+def has_gpu_device() -> bool:
+    """A guess, for the time before TensorFlow is imported."""
+    return any(Path("/dev").glob("nvidia[0-9]*"))
+
+
 def cpu_has_bfloat16() -> bool:
     return not {"avx512_bf16", "amx_bf16"}.isdisjoint(Path("/proc/cpuinfo").read_text().split())

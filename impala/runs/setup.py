@@ -94,7 +94,7 @@ def prepare(given: Config, factory: EnvFactory | None = None) -> Setup:
     if not is_test:
         environments = 1 if fleet.has_fleet(config) else config.num_actors
         layouts = layouts_for(spaces, family, setup.seating, environments)
-        checks.refuse_oversized_unrolls(config, layouts)
+        checks.refuse_what_memory_lacks(config, layouts)
     setup = setup._replace(
         given=given,
         config=config,

@@ -6,8 +6,7 @@ from impala.config import Config
 from impala.environments.families import expand
 from impala.runs import fleet, hardware
 
-_MOST_LAG = 4  # In updates. It is about the number of actors divided by the batch size.
-_SHORTEST_UNROLL = 8
+_SHORTEST_UNROLL = 16
 _ENGINE_BYTES = 600 * 2**20  # One DeepMind Lab process, on its largest levels.
 _MEMORY_FOR_ENGINES = 0.7
 _SHARE_OF_EXPLORATION = 0.2
@@ -26,17 +25,17 @@ def for_new_run(config: Config, given: Config, preset: Config) -> Config:
 
 
 def with_batches_for_actors(config: Config, given: Config, before: Config) -> Config:
-    """Keeps the policy lag bounded when there are more actors than `before` was sized for.
+    """Keeps the policy lag as it was `before`, if there are now over twice as many actors.
 
-    Batches get wider, and unrolls shorter, so that a frame budget still has enough updates.
+    Batches get wider, and unrolls shorter, so that a frame budget still has some updates.
     """
     chosen = given.given()
     # DQN learns from old steps anyway.
     if "batch_size" in chosen or config.mode != "train" or config.algorithm == "dqn":
         return config
-    lag = max(_MOST_LAG, before.num_actors / before.batch_size)
-    if config.num_actors <= round(lag * config.batch_size):
+    if config.num_actors <= 2 * before.num_actors:
         return config
+    lag = max(1, before.num_actors / before.batch_size)  # In updates.
     parts = config.num_devices * (config.minibatches if config.algorithm == "ppo" else 1)
     batch_size = parts * math.ceil(config.num_actors / lag / parts)
     length = config.unroll_length

@@ -48,6 +48,7 @@ def run_training(setup: Setup, on_summary: SummaryCallback | None = None) -> Res
     # Workers build their environments while TensorFlow loads.
     with _claim(setup), actors as pool:
         device = runtime.start_tensorflow(config)
+        runtime.warn_of_unused_gpu()
         from impala.actors.feed import Feed
         from impala.runs.loop import Loop
         from impala.runs.reports import Reporter

@@ -6,9 +6,11 @@ from unittest import mock
 import numpy as np
 import pygame
 import pytest
+from gymnasium.spaces import Box, Discrete
 
 from impala import UserError, agents
 from impala.agents import Agent, AgentHook, CartPoleConfig, EpsilonGreedy
+from impala.environments.spaces import Spaces
 from tests.agents.kinds import CLASSES, QUIET, build, changed, weights
 
 
@@ -176,3 +178,17 @@ def test_a_file_is_versioned_data():
     np.savez(path, **arrays | {"description": json.dumps(description | {"format_version": 3})})
     with pytest.raises(UserError, match="Upgrade"):
         Agent.load(path)
+
+
+def test_an_agent_saved_without_the_setting_flattens_stacked_images():
+    spaces = Spaces(Box(0, 255, (2, 36, 36, 3), np.uint8), Discrete(2), False)
+    new = agents.ReinforceAgent(
+        env_spec="CartPole-v1", spaces=spaces, model_architecture=agents.ModelArchitecture((2,))
+    )
+    assert new.algorithm.config.torso == "nature"
+    old = agents.ModelArchitecture((2,), stacked_images=False)
+    data = agents.ReinforceAgent(
+        env_spec="CartPole-v1", spaces=spaces, model_architecture=old
+    ).to_data()
+    del data.settings["model_architecture"]["settings"]["stacked_images"]
+    assert data.build().algorithm.config.torso == "mlp"

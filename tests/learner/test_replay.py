@@ -40,6 +40,17 @@ def test_stacked_frames_are_stored_once_and_come_back_whole(axis):
         np.testing.assert_equal(drawn, items(drawn["time"]))
 
 
+@pytest.mark.parametrize(("capacity", "kept"), [(10, range(92, 102)), (50, range(70, 102))])
+def test_another_capacity_takes_the_newest_and_drops_the_oldest_first(capacity, kept):
+    replay = Replay(np.zeros(1, int), 30)
+    for items in np.split(np.arange(100), 10):
+        replay.add(items)
+    other = Replay(np.zeros(1, int), capacity, priority_exponent=0.5)
+    other.fill(*replay.contents())
+    other.add(np.array([100, 101]))
+    assert set(other.sample(2000, np.random.default_rng(0)).items) == set(kept)
+
+
 def test_draws_follow_the_priorities_and_weights_undo_them():
     replay, random = Replay(np.zeros(1, int), 600, priority_exponent=0.5), np.random.default_rng(0)
     replay.add(np.arange(550))

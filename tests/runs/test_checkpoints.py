@@ -3,6 +3,7 @@ import pytest
 
 from impala import UserError
 from impala.runs import checkpoints
+from impala.runs.archives import read_archive_with_chunks, write_archive
 from impala.runs.checkpoints import Checkpoint, PolicyState, Progress
 
 
@@ -61,3 +62,9 @@ def test_a_failed_save_destroys_nothing(tmp_path):
     with pytest.raises(OSError, match="No space"):
         checkpoints.save(tmp_path, at(2))
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_chunks_come_back_as_they_were_written(tmp_path):
+    chunks = [b"abc", b"", bytes(range(200))]
+    write_archive(tmp_path / "a.npz", {}, {"bounds": np.array([0, 3, 3, 203])}, chunks=chunks)
+    assert read_archive_with_chunks(tmp_path / "a.npz", "bounds")[2] == chunks

@@ -1,0 +1,99 @@
+"""Sizes that follow from others, and from the machine."""
+
+import gymnasium
+import numpy as np
+import pytest
+
+from impala import Config, UserError
+from impala.runs import hardware, settings, setup
+from impala.runs.folder import RunFolder
+from impala.train import train
+from tests.toy_levels import Toy
+
+
+def new_run(**given):
+    return settings.for_new_run(Config(**given), None)
+
+
+@pytest.mark.parametrize(
+    ("given", "batch_size", "unroll_length"),
+    [
+        ({"num_actors": 100}, 64, 32),
+        ({"num_actors": 2000}, 2000, 16),
+        ({"num_actors": 2000, "batch_size": 10}, 10, 32),
+        ({"num_actors": 2000, "unroll_length": 64}, 2000, 64),
+        ({"num_actors": 2000, "core": "lstm"}, 2000, 32),
+        ({"num_actors": 2001, "algorithm": "ppo"}, 2002, 16),
+        ({"num_actors": 48, "level_name": "rooms_watermaze"}, 24, 100),
+    ],
+)
+def test_batches_follow_the_actors(given, batch_size, unroll_length):
+    config = new_run(**{"level_name": "CartPole-v1", **given})
+    assert (config.batch_size, config.unroll_length) == (batch_size, unroll_length)
+
+
+def test_a_resume_changes_its_batch_only_for_many_more_actors(tmp_path):
+    stored = Config(level_name="CartPole-v1", num_actors=2000, batch_size=100)
+    for actors, batch_size in ((2000, 100), (8000, 400)):
+        config, _ = settings.for_stored_run(Config(num_actors=actors), stored, RunFolder(tmp_path))
+        assert config.batch_size == batch_size
+
+
+@pytest.mark.long
+def test_cartpole_learns_with_2000_actors(tmp_path):
+    config = Config(level_name="CartPole-v1", logdir=tmp_path, num_actors=2000)
+    assert train(config).mean_return > 50  # Random play gets 22.
+
+
+@pytest.mark.parametrize(
+    ("gibibytes", "given", "actors"), [(512, {}, 150), (24, {}, 28), (24, {"num_actors": 48}, 48)]
+)
+def test_dmlab30_has_the_originals_recipe_with_the_actors_that_fit(
+    monkeypatch, gibibytes, given, actors
+):
+    monkeypatch.setattr(hardware, "memory_bytes", lambda: gibibytes * 2**30)
+    config = new_run(level_name="dmlab30", **given)
+    assert (config.num_actors, config.batch_size) == (actors, 32)
+    assert (config.entropy_cost, config.learning_rate) == (0.00334, 0.000319)
+    assert (config.reward_clipping, config.total_environment_frames) == ("soft_asymmetric", 1e10)
+
+
+@pytest.mark.parametrize("level_name", ["Acrobot-v1", "CartPole-v1", "doom_basic", "ALE/Pong-v5"])
+@pytest.mark.parametrize("budget", [{}, {"total_environment_frames": 5e4}])
+def test_exploration_ends_well_inside_the_budget(level_name, budget):
+    config = new_run(level_name=level_name, algorithm="dqn", **budget)
+    assert config.exploration_frames <= 0.2 * config.total_environment_frames
+    assert (
+        new_run(level_name=level_name, algorithm="dqn", exploration_frames=1e9).exploration_frames
+        == 1e9
+    )
+
+
+class Huge(Toy):
+    observation_space = gymnasium.spaces.Box(0, 1, (5_000_000,), np.float32)
+
+    def show(self):
+        return np.zeros(5_000_000, np.float32)
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"env_factory": Huge, "num_actors": 1, "batch_size": 1}, "The network would take"),
+        # Neither the replay nor the unrolls alone are too much.
+        (
+            {
+                "level_name": "ALE/Pong-v5",
+                "algorithm": "dqn",
+                "replay_size": 1e6,
+                "num_actors": 9e3,
+            },
+            "Lower --replay_size",
+        ),
+    ],
+)
+def test_memory_counts_the_network_and_the_replay(tmp_path, monkeypatch, given, message):
+    monkeypatch.setattr(hardware, "memory_bytes", lambda: 8 * 2**30)
+    factory = given.pop("env_factory", None)
+    with pytest.raises(UserError, match=message):
+        setup.prepare(Config(logdir=tmp_path, **given), factory)
