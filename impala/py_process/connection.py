@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import resource
 import select
 import signal
 import subprocess
@@ -11,12 +10,12 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from impala.py_process import shipping
+from impala.py_process import limits, shipping
 from impala.py_process.calls import DONE, FAILED, READY, REQUEST, Call
 from impala.py_process.mailbox import Mailbox
 from impala.py_process.pulse import Pulse
@@ -39,14 +38,16 @@ class ClosedError(Exception):
 
 
 class Connection:
-    """Starts a child without waiting for it. Calls queue behind its constructor."""
+    """Starts a child without waiting for it. Calls queue behind its constructor.
+
+    The class's `_default_variables`, if any, join the child's environment unless they are set.
+    """
 
     def __init__(self, cls: type, kwargs: dict[str, Any]) -> None:
         constructor = shipping.pack((cls, kwargs))
-        _allow_many_files()
+        limits.allow_many()
         self.error: PyProcessError | None = None
         self.closed = False
-        self.pulse = Pulse()
         self.requests_sent = 0
         self._hung_seconds: float | None = None
         self._name = cls.__name__
@@ -56,31 +57,39 @@ class Connection:
         self._requests_by_call: dict[int, tuple[bytes, Call]] = {}
         self._request_lock = threading.Lock()
         self._reap_lock = threading.Lock()
-        self._mailbox = Mailbox()
-        child_requests, requests = os.pipe()
-        replies, child_replies = os.pipe()
-        self._requests = os.fdopen(requests, "wb", buffering=0)
-        # Open until the last reference goes, as another thread may be waiting on it.
-        self._replies = PipeReader(replies)
-        weakref.finalize(self, os.close, replies).atexit = False
-        shared = (self._mailbox.file.fileno(), self.pulse.file.fileno())
-        descriptors = (child_requests, child_replies, *shared)
         try:
+            self._start_child(getattr(cls, "_default_variables", {}))
+        except OSError as error:
+            if advice := limits.explain(error):
+                raise PyProcessError(f"{advice}, or start fewer processes.") from None
+            raise
+        self.pid = self._child.pid
+        _connections.add(self)
+        self._send_pickle(constructor)
+
+    def _start_child(self, default_variables: Mapping[str, str]) -> None:
+        self.pulse, self._mailbox = Pulse(), Mailbox()
+        with contextlib.ExitStack() as childs_ends:
+            child_requests, requests = os.pipe()
+            childs_ends.callback(os.close, child_requests)
+            self._requests = os.fdopen(requests, "wb", buffering=0)
+            replies, child_replies = os.pipe()
+            childs_ends.callback(os.close, child_replies)
+            # Open until the last reference goes, as another thread may be waiting on it.
+            self._replies = PipeReader(replies)
+            weakref.finalize(self, os.close, replies).atexit = False
+            shared = (self._mailbox.file.fileno(), self.pulse.file.fileno())
+            descriptors = (child_requests, child_replies, *shared)
+            path = os.pathsep.join(map(os.path.abspath, sys.path))
             self._child = subprocess.Popen(
                 # A module of our own, so the user's script is not run again.
                 [sys.executable, "-P", "-m", "impala.py_process.worker", *map(str, descriptors)],
-                env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+                env={**default_variables, **os.environ, "PYTHONPATH": path},
                 stdin=subprocess.DEVNULL,
                 pass_fds=descriptors,
                 # Ctrl-C reaches only the parent, and one kill reaches all the child's descendants.
                 process_group=0,
             )
-        finally:
-            os.close(child_requests)
-            os.close(child_replies)
-        self.pid = self._child.pid
-        _connections.add(self)
-        self._send_pickle(constructor)
 
     def fileno(self) -> int:
         """Readable when `take_reply` would not block."""
@@ -219,12 +228,6 @@ class Connection:
         self._requests.close()
         self._request_lock, self._reap_lock = threading.Lock(), threading.Lock()
         self._child.returncode = 0
-
-
-def _allow_many_files() -> None:
-    """Each child takes six descriptors, and the usual soft limit is 1,024."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))
 
 
 def _disown_all() -> None:

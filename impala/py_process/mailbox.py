@@ -9,6 +9,7 @@ import math
 import mmap
 import os
 import struct
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -29,6 +30,7 @@ class Mailbox:
             descriptor = os.memfd_create("impala-mailbox")
             os.ftruncate(descriptor, mmap.PAGESIZE)
         self.file = os.fdopen(descriptor, "r+b", buffering=0)
+        weakref.finalize(self, self.file.close).atexit = False
         self._memory = mmap.mmap(descriptor, 0)
         self._headers: dict[tuple, bytes] = {}
         self._views: dict[bytes, list[np.ndarray]] = {}
@@ -37,9 +39,6 @@ class Mailbox:
         self._written_layout: list | None = None
         self._written: tuple[bytes, list[np.ndarray]]
         self._last_read: tuple[bytes, list[np.ndarray], bool] = (b"no header", [], False)
-
-    def __del__(self) -> None:
-        self.file.close()
 
     def write(self, arrays: Sequence[Any]) -> None:
         """Stores NumPy arrays or scalars. Strings come as arrays of objects."""

@@ -4,6 +4,7 @@ import faulthandler
 import mmap
 import os
 import signal
+import weakref
 
 _BEATS, _NOTE, _ACCUSED, _START_UP = range(4)
 _CELLS_SIZE = 4 * 8
@@ -23,11 +24,9 @@ class Pulse:
             descriptor = os.memfd_create("impala-pulse")
             os.ftruncate(descriptor, _CELLS_SIZE)
         self.file = os.fdopen(descriptor, "r+b", buffering=0)
+        weakref.finalize(self, self.file.close).atexit = False
         self._cells = memoryview(mmap.mmap(descriptor, _CELLS_SIZE)).cast("q")
         self._count = 0
-
-    def __del__(self) -> None:
-        self.file.close()
 
     # The child's side.
 

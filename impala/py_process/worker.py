@@ -40,9 +40,9 @@ class _Worker:
 
     def run(self) -> None:
         signal.signal(signal.SIGUSR2, self._interrupt)
-        threading.Thread(target=self._watch_parent, daemon=True).start()
         try:
             try:
+                threading.Thread(target=self._watch_parent, daemon=True).start()
                 self._serve()
             finally:
                 self._closing = True

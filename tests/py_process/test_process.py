@@ -302,3 +302,22 @@ def test_a_busy_child_ends_when_its_parent_is_killed(tmp_path):
         child = psutil.Process(int(parent.stdout.readline()))
         parent.kill()
     wait_until_gone([child])
+
+
+def test_a_want_of_file_descriptors_is_said_plainly_and_leaks_none():
+    code = """
+import gc, os, resource
+from impala.py_process import PyProcess, PyProcessError
+
+used = len(os.listdir("/proc/self/fd"))
+for spare in range(8, 0, -1):
+    resource.setrlimit(resource.RLIMIT_NOFILE, (used + spare, used + spare))
+    try:
+        PyProcess(dict).start()
+    except PyProcessError as error:
+        print(error)
+    gc.collect()
+    assert len(os.listdir("/proc/self/fd")) == used
+"""
+    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert run.stderr == "" and run.stdout.count("Raise it with ulimit -n") == 8
