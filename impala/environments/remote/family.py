@@ -65,7 +65,8 @@ def _check(_: Sequence[str], config: Config) -> None:
 
 
 def _recipe(_: str, config: Config, is_test: bool) -> Recipe:
-    return Recipe(Server, {"address": _address(config.serve), "idle": config.client_idle_seconds})
+    kwargs = {"address": _address(config.serve), "idle": config.client_idle_seconds}
+    return Recipe(Server, kwargs | {"accept_anyone": config.accept_anyone})
 
 
 FAMILY = Family(LEVEL, lambda name: name == LEVEL, lambda: [LEVEL], _check, _recipe, is_remote=True)

@@ -12,6 +12,7 @@ from impala.client import wire
 from impala.client.limits import MAX_FRAME_BYTES, WireError
 from impala.client.netstring import frame, take_frame
 from impala.client.repeats import RepeatDecoder
+from impala.environments.remote.peers import user_at
 from impala.environments.remote.values import BadRequest, read_flag
 
 Message = Mapping[str, Any]
@@ -35,6 +36,7 @@ class Server:
 
     Args:
         idle: Seconds after which a silent client is dropped.
+        accept_anyone: Without it or a token, only this process's own user is let in.
         admit: Takes a connection at its first `init`, or raises `BadRequest`.
         refused: Gets the client's address and the reason, for each error reply.
     """
@@ -43,11 +45,13 @@ class Server:
         self,
         address: tuple[str, int],
         idle: float,
+        accept_anyone: bool,
         admit: Callable[["Connection"], Listener],
         refused: Callable[[str, str], None],
     ) -> None:
         self.admit, self.refused = admit, refused
         self.token = os.fsencode(os.environ.get(wire.TOKEN_VARIABLE, ""))
+        self.checks_users = not (self.token or accept_anyone)
         self.strangers: dict[Connection, None] = {}  # Oldest first.
         self.clients: set[Connection] = set()
         self.chunk = memoryview(bytearray(_CHUNK_BYTES))
@@ -182,6 +186,11 @@ class Connection(asyncio.BufferedProtocol):
             given = token.encode(errors="replace") if isinstance(token, str) else b""
             if self._server.token and not hmac.compare_digest(given, self._server.token):
                 raise WireError(f"The token is wrong or missing. Set {wire.TOKEN_VARIABLE}.")
+            if self._server.checks_users and not self._is_own_user():
+                raise WireError(
+                    "The server accepts only its own user's connections. Give it and its clients "
+                    f"the same {wire.TOKEN_VARIABLE}, or start it with --accept_anyone."
+                )
             for name in "exploit", "lists":  # A refused init must not let the client in.
                 read_flag(name, request.get(name))
             self._listener = self._server.admit(self)
@@ -189,6 +198,10 @@ class Connection(asyncio.BufferedProtocol):
             self._server.clients.add(self)
         self.silent_seconds = 0.0
         return self._listener.answer(request)
+
+    def _is_own_user(self) -> bool:
+        peer, own = map(self._transport.get_extra_info, ("peername", "sockname"))
+        return peer is not None and user_at(peer, own) == os.geteuid()
 
     def _refuse(self, reason: str) -> None:
         reason = reason.encode(errors="replace").decode()
