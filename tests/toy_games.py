@@ -1,8 +1,11 @@
-"""A small PettingZoo game whose right answers are known, and a scripted player."""
+"""Small PettingZoo games whose right answers are known, and a scripted player."""
+
+from typing import ClassVar
 
 import numpy as np
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Dict, Discrete
 from pettingzoo import ParallelEnv
+from pettingzoo.utils import parallel_to_aec
 
 LEVEL = "pettingzoo:tests.toy_games"
 
@@ -65,7 +68,52 @@ class Leavers(ParallelEnv):
         }
 
 
-parallel_env = Leavers
+class Duel(ParallelEnv):
+    """Both see the time and are paid their action, for `length` steps or for ever.
+
+    From step 2 on they see `odd`, if given. `mask` is in `info` from step `masks_from` on.
+    """
+
+    metadata: ClassVar = {"name": "duel"}
+    render_mode = None
+
+    def __init__(self, length=None, odd=None, mask=None, masks_from=1, **_):
+        self.possible_agents = ["player_0", "player_1"]
+        self.length, self.odd, self.mask, self.masks_from = length, odd, mask, masks_from
+
+    def observation_space(self, agent):
+        return Dict(time=Box(0, 99, (2,)), kind=Discrete(2))
+
+    def action_space(self, agent):
+        return Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.time = self.possible_agents[:], 0
+        return self.show()
+
+    def step(self, actions):
+        self.time += 1
+        observations, infos = self.show()
+        ended = dict.fromkeys(self.agents, self.time == self.length)
+        self.agents = [] if self.time == self.length else self.agents
+        return observations, dict(actions), ended, dict.fromkeys(ended, False), infos
+
+    def show(self):
+        seen = {"time": np.float32([self.time] * 2), "kind": 0}
+        seen |= self.odd if self.odd and self.time >= 2 else {}
+        has_mask = self.mask is not None and self.time >= self.masks_from
+        infos = {agent: {"action_mask": self.mask} if has_mask else {} for agent in self.agents}
+        return dict.fromkeys(self.agents, seen), infos
+
+    def render(self):
+        return np.zeros((16, 16, 3), np.uint8)
+
+
+def parallel_env(duel=False, asked=False, in_turns=False, **kwargs):
+    env = Duel(**kwargs) if duel else Leavers(**kwargs)
+    if asked:
+        env.action_masks = lambda: dict.fromkeys(env.agents, np.array([True, False]))
+    return parallel_to_aec(env) if in_turns else env
 
 
 class Paper:

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import random
 import signal
 import sys
 import time
@@ -11,6 +12,8 @@ from typing import ClassVar
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
+
+from impala.environments.gym import PyProcessGym
 
 
 def register(cls):
@@ -57,6 +60,10 @@ class Scripted(Toy):
         (10, [(20, 100.0, ""), (40, 200.0, "truncated")]),
     )
     episodes = 0
+
+    def __init__(self):
+        # It stands for Atari, which alone has lives. Only a worker of its own may build it.
+        PyProcessGym.has_lives = True
 
     def begin(self):
         self.position, self.script = self.EPISODES[self.episodes % 2]
@@ -280,6 +287,70 @@ class Uneven(Toy):
 
     def play(self, action):
         return 1.0, self.time == self.length, False
+
+
+@register
+class Told(Toy):
+    """Shows `usual`, and `odd` from step `at` on. `infos` is by step, and action 1 pays 1."""
+
+    metadata: ClassVar = {"render_modes": ["rgb_array"]}
+
+    def __init__(self, space=None, usual=(0,), odd=None, at=2, infos=None, actions=None, **more):
+        self.observation_space = space or self.observation_space
+        self.action_space = actions or self.action_space
+        self.usual, self.odd, self.at, self.infos = usual, odd, at, infos or {}
+        self.length, self.render_mode = more.get("length", 4), more.get("render_mode")
+
+    def play(self, action):
+        return float(np.sum(action)), self.time == self.length, False
+
+    def show(self):
+        return self.odd if self.odd is not None and self.time >= self.at else self.usual
+
+    def info(self):
+        return self.infos.get(self.time, {})
+
+    def render(self):
+        return np.zeros((16, 16, 3), np.uint8)
+
+
+class Asked(Told):
+    """Gives its mask as sb3-contrib asks."""
+
+    def action_masks(self):
+        return [True, False]
+
+
+class ToldTogether(gymnasium.vector.VectorEnv):
+    """The vector form of a `Told`. `change` edits the list of what its second step returns."""
+
+    metadata: ClassVar = {"autoreset_mode": gymnasium.vector.AutoresetMode.NEXT_STEP}
+
+    def __init__(self, num_envs, make, change=None):
+        self.inner = gymnasium.vector.SyncVectorEnv([make] * num_envs)
+        self.single_observation_space = self.inner.single_observation_space
+        self.single_action_space = self.inner.single_action_space
+        self.change = change
+
+    def reset(self, **options):
+        return self.inner.reset(**options)
+
+    def step(self, actions):
+        result = list(self.inner.step(actions))
+        if self.change and self.inner.envs[0].time == 2:
+            self.change(result)
+        return result
+
+
+@register
+class Dice(Toy):
+    """Pays from the global generators, which it also draws on when it is built."""
+
+    def __init__(self):
+        self.base = np.random.rand()
+
+    def play(self, action):
+        return self.base + np.random.rand() + random.random(), True, False
 
 
 def pay_seven(env):

@@ -44,6 +44,8 @@ class PyProcessAtari(Environment):
         seed: Seeds the emulator and the number of starting no-ops.
     """
 
+    has_lives = True
+
     def __init__(
         self,
         env_id: str,

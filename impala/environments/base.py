@@ -1,6 +1,8 @@
 """What every environment family provides. Nothing here imports TensorFlow."""
 
 import abc
+import logging
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -8,6 +10,7 @@ import gymnasium
 import numpy as np
 
 from impala.config import Config
+from impala.spaces import Part, as_member, beyond_bounds, map_parts, non_finite
 from impala.trajectory import Nest
 
 Info = Mapping[str, Any]
@@ -16,15 +19,16 @@ Info = Mapping[str, Any]
 class Environment(abc.ABC):
     """One simulator, with its preprocessing, as a worker hosts it.
 
-    A family implements `reset` and `advance`, which follow Gymnasium's `reset` and `step`. Two keys
-    of `info` have a meaning: `life_lost` zeroes the discount while the episode goes on, and
-    `action_mask` lists the actions allowed next.
+    A family implements `reset` and `advance`, which follow Gymnasium's `reset` and `step`. The key
+    `action_mask` of `info` lists the actions allowed from then on. If the environment `has_lives`,
+    the key `life_lost` zeroes the discount while the episode goes on.
 
     Callers copy an observation before the next call, so an environment may reuse its buffer.
     """
 
     observation_space: gymnasium.Space
     action_space: Any
+    has_lives = False
 
     @abc.abstractmethod
     def reset(self) -> tuple[Nest, Info]:
@@ -42,8 +46,11 @@ class Environment(abc.ABC):
         """Frees the simulator. Calling it again does nothing."""
 
     def uses_action_masks(self) -> bool:
-        """Whether `info` carries masks. It may reset, so only the probe asks."""
+        """Whether `info` carries masks. It may reset and step, so only the probe asks."""
         return False
+
+    def cut_short(self) -> None:  # noqa: B027  (few environments need to know)
+        """Is told that the episode has met the caller's time limit. A reset comes next."""
 
     def picture(self) -> np.ndarray | None:
         """Returns what a person would see, as [height, width, 3] RGB bytes, if anything."""
@@ -51,7 +58,7 @@ class Environment(abc.ABC):
 
     def initial(self) -> Nest:
         """Starts an episode and returns its first observation."""
-        return self.reset()[0]
+        return self._checked(self.reset()[0])
 
     def step(self, action: Any) -> tuple[np.float32, np.bool_, Nest]:
         """Returns (reward, done, observation); when done, the next episode's first observation.
@@ -62,7 +69,13 @@ class Environment(abc.ABC):
             action = int(action) + int(self.action_space.start)
         observation, reward, terminated, truncated, _ = self.advance(action)
         done = terminated or truncated
-        return np.float32(reward), np.bool_(done), self.initial() if done else observation
+        if not math.isfinite(narrow := np.float32(reward)):
+            raise non_finite("reward", reward)
+        return narrow, np.bool_(done), self.initial() if done else self._checked(observation)
+
+    def _checked(self, observation: Nest) -> Nest:
+        """Returns what `initial` and `step` show. Built-in simulators keep to their spaces."""
+        return observation
 
     @classmethod
     def _tensor_specs(
@@ -72,6 +85,23 @@ class Environment(abc.ABC):
         from impala.environments.probe import result_specs
 
         return result_specs(Recipe(cls, dict(constructor_kwargs)), method_name)
+
+
+class CheckedEnvironment(Environment):
+    """Runs the user's code, so `initial` and `step` check observations and convert their dtypes."""
+
+    _has_warned = False
+
+    def _checked(self, observation: Nest) -> Nest:
+        return map_parts(lambda part: self._checked_part(part, observation), self.observation_space)
+
+    def _checked_part(self, part: Part, observation: Nest) -> np.ndarray:
+        values = as_member(part, observation)
+        has_bounds = isinstance(part.space, gymnasium.spaces.Box)
+        if has_bounds and not self._has_warned and (warning := beyond_bounds(part, values)):
+            self._has_warned = True
+            logging.getLogger("impala").warning("%s", warning)
+        return values
 
 
 class Recipe(NamedTuple):

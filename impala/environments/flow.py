@@ -10,6 +10,7 @@ from impala.environments.base import Recipe
 from impala.environments.families import find_levels, preset
 from impala.environments.games.opponents import Kind, opponents_in_tests
 from impala.environments.games.solo import Solo
+from impala.environments.standalone import Standalone
 from impala.errors import UserError
 from impala.py_process import PyProcess
 from impala.trajectory import Nest
@@ -100,7 +101,7 @@ def create_environment(
     if levels.family.is_game:
         scripts = [one.name for one in opponents_in_tests(config) if one.kind is Kind.SCRIPT]
         recipe = Recipe(Solo, {"recipe": recipe, "opponent": scripts[0] if scripts else "random"})
-    return FlowEnvironment(PyProcess(recipe.cls, **{**recipe.kwargs, "seed": int(seed)}))
+    return FlowEnvironment(PyProcess(Standalone, recipe, int(seed), config.max_episode_steps))
 
 
 def create_atari_environment(

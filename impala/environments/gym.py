@@ -14,6 +14,7 @@ from impala.environments import gym_registry
 from impala.environments.base import Family, Recipe
 from impala.environments.gym_adapter import FromGymnasium, wrap
 from impala.errors import UserError
+from impala.spaces import Part, as_member
 from impala.trajectory import Nest
 
 
@@ -65,10 +66,9 @@ def _resize_images(env: gymnasium.Env, height: int | None, width: int | None) ->
 
     def resize(image: Nest) -> np.ndarray:
         size = (shape[1], shape[0])
+        image = as_member(Part((), space), image)  # Resizing would hide a wrong one.
         # OpenCV drops a channel axis of length 1.
-        return cv2.resize(np.asarray(image, dtype), size, interpolation=cv2.INTER_AREA).reshape(
-            shape
-        )
+        return cv2.resize(image, size, interpolation=cv2.INTER_AREA).reshape(shape)
 
     resized = spaces.Box(space.low.min(), space.high.max(), shape, dtype)
     return gymnasium.wrappers.TransformObservation(env, resize, resized)

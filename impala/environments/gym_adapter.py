@@ -1,5 +1,6 @@
 """Adapters between Gymnasium's interface and `Environment`, in both directions."""
 
+import contextlib
 import copy
 from collections.abc import Sequence
 from typing import Any
@@ -7,18 +8,19 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from impala.environments.base import Environment, Info, Recipe
+from impala.environments.base import CheckedEnvironment, Environment, Info, Recipe
 from impala.errors import UserError
-from impala.spaces import map_parts, require_supported
+from impala.spaces import require_supported
 from impala.trajectory import Nest
 from impala.user_code import resolve
 
 
-class FromGymnasium(Environment):
+class FromGymnasium(CheckedEnvironment):
     """Hosts a Gymnasium environment, and closes it if its spaces are refused.
 
     `reset` and `advance` return what the environment returns, which may be Python numbers or wider
-    floats than its space declares. `initial` and `step` convert to the space's dtypes.
+    floats than its space declares. A mask from a method `action_masks`, which is how sb3-contrib
+    asks for one, is put into `info`.
     """
 
     def __init__(self, name: str, env: gymnasium.Env, seed: int) -> None:
@@ -31,18 +33,28 @@ class FromGymnasium(Environment):
         self._env = env
         self._seed: int | None = int(seed)
         self._closed = False
-        self._step: Any = env.step
+        self._action_masks: Any = None
+        with contextlib.suppress(AttributeError):
+            self._action_masks = env.get_wrapper_attr("action_masks")
+        self._step: Any = self._step_and_ask if callable(self._action_masks) else env.step
 
     def reset(self) -> tuple[Nest, Info]:
         observation, info = self._env.reset(seed=self._seed)
         self._seed = None
-        return observation, info
+        return observation, self._with_mask(info)
 
     def advance(self, action: Nest) -> tuple[Nest, float, bool, bool, Info]:
         return self._step(action)
 
     def uses_action_masks(self) -> bool:
-        return "action_mask" in self.reset()[1]
+        if self.reset()[1].get("action_mask") is not None:
+            return True
+        actions = copy.deepcopy(self.action_space)
+        actions.seed(0)
+        # The action may be one that the level refuses. A real fault will show in the workers.
+        with contextlib.suppress(Exception):
+            return self.advance(actions.sample())[4].get("action_mask") is not None
+        return False
 
     def picture(self) -> np.ndarray | None:
         return np.asarray(self._env.render()) if self._env.render_mode == "rgb_array" else None
@@ -52,25 +64,24 @@ class FromGymnasium(Environment):
             self._closed = True
             self._env.close()
 
-    def initial(self) -> Nest:
-        return self._convert(super().initial())
+    def _step_and_ask(self, action: Nest) -> tuple[Nest, Any, bool, bool, Info]:
+        observation, reward, terminated, truncated, info = self._env.step(action)
+        masked = info if terminated else self._with_mask(info)
+        return observation, reward, terminated, truncated, masked
 
-    def step(self, action: Nest) -> tuple[np.float32, np.bool_, Nest]:
-        reward, done, observation = super().step(action)
-        return reward, done, self._convert(observation)
-
-    def _convert(self, observation: Nest) -> Nest:
-        return map_parts(
-            lambda part: np.asarray(part.pick(observation), part.space.dtype),
-            self.observation_space,
-        )
+    def _with_mask(self, info: Info) -> Info:
+        if callable(self._action_masks) and info.get("action_mask") is None:
+            return {**info, "action_mask": self._action_masks()}
+        return info
 
 
 class Wrapped(FromGymnasium):
     """A level of any family, inside the user's Gymnasium wrappers."""
 
     def __init__(self, name: str, recipe: Recipe, wrappers: Sequence[str], seed: int) -> None:
-        super().__init__(name, wrap(_AsGymnasium(recipe.build(seed)), wrappers), seed)
+        inner = recipe.build(seed)
+        super().__init__(name, wrap(_AsGymnasium(inner), wrappers), seed)
+        self.has_lives = inner.has_lives
 
 
 def wrap(env: gymnasium.Env, wrappers: Sequence[str]) -> gymnasium.Env:

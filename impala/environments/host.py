@@ -3,6 +3,7 @@
 import abc
 import json
 import os
+import traceback
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,13 +11,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import tree
 
-from impala.environments import scratch
+from impala.environments import global_random, scratch
 from impala.environments.base import Recipe
+from impala.environments.checker import Checker
 from impala.environments.games.seating import Seating
+from impala.environments.limits import WORKER_VARIABLES
 from impala.environments.plan import RowPlan, Seeds
 from impala.environments.sheet import Layout, Sheet
 from impala.packing import Packed
 from impala.py_process.specs import ArraySpec
+from impala.spaces import SpaceError
 from impala.trajectory import Array
 
 
@@ -40,10 +44,21 @@ class Assignment(NamedTuple):
     seating: Seating | None = None
     # What new episodes are to be: the teacher's level, or the league's count of draws.
     order: int | None = None
+    max_episode_steps: int | None = None
+    action_mask_key: str = ""
+
+
+class LostEpisode(NamedTuple):
+    """An episode that was in progress when its environment failed or its worker died."""
+
+    level: int
+    opponent: str = ""  # In a game.
 
 
 class Host(abc.ABC):
     """Keeps the output arrays and the events. Subclasses step the simulators."""
+
+    _default_variables = WORKER_VARIABLES
 
     def __init__(self, assignment: Assignment) -> None:
         self._assignment = assignment
@@ -51,7 +66,13 @@ class Host(abc.ABC):
             scratch.move_in(assignment.scratch)
         if assignment.core is not None:
             os.sched_setaffinity(0, {assignment.core})
+        global_random.seed(assignment.seeds.for_row(assignment.plans[0].row, builds=0))
         self._sheets = list(map(Sheet, assignment.layouts))
+        self._checkers = [
+            Checker(sheet, layout, assignment.action_mask_key, self.report)
+            for sheet, layout in zip(self._sheets, assignment.layouts, strict=True)
+        ]
+        self._playing: dict[int, tuple[int, str] | None] = {}
         self._shown = tuple(sheet.packed for sheet in self._sheets)
         self._order = assignment.order
         self._events: dict[str, list] = {}
@@ -76,11 +97,28 @@ class Host(abc.ABC):
     def report(self, kind: str, event: Any) -> None:
         self._events.setdefault(kind, []).append(event)
 
-    def _report_fault(self, row: int, level: int, cause: str) -> None:
-        """Called while handling the exception."""
+    def report_playing(self, row: int, level: int | None, opponent: str = "") -> None:
+        """Says which episode a row has in progress, if any, in case this worker dies."""
+        episode = None if level is None else (level, opponent)
+        if self._playing.get(row) != episode:
+            self._playing[row] = episode
+            self.report("playing", (row, episode))
+
+    def report_lost(self, row: int) -> None:
+        """Says that the row's episode, if one is in progress, will not be finished."""
+        if episode := self._playing.get(row):
+            self.report("lost", episode)
+            self.report_playing(row, None)
+
+    def _report_fault(self, row: int, level: int, error: Exception) -> None:
         if self._assignment.raise_faults:
-            raise
-        self.report("faults", {"row": row, "level": level, "cause": cause})
+            raise error
+        self.report_lost(row)
+        summary = cause = str(error)
+        if not isinstance(error, SpaceError):  # Its traceback would show only our own code.
+            summary = f"{type(error).__name__}: {error}"
+            cause = "".join(traceback.format_exception(error))
+        self.report("faults", {"row": row, "level": level, "summary": summary, "cause": cause})
 
     @staticmethod
     def _tensor_specs(
@@ -101,7 +139,7 @@ class OnePlayerHost(Host):
 
     def __init__(self, assignment: Assignment) -> None:
         super().__init__(assignment)
-        (self._sheet,) = self._sheets
+        (self._sheet,), (self._checker,) = self._sheets, self._checkers
         self._status, self._step = self._sheet.status, self._sheet.step
         rows = len(self._status)
         self._returns = np.zeros(rows)

@@ -6,17 +6,21 @@ import json
 import logging
 import os
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from impala.config import Config
+from impala.environments import global_random
 from impala.environments.base import Family
 from impala.environments.families import Levels
 from impala.environments.games.host import GameHost
 from impala.environments.games.seating import Seating
-from impala.environments.host import Assignment, Host
+from impala.environments.host import Assignment, Host, LostEpisode
+from impala.environments.limits import explaining_limits, refuse_at_a_limit
 from impala.environments.plan import RowPlan, Seeds, split_among_workers
+from impala.environments.pool_log import log_for
+from impala.environments.remote.declared import with_declared_space
 from impala.environments.remote.host import RemoteHost
 from impala.environments.remote.metrics import Metric
 from impala.environments.scratch import Scratch
@@ -75,6 +79,7 @@ class EnvironmentPool:
         order: If a teacher or a league directs the run, what workers are to be told with each step.
         oldest_orders: By worker, the oldest draw of the league that it may still be playing.
         metrics, clients: What remote simulators have sent, and how many are connected.
+        lost_episodes: Those that a fault, a dead worker or a client's leaving has cut off.
     """
 
     def __init__(
@@ -95,23 +100,33 @@ class EnvironmentPool:
         self.order = order
         self.episodes: collections.deque[Episode] = collections.deque()
         self.metrics: collections.deque[Metric] = collections.deque()
+        self.lost_episodes: list[LostEpisode] = []
         self.clients = 0
         self.restarts = 0
         self._config = config
         self._seeds = seeds
+        self._recipes = levels.recipes
+        vectorized = vectorized and config.max_episode_steps is None
         self._host: type[Host] = GameHost if seating else VectorHost if vectorized else SerialHost
         if levels.family.is_remote:
             self._host, num_workers = RemoteHost, 1
+            self._recipes = [with_declared_space(levels.recipes[0], config)]
         self._plans = split_among_workers(plans, num_workers)
         self.layouts = layouts_for(spaces, levels.family, seating, len(self._plans[0]))
         self.oldest_orders = [0] * len(self._plans)
         self._episodes_done = [0] * len(plans)
         self._causes: dict[int, list[str]] = {}
+        self._playing: dict[int, Any] = {}  # By row: the fields of a `LostEpisode`, or None.
+        self._last_events = [b""] * len(self._plans)
         self._exits = contextlib.ExitStack()
 
     def __enter__(self) -> "EnvironmentPool":
         debug = self._config.debug
         with contextlib.ExitStack() as exits:
+            exits.enter_context(explaining_limits(workers=0 if debug else len(self._plans)))
+            self._log = exits.enter_context(log_for(self._config.logdir, self._config.info_keys))
+            if debug:  # Or each evaluation would send training's generators back to one state.
+                exits.enter_context(global_random.restored())
             self._scratch = None if debug else exits.enter_context(contextlib.closing(Scratch()))
             self._workers = list(map(self._new_worker, range(len(self._plans))))
             self.group = PyProcessGroup(self._workers)
@@ -121,8 +136,8 @@ class EnvironmentPool:
             self._exits = exits.pop_all()
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._exits.close()
+    def __exit__(self, *error: Any) -> None:
+        self._exits.__exit__(*error)
 
     def begin(self, workers: Sequence[int]) -> None:
         """Sends new workers their first call, which resets whatever the actions."""
@@ -141,6 +156,7 @@ class EnvironmentPool:
                 self._read_events(worker, json.loads(text))
             elif outcome == _FAILED:
                 self._replace(worker)
+            self._last_events[worker] = text
 
     def scalars(self) -> dict[str, float]:
         return {"clients": self.clients} if self.levels.family.is_remote else {}
@@ -148,6 +164,10 @@ class EnvironmentPool:
     def _read_events(self, worker: int, events: dict[str, list]) -> None:
         for notice in events.get("notices", ()):
             logger.info("%s", notice)
+        self._warn(events)
+        self._playing.update(events.get("playing", ()))
+        for fields in events.get("lost", ()):
+            self.lost_episodes.append(LostEpisode(*fields))
         self.metrics.extend(events.get("metrics", ()))
         self.clients = events.get("clients", [self.clients])[-1]
         for order in events.get("oldest_order", ()):
@@ -159,7 +179,26 @@ class EnvironmentPool:
             self._causes.pop(episode.row, None)
         for fault in events.get("faults", ()):
             name = f"Environment {fault['row']} ({self.levels.names[fault['level']]})"
-            self._count_fault(name, [fault["row"]], fault["cause"])
+            self._count_fault(name, [fault["row"]], fault["summary"], fault["cause"])
+
+    def _warn(self, events: dict[str, list]) -> None:
+        self._log.follow_info_keys(events)
+        for topic in "beyond_bounds", "maskless_actions":
+            for text in events.get(topic, ()):
+                self._log.warn(topic, text)
+        if "unused_masks" not in events:
+            return
+        if not (self._seeds.resumes or self._seeds.is_test):
+            raise RunError(
+                f"{self._config.level_name} gave an action mask in mid-run, but none at its reset "
+                "or first step, so the agent has no place for one. Give one from reset on, "
+                "and start again in a new --logdir."
+            )
+        self._log.warn(
+            "unused_masks",
+            f"{self._config.level_name} gives action masks, but this agent was trained without "
+            "them, so they are ignored. To use them, train in a new --logdir.",
+        )
 
     def _replace(self, worker: int) -> None:
         plans = self._plans[worker]
@@ -174,24 +213,36 @@ class EnvironmentPool:
             # It alone takes the blame, or its neighbours' episodes would keep clearing it.
             rows = [rows[index]]
             name += f", while in environment {rows[0]},"
-        self._count_fault(name, rows, str(self.group.error(worker)))
+        self._lose_episodes_of(worker)
+        cause = str(self.group.error(worker))
+        self._count_fault(name, rows, cause.partition("\n")[0], cause)
         self._workers[worker] = self._new_worker(worker)
         self.group.replace(worker, self._workers[worker])
         if self._scratch and old_pid:
             self._scratch.clear(old_pid)
         self.begin([worker])
 
-    def _count_fault(self, name: str, rows: Sequence[int], cause: str) -> None:
+    def _lose_episodes_of(self, worker: int) -> None:
+        if self._host is VectorHost:  # It saves itself the cost of saying which rows are closing.
+            for episode in json.loads(self._last_events[worker] or "{}").get("episodes", ()):
+                self._playing[episode["row"]] = None
+        for plan in self._plans[worker]:
+            if fields := self._playing.pop(plan.row, None):
+                self.lost_episodes.append(LostEpisode(*fields))
+
+    def _count_fault(self, name: str, rows: Sequence[int], summary: str, cause: str) -> None:
+        if not any(self._episodes_done):  # Later, a new environment may well fit again.
+            refuse_at_a_limit(cause)
+        self._log.fault(name, summary, cause)
         for row in rows:
-            self._causes.setdefault(row, []).append(cause.rstrip())
+            self._causes.setdefault(row, []).append(summary)
         causes = min((self._causes[row] for row in rows), key=len)
         if len(causes) >= MAX_FAULTS_IN_A_ROW:
             raise RunError(
                 f"{name} failed {len(causes)} times without finishing an episode. "
-                f"The first cause:\n{causes[0]}"
+                f"The first cause: {causes[0]}"
             )
         self.restarts += 1
-        logger.warning("%s failed and is being replaced:\n%s", name, cause.rstrip())
         if self._config.deterministic and self.restarts == 1:
             logger.warning("After this restart, the run is no longer repeatable bit for bit.")
 
@@ -205,7 +256,7 @@ class EnvironmentPool:
     def _new_worker(self, worker: int) -> PyProcess:
         plans = self._plans[worker]
         assignment = Assignment(
-            recipes=self.levels.recipes,
+            recipes=self._recipes,
             layouts=self.layouts,
             plans=plans,
             episodes_done=[self._episodes_done[plan.row] for plan in plans],
@@ -216,5 +267,7 @@ class EnvironmentPool:
             scratch=self._scratch.folder if self._scratch else None,
             seating=self.seating,
             order=self.order,
+            max_episode_steps=self._config.max_episode_steps,
+            action_mask_key=self._config.action_mask_key,
         )
         return PyProcess(self._host, assignment)

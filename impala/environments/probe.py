@@ -12,8 +12,10 @@ import cloudpickle
 import numpy as np
 
 from impala.config import Config
+from impala.environments import global_random
 from impala.environments.base import Recipe
 from impala.environments.games.seating import Roster
+from impala.environments.limits import WORKER_VARIABLES, explaining_limits
 from impala.environments.scratch import Scratch, move_in
 from impala.environments.spaces import Spaces, array_specs
 from impala.environments.vector_host import has_vector_env
@@ -30,9 +32,12 @@ class Probed(NamedTuple):
 
 
 class _Probe:
-    def __init__(self, describe: Callable[[], Any], scratch: Path) -> None:
+    _default_variables = WORKER_VARIABLES
+
+    def __init__(self, describe: Callable[[], Any], scratch: Path, seed: int) -> None:
         self._describe = describe
         move_in(scratch)
+        global_random.seed(seed)
 
     def describe(self) -> str:
         return json.dumps(self._describe())
@@ -42,13 +47,16 @@ class _Probe:
         return ArraySpec([], str)
 
 
-def _ask(describe: Callable[[], Any], in_process: bool, timeout: float | None) -> Any:
+def _ask(describe: Callable[[], Any], in_process: bool, timeout: float | None, seed: int) -> Any:
     if in_process:
-        return describe()
+        with global_random.restored():
+            global_random.seed(seed)
+            return describe()
     try:
         with (
+            explaining_limits(workers=1),
             contextlib.closing(Scratch()) as scratch,
-            PyProcess(_Probe, describe, scratch.folder) as process,
+            PyProcess(_Probe, describe, scratch.folder, seed) as process,
             Watchdog(lambda: [process], timeout),
         ):
             return json.loads(process.call("describe"))
@@ -82,28 +90,32 @@ def _describe_game(recipe: Recipe, scripts: Sequence[str], video: bool) -> tuple
 
 
 def probe(
-    recipes: Sequence[Recipe], in_process: bool = False, timeout: float | None = None
+    recipes: Sequence[Recipe], in_process: bool = False, timeout: float | None = None, seed: int = 0
 ) -> list[Probed]:
-    described = _ask(functools.partial(_describe_levels, recipes), in_process, timeout)
+    described = _ask(functools.partial(_describe_levels, recipes), in_process, timeout, seed)
     return [Probed(Spaces.from_json(spaces), vector) for spaces, vector in described]
 
 
 def probe_game(recipe: Recipe, scripts: Sequence[str], config: Config) -> Roster:
     describe = functools.partial(_describe_game, recipe, scripts, config.video)
-    seats, sides = _ask(describe, config.debug, config.step_timeout)
+    seats, sides = _ask(describe, config.debug, config.step_timeout, config.seed)
     return Roster({seat: Spaces.from_json(spaces) for seat, spaces in seats.items()}, sides)
 
 
 def probe_together(names: Sequence[str], recipes: Sequence[Recipe], config: Config) -> Probed:
     """Probes levels that one network is to play."""
-    first, *others = probe(recipes, config.debug, config.step_timeout)
+    first, *others = probe(recipes, config.debug, config.step_timeout, config.seed)
     for name, other in zip(names[1:], others, strict=True):
-        if other.spaces != first.spaces:
+        if other.spaces[:2] != first.spaces[:2]:
             raise UserError(
                 f"One network plays every level of a run, but {names[0]} has {first.spaces}, and "
                 f"{name} has {other.spaces}. Train them in separate runs."
             )
-    return Probed(first.spaces, first.has_vector_env and not others)
+    has_masks = any(level.spaces.has_action_mask for level in (first, *others))
+    # A vector environment cannot reset one row, as a time limit must.
+    is_plain = not others and config.max_episode_steps is None
+    spaces = first.spaces._replace(has_action_mask=has_masks)
+    return Probed(spaces, first.has_vector_env and is_plain)
 
 
 def result_specs(recipe: Recipe, method_name: str) -> Nest:

@@ -2,21 +2,18 @@
 
 import contextlib
 import dataclasses
-import functools
-import numbers
 import random
-import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from impala.environments.base import Environment, Info
+from impala.environments.checker import Write
 from impala.environments.host import Assignment, OnePlayerHost
+from impala.environments.info_keys import InfoReader
 from impala.environments.plan import ANY_LEVEL, RowPlan
-from impala.environments.sheet import RowStatus, check_shapes, store
+from impala.environments.sheet import RowStatus
 from impala.py_process.pulse import own_pulse
-from impala.spaces import flat_mask
-from impala.trajectory import Nest
 
 _IDLE = RowStatus.IDLE.value  # NumPy is slow to compare with an enum's member.
 
@@ -29,6 +26,7 @@ class _Row:
     level: int = -1
     environment: Environment | None = None
     playing: Environment | None = None  # The environment, while it is within an episode.
+    write: Write = dataclasses.field(init=False)  # Stores the environment's observations.
 
 
 class SerialHost(OnePlayerHost):
@@ -36,32 +34,31 @@ class SerialHost(OnePlayerHost):
         super().__init__(assignment)
         self._rows = list(map(_Row, assignment.plans, assignment.episodes_done))
         self._beat = own_pulse().beat
-        observations = self._step.observation
-        self._store: Callable[[int, Nest], None] = functools.partial(store, observations)
-        if isinstance(observations, np.ndarray):
-            self._store = observations.__setitem__
+        self._info_reader = InfoReader(assignment.info_keys, self.report)
         self._has_new_rows = False
         self._draws = random.Random(assignment.seeds.for_row(assignment.plans[0].row, builds=0))
         # Building now overlaps with the trainer's own start-up.
         for index in range(len(self._rows)):
             try:
                 self._prepare(index)
-            except Exception:
-                self._fail(index)
+            except Exception as error:
+                self._fail(index, error)
 
     def close(self) -> None:
         for row in self._rows:
             self._discard(row)
 
     def _play(self, actions: Sequence[np.ndarray]) -> None:
-        step, beat, store_observation = self._step, self._beat, self._store
-        step.first[:] = step.terminated[:] = step.truncated[:] = False
-        step.valid[:] = True
+        step, beat = self._step, self._beat
+        for flags in step.first, step.terminated, step.truncated:
+            flags.fill(False)
+        step.valid.fill(True)
         if self._has_new_rows:
             self._status[self._status == RowStatus.STARTS] = RowStatus.CONTINUES
             self._has_new_rows = False
         rewards = np.zeros(len(step.reward))
-        ended, moves = [], self._sheet.by_row(actions)
+        ended: dict[int, bool] = {}  # By row, whether it has terminated.
+        moves = self._sheet.by_row(actions)
         # The loop that every training step passes through: anything rare happens outside it.
         for index, (row, action) in enumerate(zip(self._rows, moves, strict=False)):
             try:
@@ -74,61 +71,73 @@ class SerialHost(OnePlayerHost):
                     action
                 )
                 if info:
-                    self._read_info(index, info)
-                if terminated or truncated:
-                    ended.append((index, terminated))
-                if not terminated:
-                    store_observation(index, observation)
-            except Exception:
-                self._fail(index)
+                    self._read_info(index, row.playing, info, terminated)
+                if terminated:
+                    ended[index] = step.terminated[index] = True
+                    continue
+                row.write(observation)
+                if truncated:
+                    ended[index], step.truncated[index] = False, True
+            except Exception as error:
+                self._fail(index, error)
         step.reward[:] = rewards
-        self._fail_non_finite()
         self._returns += rewards
         self._lengths += step.valid
-        for index, terminated in ended:
-            if self._rows[index].playing:
-                self._end_episode(index, terminated)
-        if ended:
-            self._fail_non_finite()
-
-    def _fail_non_finite(self) -> None:
-        for index, text in self._sheet.take_non_finite().items():
+        is_cut = self._cut_long_episodes(ended) if self._assignment.max_episode_steps else ()
+        self._fail_bad_rows()
+        for index, terminated in ended.items():
             try:
-                raise FloatingPointError(text)
-            except FloatingPointError:
-                if self._rows[index].playing:
-                    self._fail(index)
+                self._end_episode(index, terminated, index in is_cut)
+            except Exception as error:
+                self._fail(index, error)
+        if ended:
+            self._fail_bad_rows()
 
-    def _end_episode(self, index: int, terminated: bool) -> None:
+    def _cut_long_episodes(self, ended: dict[int, bool]) -> set[int]:
+        """Adds the rows that have met the time limit to `ended`, and returns them."""
+        at_limit = (self._lengths == self._assignment.max_episode_steps).nonzero()[0].tolist()
+        cut = [index for index in at_limit if index not in ended]
+        for index in cut:
+            ended[index], self._step.truncated[index] = False, True
+        return set(cut)
+
+    def _fail_bad_rows(self) -> None:
+        for index, error in self._checker.take_faults().items():
+            if self._rows[index].playing:
+                self._fail(index, error)
+
+    def _end_episode(self, index: int, terminated: bool, is_cut: bool) -> None:
         row = self._rows[index]
+        if row.playing is None:  # Its last step was at fault.
+            return
+        if is_cut:
+            row.playing.cut_short()
         self._report_episode(index, row.level)
         row.episodes_done += 1
         row.playing = None
-        if not terminated:
-            self._step.truncated[index] = True  # A closing step; the next call resets.
-            return
-        self._step.terminated[index] = True
-        try:
+        if terminated:
             self._begin_episode(index)
-        except Exception:
-            self._fail(index)
+        else:  # This is a closing step, and the next call resets.
+            self.report_playing(row.plan.row, None)
 
     def _begin_episode(self, index: int) -> None:
         row = self._rows[index]
         environment = self._prepare(index)
         if environment is None:
             self._status[index] = RowStatus.IDLE
+            self.report_playing(row.plan.row, None)
             return
         self._forget_episode(index)
         self._beat(index)
         observation, info = environment.reset()
-        check_shapes(self._step.observation, observation)
-        self._store(index, observation)
+        row.write(observation)
         self._step.action_mask[index] = True
-        self._read_info(index, info)
+        if info:
+            self._read_info(index, environment, info, terminated=False)
         self._step.first[index] = True
         self._step.level[index] = row.level
         row.playing = environment
+        self.report_playing(row.plan.row, row.level)
         if self._status[index] == _IDLE:
             self._status[index] = RowStatus.STARTS
             self._has_new_rows = True
@@ -148,22 +157,26 @@ class SerialHost(OnePlayerHost):
             own_pulse().beat_for_start_up(index)
             seed = self._assignment.seeds.for_row(row.plan.row, row.builds)
             row.environment = self._assignment.recipes[level].build(seed)
+            row.write = self._checker.writer(index, row.environment.observation_space)
         return row.environment
 
-    def _read_info(self, index: int, info: Info) -> None:
-        if info.get("life_lost"):
+    def _read_info(
+        self, index: int, environment: Environment, info: Info, terminated: bool
+    ) -> None:
+        if environment.has_lives and info.get("life_lost"):
             self._step.terminated[index] = True
-        if "action_mask" in info and self._step.action_mask.shape[1]:
-            self._step.action_mask[index] = flat_mask(info["action_mask"])
-        for key in self._assignment.info_keys:
-            if isinstance(value := info.get(key), numbers.Real | np.bool_):
-                self._infos[index][key] = float(value)
+        if (mask := info.get("action_mask")) is not None and not terminated:
+            self._checker.write_mask(index, mask)
+        if self._assignment.info_keys:
+            self._infos[index] |= self._info_reader.read(info)
 
-    def _fail(self, index: int) -> None:
-        """Called while handling the row's exception. The next step builds the row again."""
+    def _fail(self, index: int, error: Exception) -> None:
+        """The next step builds the row again."""
         self._beat(index)
         row = self._rows[index]
-        self._report_fault(row.plan.row, row.level, traceback.format_exc())
+        if row.playing is None:  # It failed between two episodes.
+            self.report_playing(row.plan.row, None)
+        self._report_fault(row.plan.row, row.level, error)
         self._status[index] = RowStatus.IDLE
         self._discard(row)
 

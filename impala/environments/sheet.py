@@ -1,7 +1,6 @@
 """The arrays in which a worker shows one policy's rows."""
 
 import enum
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ import tree
 from impala.environments.spaces import Spaces, array_specs
 from impala.packing import Packing
 from impala.py_process.specs import ArraySpec
-from impala.spaces import choice_counts, parts_of
+from impala.spaces import choice_counts
 from impala.trajectory import Array, Nest, Step
 
 
@@ -73,46 +72,9 @@ class Sheet:
         self.packed = packing.allocate(layout.rows)
         self.status, self.step, self.player, self.row = packing.views(self.packed)
         self.last_actions = tree.flatten(self.step.last_action)
-        self._floats = {
-            part.name("observation"): values
-            for part in parts_of(layout.spaces.observation)
-            if (values := part.pick(self.step.observation)).dtype.kind == "f"
-        }
 
     def by_row(self, actions: Sequence[np.ndarray]) -> Nest:
         """Turns an array for each part of the action space into an action for each row."""
         if isinstance(nest := self.step.last_action, np.ndarray):
             return actions[0]
         return [tree.unflatten_as(nest, parts) for parts in zip(*actions, strict=True)]
-
-    def take_non_finite(self) -> dict[int, str]:
-        """Wipes any NaN or infinity, and returns the rows that had one, with what to say."""
-        found = {}
-        for name, values in (*self._floats.items(), ("reward", self.step.reward)):
-            # A sum is the quickest test. In float64, only float64's largest values can overflow it.
-            if not math.isfinite(values.sum(dtype=float)):
-                for index in np.argwhere(~np.isfinite(values))[:, 0].tolist():
-                    found[index] = f"The environment gave a NaN or infinite {name}: {values[index]}"
-                values[list(found)] = 0
-        return found
-
-
-def store(arrays: Nest, index: int | slice, value: Nest) -> None:
-    """Writes one row of a nest. Dicts are matched by key."""
-    if type(arrays) is np.ndarray:
-        arrays[index] = value
-    else:
-        for key in arrays if isinstance(arrays, dict) else range(len(arrays)):
-            store(arrays[key], index, value[key])
-
-
-def check_shapes(arrays: Nest, observation: Nest) -> None:
-    """Refuses an observation that storing would silently broadcast."""
-    if not isinstance(arrays, np.ndarray):
-        for key in arrays if isinstance(arrays, dict) else range(len(arrays)):
-            check_shapes(arrays[key], observation[key])
-    elif np.shape(observation) != arrays.shape[1:]:
-        raise ValueError(
-            f"reset gave an observation of shape {np.shape(observation)}, "
-            f"but observation_space declares {arrays.shape[1:]}."
-        )

@@ -57,6 +57,7 @@ class Recorded(Environment):
     def __init__(self, name: str, recipe: Recipe, folder: Path, seed: int) -> None:
         self._inner = inner = recipe.build(seed)
         self.observation_space, self.action_space = inner.observation_space, inner.action_space
+        self.has_lives = inner.has_lives
         self._name = name
         self._film = Film(folder, str(seed))
         self._return = 0.0
@@ -84,6 +85,9 @@ class Recorded(Environment):
         if terminated or truncated:
             self._film.finish(self._name, self._return)
         return result
+
+    def cut_short(self) -> None:
+        self._film.finish(self._name, self._return)
 
     def close(self) -> None:
         self._film.close()

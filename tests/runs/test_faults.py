@@ -99,6 +99,7 @@ def test_a_fault_that_keeps_returning_ends_the_command_with_its_cause(tmp_path):
         _, errors = run.communicate(timeout=120)
     assert run.returncode == 1
     assert re.search(r"Error: .* failed 4 times.*first cause.*simulator broke\n$", errors, re.S)
+    assert errors.count("Traceback") == 1
 
 
 def test_a_dying_learner_ends_the_run_and_its_workers(tmp_path):

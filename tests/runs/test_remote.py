@@ -95,6 +95,7 @@ def server(shared_server):
     time.sleep(0.5)  # For the batch of whoever left last.
     shared_server.batches.clear()
     shared_server.pool.episodes.clear()
+    shared_server.pool.lost_episodes.clear()
     return shared_server
 
 
@@ -115,6 +116,8 @@ def test_endings_truncations_and_resets_become_the_right_transitions(server, dia
     server.expect((1, 10, 2), (2, 20, None), (3, 30, 4), (5, 50, 6), (7, 70, None), (8, 80, 9))
     episodes = [(episode.episode_return, episode.length) for episode in server.pool.episodes]
     assert episodes == [(30, 2), (30, 1), (50, 1), (70, 1)]
+    wait_until(lambda: server.pool.clients == 0)
+    assert server.pool.lost_episodes == [(0, "")]  # The one in which it left.
 
 
 def test_a_stalled_client_holds_nobody_up_and_loses_nothing(server):
@@ -182,6 +185,43 @@ def test_a_bad_update_is_named_and_never_trained_on(server):
     play(proxy, (30, 4))
     proxy.disconnect()
     server.expect((1, 10, 2), (3, 30, 4))
+
+
+def test_an_episode_with_a_refused_update_is_lost_and_gets_no_score(server):
+    proxy = server.client()
+    play(proxy, (None, 1), (10, 2))
+    with pytest.raises(AgentProxyException, match=r"It is \[7\], and its space is Box"):
+        proxy.update(-100, [7])
+    play(proxy, (10, None), (None, 3), (30, None))
+    proxy.disconnect()
+    wait_until(lambda: server.pool.episodes and server.pool.clients == 0)
+    assert [episode.episode_return for episode in server.pool.episodes] == [30]
+    assert server.pool.lost_episodes == [(0, "")]
+
+
+def test_a_time_limit_cuts_a_clients_episode_and_bounds_are_warned_of(tmp_path, caplog):
+    settings = {"observation_space": {}, "spaces_from": "CartPole-v1", "max_episode_steps": 2}
+    with serving(tmp_path, **settings) as server:
+        proxy = server.client()
+        for reward, name in (None, 1), (10, 2), (20, 3), (30, 5), (40, 6):
+            assert proxy.update(reward, [name, 0, 0, 0]) in range(3)
+        proxy.disconnect()
+        server.expect((1, 10, 2), (2, 20, 3), (3, 30, 5), (5, 40, 6))
+    assert [episode[2:4] for episode in server.pool.episodes] == [(30, 2), (70, 2)]
+    assert not server.pool.lost_episodes
+    steps = [batch.steps for batch in server.batches]
+    assert {name for one in steps for name in one.observation[one.truncated, 0]} == {3, 6}
+    assert not any(one.terminated.any() for one in steps)
+    (warning,) = (text for text in caplog.messages if "beyond its bounds" in text)
+    assert "[5. 0. 0. 0.]" in warning and "Box([-4.8" in warning
+
+
+def test_a_state_whose_mask_allows_nothing_is_refused():
+    space = declared_space("", {"parts": {"action_mask": {"shape": [2]}}})
+    read = StateReader(space, "action_mask", declared_space("", {"n": 2}))
+    assert read({"action_mask": [0, 1]})[0].tolist() == [0, 1]
+    with pytest.raises(BadRequest, match="forbids every option"):
+        read({"action_mask": [0, 0]})
 
 
 def test_limits_refuse_one_client_alone(server):

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import random
-import traceback
 from collections.abc import Sequence
 
 import numpy as np
@@ -46,8 +45,8 @@ class GameHost(Host):
         for index in range(len(self._places)):
             try:
                 self._build(index)
-            except Exception:
-                self._fail(index)
+            except Exception as error:
+                self._fail(index, error)
 
     def close(self) -> None:
         for place in self._places:
@@ -70,11 +69,16 @@ class GameHost(Host):
                     place.match.advance(by_row)
                 else:
                     self._begin(index)
-                if place.match and place.match.is_over:
+            except Exception as error:
+                self._fail(index, error)
+        self._fail_bad_games()
+        for index, place in enumerate(self._places):
+            if place.match and place.match.is_over:
+                try:
+                    beat(index)
                     self._finish(place, place.match)
-            except Exception:
-                self._fail(index)
-        self._fail_non_finite()
+                except Exception as error:
+                    self._fail(index, error)
         for sheet, has_no_past in zip(self._sheets, self._has_no_past, strict=True):
             starts = has_no_past & (sheet.status != _IDLE)
             sheet.status[starts], has_no_past[starts] = _STARTS, False
@@ -108,14 +112,18 @@ class GameHost(Host):
             table,
             seating,
             self._sheets,
+            self._checkers,
             index,
             side,
             opponent,
             order,
             self._for_scripts,
             place.film,
+            self._assignment.max_episode_steps,
         )
-        place.match.begin()
+        turns = table.reset()
+        self.report_playing(place.plan.row, 0, opponent.name)
+        place.match.begin(turns)
 
     def _finish(self, place: _Place, match: Match) -> None:
         result = match.result()
@@ -123,6 +131,7 @@ class GameHost(Host):
             label = f"{'-'.join(result['seats'])}-against-{match.opponent.name}"
             place.film.finish(label, result["episode_return"])
         self.report("episodes", {"row": place.plan.row, "level": 0, "info": {}, **result})
+        self.report_playing(place.plan.row, None)
         place.games_done += 1
         place.match = None
 
@@ -135,23 +144,17 @@ class GameHost(Host):
                 self._oldest_order = oldest
                 self.report("oldest_order", oldest)
 
-    def _fail_non_finite(self) -> None:
-        # One fault for each game, however many of its seats saw the value.
-        by_game = {
-            row // sheet.rows_in_a_game: text
-            for sheet in self._sheets
-            for row, text in sheet.take_non_finite().items()
-        }
-        for index, text in by_game.items():
-            try:
-                raise FloatingPointError(text)
-            except FloatingPointError:
-                self._fail(index)
+    def _fail_bad_games(self) -> None:
+        for sheet, checker in zip(self._sheets, self._checkers, strict=True):
+            for row, error in checker.take_faults().items():
+                # One fault for each game, however many of its seats saw the value.
+                if self._places[index := row // sheet.rows_in_a_game].match:
+                    self._fail(index, error)
 
-    def _fail(self, index: int) -> None:
-        """Called while handling the game's exception. The next step builds it again."""
+    def _fail(self, index: int, error: Exception) -> None:
+        """The next step builds the game again."""
         place = self._places[index]
-        self._report_fault(place.plan.row, 0, traceback.format_exc())
+        self._report_fault(place.plan.row, 0, error)
         for sheet, has_no_past in zip(self._sheets, self._has_no_past, strict=True):
             rows = slice(index * sheet.rows_in_a_game, (index + 1) * sheet.rows_in_a_game)
             sheet.status[rows], sheet.player[rows], has_no_past[rows] = _IDLE, NOBODY, True

@@ -5,12 +5,12 @@ import itertools
 
 import numpy as np
 
-from impala.environments.base import Environment, Info, Recipe
+from impala.environments.base import CheckedEnvironment, Info, Recipe
 from impala.environments.games.table import Turn, Turns
 from impala.trajectory import Nest
 
 
-class Solo(Environment):
+class Solo(CheckedEnvironment):
     """The caller's seat rotates among those with the first one's spaces."""
 
     def __init__(self, recipe: Recipe, opponent: str, seed: int) -> None:

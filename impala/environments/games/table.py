@@ -1,9 +1,11 @@
 """What every game of several players provides. Nothing here imports TensorFlow."""
 
 import abc
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+import gymnasium
 import numpy as np
 
 from impala.environments.games import scripts
@@ -20,6 +22,10 @@ class Turn(NamedTuple):
     truncated: bool = False
     action_mask: Nest = None
     bonus: float = 0.0  # Reward shaping.
+
+    @property
+    def has_left(self) -> bool:
+        return self.terminated or self.truncated
 
 
 Turns = dict[int, Turn]  # By seat.
@@ -41,7 +47,12 @@ class Table(abc.ABC):
 
     @abc.abstractmethod
     def spaces(self) -> list[Spaces]:
-        """Returns each seat's. It may reset."""
+        """Returns each seat's. It may reset and move."""
+
+    @functools.cached_property
+    def observation_spaces(self) -> list[gymnasium.Space]:
+        """Each seat's. A game whose `spaces` has to play overrides this."""
+        return [own.observation for own in self.spaces()]
 
     @abc.abstractmethod
     def reset(self) -> Turns:
@@ -50,6 +61,10 @@ class Table(abc.ABC):
     @abc.abstractmethod
     def advance(self, actions: Mapping[int, Nest]) -> Turns:
         """Takes an action for each seat that is to move. The game is over when none is."""
+
+    def waiting(self) -> Turns:
+        """Returns what the seats would be told that are in the game but not to move."""
+        return {}
 
     @abc.abstractmethod
     def picture(self) -> np.ndarray:

@@ -1,9 +1,13 @@
 """Any PettingZoo game, parallel or turn-based, as `pettingzoo:ID` or `pettingzoo:module`."""
 
+import contextlib
+import functools
 import importlib
-from collections.abc import Mapping, Sequence
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 from impala.config import Config
@@ -39,17 +43,30 @@ class ZooTable(Table):
         self._seat_of = {agent: seat for seat, agent in enumerate(self._agents)}
         self.seats = list(map(str, self._agents))
         self.sides = _sides(self.seats, getattr(env, "metadata", {}).get("sides"))
+        self._mask_method = _mask_method(env)
+        self._has_given_a_mask = False
 
     def spaces(self) -> list[Spaces]:
-        env = self._env
+        env, seed = self._env, self._seed
         first = env.reset(seed=0)
-        infos = env.infos if self._takes_turns else first[1]
-        # Only the player on turn may have been given its mask so far.
-        has_masks = any(_MASK in infos.get(agent, ()) for agent in self._agents)
         pairs = [(env.observation_space(agent), env.action_space(agent)) for agent in self._agents]
         for seat, pair in zip(self.seats, pairs, strict=True):
             require_supported(f"{seat} of {self._name}", *pair)
-        return [Spaces(*pair, has_masks) for pair in pairs]
+        infos = env.infos if self._takes_turns else first[1]
+        # Only the player on turn may have been given its mask so far.
+        has_masks = any(_MASK in infos.get(agent, ()) for agent in self._agents)
+        spaces = [Spaces(*pair, has_masks) for pair in pairs]
+        if has_masks:
+            return spaces
+        # A move may be one that the game refuses. A real fault will show in the workers.
+        with contextlib.suppress(Exception):
+            self._play_a_round(spaces)
+        self._seed = seed
+        return [own._replace(has_action_mask=self._has_given_a_mask) for own in spaces]
+
+    @functools.cached_property
+    def observation_spaces(self) -> list[gymnasium.Space]:
+        return list(map(self._env.observation_space, self._agents))
 
     def reset(self) -> Turns:
         first, self._seed = self._env.reset(seed=self._seed), None
@@ -57,7 +74,9 @@ class ZooTable(Table):
             return self._until_next_mover()
         observations, infos = first
         return {
-            self._seat_of[agent]: _turn(observations[agent], 0.0, False, False, infos.get(agent))
+            self._seat_of[agent]: self._turn(
+                agent, observations[agent], 0.0, False, False, infos.get(agent)
+            )
             for agent in self._env.agents
         }
 
@@ -74,10 +93,22 @@ class ZooTable(Table):
             ran_out = truncated.get(agent, False)
             # A player may also leave by dropping out of `agents`, with no flag.
             ended = terminated.get(agent, False) or not (ran_out or agent in staying)
-            turns[self._seat_of[agent]] = _turn(
-                observations.get(agent), rewards.get(agent, 0.0), ended, ran_out, infos.get(agent)
-            )
+            seen, reward = observations.get(agent), rewards.get(agent, 0.0)
+            turn = self._turn(agent, seen, reward, ended, ran_out, infos.get(agent))
+            turns[self._seat_of[agent]] = turn
         return turns
+
+    def waiting(self) -> Turns:
+        if not self._takes_turns:
+            return {}
+        env = self._env
+        # PettingZoo's `last` reads the same, but only for the player on turn.
+        rewards, terminated = env._cumulative_rewards, env.terminations
+        return {
+            self._seat_of[agent]: Turn(env.observe(agent), rewards[agent], bool(terminated[agent]))
+            for agent in env.agents
+            if agent != env.agent_selection
+        }
 
     def picture(self) -> np.ndarray:
         if np.ndim(picture := self._env.render()) != 3:
@@ -91,11 +122,33 @@ class ZooTable(Table):
         """`last` describes the player about to act. One that has finished gets a turn to leave."""
         env, turns = self._env, {}
         while env.agents:
-            turns[self._seat_of[env.agent_selection]] = turn = _turn(*env.last())
-            if not (turn.terminated or turn.truncated):
+            agent = env.agent_selection
+            turns[self._seat_of[agent]] = turn = self._turn(agent, *env.last())
+            if not turn.has_left:
                 break
             env.step(None)
         return turns
+
+    def _play_a_round(self, spaces: Sequence[Spaces]) -> None:
+        random, self._seed = np.random.default_rng(0), 0
+        players = [self.script("random", seat, own, random) for seat, own in enumerate(spaces)]
+        turns = self.reset()
+        for _ in range(len(players) if self._takes_turns else 1):
+            movers = (seat for seat, turn in turns.items() if not turn.has_left)
+            if moves := {seat: players[seat](turns[seat]) for seat in movers}:
+                turns = self.advance(moves)
+
+    def _turn(
+        self, agent: Any, observation: Nest, reward: Any, terminated: Any, ran_out: Any, info: Any
+    ) -> Turn:
+        mask = info.get(_MASK) if info else None
+        if mask is None and self._mask_method and not (terminated or ran_out):
+            mask = self._mask_method(agent)
+        if mask is not None:
+            self._has_given_a_mask = True
+        elif isinstance(observation, dict):
+            mask = observation.get(_MASK)
+        return Turn(observation, float(reward), bool(terminated), bool(ran_out), mask)
 
 
 def _sides(seats: Sequence[str], declared: Sequence[Sequence[Any]] | None) -> list[list[int]]:
@@ -109,11 +162,20 @@ def _sides(seats: Sequence[str], declared: Sequence[Sequence[Any]] | None) -> li
     return list(roles.values()) if len(roles) > 1 else [[seat] for seat in range(len(seats))]
 
 
-def _turn(observation: Nest, reward: float, terminated: bool, truncated: bool, info: Any) -> Turn:
-    mask = info.get(_MASK) if info else None
-    if mask is None and isinstance(observation, dict):
-        mask = observation.get(_MASK)
-    return Turn(observation, float(reward), bool(terminated), bool(truncated), mask)
+def _mask_method(env: Any) -> Callable[[Any], Nest] | None:
+    """Returns a function from an agent to its mask, if the game has a method `action_masks`."""
+    # Not every wrapper passes on what it does not know.
+    found = (getattr(one, "action_masks", None) for one in (env, env.unwrapped))
+    if (method := next(filter(callable, found), None)) is None:
+        return None
+    if inspect.signature(method).parameters:
+        return method
+
+    def mask_of(agent: Any) -> Nest:
+        masks = method()
+        return masks[agent] if isinstance(masks, Mapping) and agent in masks else masks
+
+    return mask_of
 
 
 def _make(name: str, kwargs: Mapping[str, Any]) -> Any:

@@ -6,6 +6,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from impala.config import Config
+from impala.environments.base import Recipe
+from impala.environments.families import find_levels, preset
 from impala.environments.spaces import widest_bounds
 from impala.errors import UserError
 
@@ -19,6 +22,16 @@ def declared_space(name: str, declaration: Mapping[str, Any]) -> spaces.Space:
         return _build(declaration)
     except (AssertionError, AttributeError, TypeError, ValueError) as error:
         raise UserError(f"{name} is {declaration}: {error}. Write {_FORMS}.") from None
+
+
+def with_declared_space(server: Recipe, config: Config) -> Recipe:
+    """Adds `declared`: the observation space with its bounds, or a level that has it."""
+    if config.observation_space:
+        declared: Any = declared_space("observation_space", config.observation_space)
+    else:
+        other = Config(level_name=config.spaces_from).over(preset(config.spaces_from))
+        declared = find_levels(other, is_test=False).recipes[0]
+    return server._replace(kwargs=server.kwargs | {"declared": declared})
 
 
 def _build(declaration: Mapping[str, Any]) -> spaces.Space:

@@ -1,6 +1,7 @@
 """The worker of a server. Each step answers the clients that it last showed, and shows the next."""
 
 import collections
+import contextlib
 import heapq
 import time
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 import tree
 
+from impala.environments.base import Recipe
 from impala.environments.games.seating import LIVE, NOBODY
 from impala.environments.host import Assignment, Host
 from impala.environments.remote.server import Connection, Server
@@ -27,7 +29,13 @@ class RemoteHost(Host):
         super().__init__(assignment)
         (layout,), (self._sheet,) = assignment.layouts, self._sheets
         self.is_test = assignment.seeds.is_test
-        self.read_state = StateReader(layout.spaces.observation)
+        self.max_episode_steps = assignment.max_episode_steps
+        settings = dict(assignment.recipes[0].kwargs)
+        if isinstance(declared := settings.pop("declared"), Recipe):
+            with contextlib.closing(declared.build(seed=0)) as environment:
+                declared = environment.observation_space
+        self._checkers[0].declare(slice(None), declared)
+        self.read_state = StateReader(declared, assignment.action_mask_key, layout.spaces.action)
         self.metric_names: set[str] = set()
         self._observations = tree.flatten(self._sheet.step.observation)
         self._last_actions = [
@@ -39,7 +47,7 @@ class RemoteHost(Host):
         self._waiting: collections.deque[Showing] = collections.deque()
         self._answering: list[Showing] = []
         self._chores_done = self._warned = -_WARNING_SECONDS
-        self._server = Server(**assignment.recipes[0].kwargs, admit=self._admit, refused=self._warn)
+        self._server = Server(**settings, admit=self._admit, refused=self._warn)
         self.report("notices", f"Waiting for clients on {self._server.address}.")
 
     def close(self) -> None:
@@ -94,12 +102,15 @@ class RemoteHost(Host):
         sheet.status[:], sheet.player[:] = RowStatus.IDLE, NOBODY
         if count := len(taken):
             step = sheet.step
-            targets = sheet.row, sheet.status, step.reward, step.first, step.terminated, step.valid
+            flags = step.first, step.terminated, step.truncated, step.valid
+            targets = sheet.row, sheet.status, step.reward, *flags
             for stored, column in zip(targets, zip(*self._answering, strict=True), strict=False):
                 stored[:count] = column
             sheet.player[:count] = np.where(sheet.status[:count] == RowStatus.RESTS, NOBODY, LIVE)
             for shown, stored in zip(sheet.last_actions, self._last_actions, strict=True):
                 shown[:count] = stored[sheet.row[:count]]
+            # Faults were refused on arrival, which leaves the warning of values beyond bounds.
+            self._checkers[0].check_observations(step.terminated | (sheet.player == NOBODY))
 
     def _admit(self, connection: Connection) -> Session:
         if not self._free_rows:

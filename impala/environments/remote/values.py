@@ -9,7 +9,16 @@ import numpy as np
 from gymnasium import spaces
 
 from impala.client.images import ScaledPixels
-from impala.spaces import Part, parts_of
+from impala.spaces import (
+    Part,
+    bounds_of,
+    choice_counts,
+    has_options,
+    no_option,
+    one_line,
+    parts_of,
+    usable_range,
+)
 
 # Far larger numbers overflow a loss, and one client would end the run for all.
 LARGEST = 1e7
@@ -60,9 +69,16 @@ def read_numbers(name: str, value: Any, largest: float, most: int) -> np.ndarray
 
 
 class StateReader:
-    """Turns a state into a value for each part of the observation space."""
+    """Turns a state into a value for each part of the observation space.
 
-    def __init__(self, space: gymnasium.Space) -> None:
+    Args:
+        mask_key: The part that is a mask for `actions`, if the space has it.
+    """
+
+    def __init__(self, space: gymnasium.Space, mask_key: str = "", actions: Any = None) -> None:
+        paths = [part.path for part in parts_of(space)]
+        self._counts = choice_counts(actions) if (mask_key,) in paths else []
+        self._mask_index = paths.index((mask_key,)) if self._counts else None
         self._parts = [
             (part.name("state"), part, _range_of(part.space)) for part in parts_of(space)
         ]
@@ -74,7 +90,11 @@ class StateReader:
         is_short = type(state) is np.ndarray and state.shape == self._short_shape
         if is_short and sum(map(abs, state.ravel().tolist())) <= LARGEST:
             return [state]
-        return [_read(*part, state) for part in self._parts]
+        parts = [_read(*part, state) for part in self._parts]
+        index = self._mask_index
+        if index is not None and not has_options(flags := np.ravel(parts[index]), self._counts):
+            raise BadRequest(str(no_option(flags)))
+        return parts
 
 
 def _read(name: str, part: Part, allowed: tuple[Any, Any] | None, state: Any) -> Any:
@@ -90,18 +110,27 @@ def _read(name: str, part: Part, allowed: tuple[Any, Any] | None, state: Any) ->
     if isinstance(value, ScaledPixels) and space.dtype == np.uint8:
         value = np.rint(value * 255).astype(np.uint8)
     largest = 6e4 if space.dtype == np.float16 else LARGEST
-    values = read_numbers(name, value, largest, max(math.prod(shape), _SMALL))
+    try:
+        values = read_numbers(name, value, largest, max(math.prod(shape), _SMALL))
+    except BadRequest as error:
+        raise BadRequest(f"{error} Its space is {one_line(space)}.") from None
     if values.shape != shape:
         if values.shape == (0,) and shape == (1,):  # A bandit has nothing to show.
             return 0
         if (*values.shape, 1) != shape and values.shape != (*shape, 1):
-            raise BadRequest(f"{name} has the shape {values.shape}, but must have {shape}.")
+            raise _misfit(
+                f"{name} has the shape {values.shape}, but must have {shape}", values, space
+            )
         values = values.reshape(shape)
     if allowed and not (values.dtype == np.uint8 and np.array_equal(allowed, (0, 255))):
         low, high = allowed
         if not ((low <= values) & (values <= high) & (values == np.rint(values))).all():
-            raise BadRequest(f"{name} must hold whole numbers from {low} to {high}.")
+            raise _misfit(f"{name} must hold whole numbers from {low} to {high}", values, space)
     return values
+
+
+def _misfit(problem: str, values: np.ndarray, space: gymnasium.Space) -> BadRequest:
+    return BadRequest(f"{problem}. It is {one_line(values)}, and its space is {one_line(space)}.")
 
 
 def _is_numeric(value: Any) -> bool:
@@ -112,14 +141,9 @@ def _is_numeric(value: Any) -> bool:
 
 def _range_of(space: Any) -> tuple[Any, Any] | None:
     """Returns the bounds of a space of whole numbers."""
-    match space:
-        case spaces.Discrete():
-            return space.start, space.start + space.n - 1
-        case spaces.MultiDiscrete():
-            return space.start, space.start + space.nvec - 1
-        case spaces.Box() if space.dtype.kind in "iu":
-            return np.iinfo(space.dtype).min, np.iinfo(space.dtype).max
-    return (0, 1) if space.dtype.kind in "bi" else None
+    if space.dtype.kind not in "biu":
+        return None
+    return usable_range(space.dtype) if isinstance(space, spaces.Box) else bounds_of(space)
 
 
 def _too_large(value: float, largest: float) -> str:
