@@ -26,7 +26,7 @@ class PoolLog:
         self._episodes = 0
 
     def fault(self, name: str, summary: str, cause: str) -> None:
-        """Shows a cause the first time, and its summary the 10th, the 100th and so on.
+        """Shows a cause the first time, and its summary the 100th, the 1,000th and so on.
 
         Args:
             cause: The whole account, with any traceback.
@@ -37,7 +37,7 @@ class PoolLog:
         if (count := self._faults[key]) == 1:
             shown = summary if is_known_stack else cause.rstrip()
             logger.warning("%s failed and is being replaced:\n%s", name, shown)
-        elif str(count).rstrip("0") == "1":
+        elif count >= 100 and str(count).rstrip("0") == "1":
             logger.warning("Environments have now failed %d times like this: %s", count, summary)
 
     def warn(self, topic: str, text: str) -> None:

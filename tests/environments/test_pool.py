@@ -127,7 +127,6 @@ def test_another_cause_is_told_too_and_a_frequent_one_is_counted(caplog):
     log.fault("It", "KeyError: 5", 'File "a.py", line 2\nKeyError: 5')
     assert [text.partition("replaced:\n")[2] or text for text in caplog.messages] == [
         'File "a.py", line 1\nKeyError: 0',
-        "Environments have now failed 10 times like this: KeyError: 9",
         "Environments have now failed 100 times like this: KeyError: 99",
         "OSError: lost",
         'File "a.py", line 2\nKeyError: 5',
