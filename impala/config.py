@@ -129,7 +129,9 @@ class Config:
     observation_space: Mapping[str, Any] = setting({}, REMOTE, "As in '{shape: [4]}'.")
     action_space: Mapping[str, Any] = setting({}, REMOTE, "As in '{n: 2}'.")
     spaces_from: str = setting("", REMOTE, "A level whose spaces to take, as in CartPole-v1.")
-    accept_anyone: bool = setting(False, REMOTE, "Serve other machines with no IMPALA_TOKEN.")
+    accept_anyone: bool = setting(
+        False, REMOTE, "Serve other users and machines with no IMPALA_TOKEN."
+    )
     client_idle_seconds: float = setting(
         600.0, REMOTE, "Seconds of silence after which a client is dropped.", above=0
     )

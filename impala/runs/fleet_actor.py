@@ -16,11 +16,13 @@ from impala.config import FIELDS, Config
 from impala.config_files import format_yaml, parse_yaml
 from impala.environments.families import EnvFactory
 from impala.environments.plan import RowPlan, Seeds, training_plans
+from impala.environments.spaces import Spaces
 from impala.errors import RunError, UserError
 from impala.paths import absolute
 from impala.py_process import ArraySpec, PyProcess, PyProcessError
 from impala.result import Result
 from impala.runs import console, fleet, runtime, settings, setup, training
+from impala.runs.stored import masks_as_trained
 
 logger = logging.getLogger("impala")
 
@@ -128,6 +130,8 @@ def _play(
     briefing: Message = ray.get(hub.join.remote(), timeout=SILENCE_SECONDS)
     config = agreed_settings(given, briefing)
     own = setup.for_levels(config, factory)
+    learners = {name: Spaces.from_json(one) for name, one in json.loads(briefing["spaces"]).items()}
+    own = own._replace(spaces=masks_as_trained(own.spaces, learners))
     spaces = json.dumps({policy: spaces.to_json() for policy, spaces in own.spaces.items()})
     if spaces != briefing["spaces"]:
         raise UserError(

@@ -54,7 +54,7 @@ def open_rivals(seating: Seating | None, spaces: Mapping[str, Spaces]) -> list[R
         stored = open_agent(folder, "latest")
         # A policy that played every seat can play any role.
         names = {name: name if name in stored.spaces else DEFAULT_POLICY for name in spaces}
-        if any(stored.spaces.get(names[name]) != own for name, own in spaces.items()):
+        if any(stored.spaces.get(names[name], ())[:2] != own[:2] for name, own in spaces.items()):
             raise UserError(
                 f"The opponent in {folder.path} was trained on {describe_spaces(stored.spaces)}, "
                 f"but this game has {describe_spaces(spaces)}. Pick a run of the same game, with "

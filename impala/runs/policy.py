@@ -8,7 +8,15 @@ from impala.errors import UserError
 from impala.paths import absolute
 from impala.runs.folder import RunFolder
 from impala.runs.stored import StoredAgent, open_agent
-from impala.spaces import as_batch, flat_mask, map_parts
+from impala.spaces import (
+    SpaceError,
+    as_batch,
+    as_flags,
+    choice_counts,
+    has_options,
+    map_parts,
+    no_option,
+)
 from impala.trajectory import Nest
 
 
@@ -74,6 +82,8 @@ class Policy:
         """
         if self._spaces.has_action_mask and action_mask is None:
             raise UserError('This agent was trained with masks. Pass info["action_mask"] to act.')
+        if not np.isfinite(np.float32(last_reward)):
+            raise UserError(f"last_reward is {last_reward}. Pass a finite number.")
         action, self._state = self._act(
             map_parts(lambda part: as_batch(part, observation), self._spaces.observation),
             np.array([last_reward], np.float32),
@@ -86,7 +96,11 @@ class Policy:
         return map_parts(lambda part: part.pick(action).numpy()[0], self._spaces.action)
 
     def _as_mask(self, action_mask: Nest) -> np.ndarray:
-        flags, options = flat_mask(action_mask), self._served.mask_spec.shape[1]
-        if len(flags) != options:
-            raise UserError(f"action_mask has {len(flags)} flags. Pass {options}, one an option.")
+        counts = choice_counts(self._spaces.action)
+        try:
+            flags = as_flags(action_mask, sum(counts))
+        except SpaceError as error:
+            raise UserError(str(error)) from None
+        if counts and not has_options(flags, counts):
+            raise UserError(str(no_option(flags)))
         return flags[None].astype(bool)

@@ -25,7 +25,14 @@ from impala.runs import checkpoints, checks, fleet, games, settings
 from impala.runs.checkpoints import Checkpoint
 from impala.runs.folder import RunFolder, require_writable
 from impala.runs.remote_spaces import remote_spaces
-from impala.runs.stored import StoredAgent, describe_spaces, fits, open_agent, spaces_in
+from impala.runs.stored import (
+    StoredAgent,
+    describe_spaces,
+    fits,
+    masks_as_trained,
+    open_agent,
+    spaces_in,
+)
 from impala.spaces import mask_key
 from impala.trajectory import DEFAULT_POLICY
 
@@ -84,6 +91,8 @@ def prepare(given: Config, factory: EnvFactory | None = None) -> Setup:
         output = absolute(config.output or config.logdir)
         videos = unused(output / "videos" / f"frames-{checkpoint.progress.frames}")
     setup = for_levels(config, factory, videos)
+    if checkpoint:
+        setup = setup._replace(spaces=masks_as_trained(setup.spaces, spaces_in(checkpoint)))
     spaces, family = setup.spaces, setup.levels.family
     if fleet.has_fleet(config):
         fleet.check_levels(setup)
@@ -149,7 +158,7 @@ def _require_fit(
 
 
 def _initial_weights(source: StoredAgent, spaces: Mapping[str, Spaces], config: Config) -> Weights:
-    _require_fit(source.checkpoint, source.folder, spaces, config)
+    _require_fit(source.checkpoint, source.folder, masks_as_trained(spaces, source.spaces), config)
     # Under PopArt, the value head's outputs are in the units of particular levels.
     left_out = f"{VALUE_HEAD}/" if config.popart or source.config.popart else ()
     return {
@@ -170,7 +179,7 @@ def _evaluation(setup: Setup, factory: EnvFactory | None) -> Setup:
         raise UserError(f"{config.eval_levels} has several players. Pass other --eval_levels.")
     elif config.eval_levels:
         found = probe_together(levels.names, levels.recipes, config).spaces
-        if found != (own := setup.spaces[DEFAULT_POLICY]):
+        if found[:2] != (own := setup.spaces[DEFAULT_POLICY])[:2]:
             raise UserError(
                 f"The agent has {own}, but {config.eval_levels} has {found}. Pass other "
                 "--eval_levels."

@@ -44,12 +44,24 @@ def open_agent(folder: RunFolder, which: str) -> StoredAgent:
         # That format counted actions from 0, so only the level knows where they start.
         levels = find_levels(config, is_test=False)
         now = {DEFAULT_POLICY: probe_together(levels.names, levels.recipes, config).spaces}
+        now = masks_as_trained(now, spaces)
         spaces = now if fits(checkpoint, now) else spaces
     return StoredAgent(folder, config, spaces, checkpoint)
 
 
 def spaces_in(checkpoint: Checkpoint) -> dict[str, Spaces]:
     return {policy: Spaces.from_json(data) for policy, data in checkpoint.spaces.items()}
+
+
+def masks_as_trained(
+    spaces: Mapping[str, Spaces], trained: Mapping[str, Spaces]
+) -> dict[str, Spaces]:
+    """A policy that was trained without masks goes on without them. The pool warns of it."""
+    maskless = {policy for policy, own in trained.items() if not own.has_action_mask}
+    return {
+        policy: own._replace(has_action_mask=False) if policy in maskless else own
+        for policy, own in spaces.items()
+    }
 
 
 def fits(checkpoint: Checkpoint, spaces: Mapping[str, Spaces]) -> bool:
