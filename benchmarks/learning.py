@@ -78,8 +78,8 @@ def run_once(arguments: argparse.Namespace, name: str, trainer: str, seed: int) 
     with run_folder(arguments.keep, f"{name}-{trainer}-{seed}-") as folder:
         if trainer == OURS:
             flags = {"level_name": workload.level, "logdir": folder, "seed": seed}
-            # The peers step single environments too.
-            flags |= {"target_return": target, "native_vector_env": "false"}
+            # The peers step single environments too, and play Atari without sticky actions.
+            flags |= {"target_return": target, "native_vector_env": "false", "sticky_actions": 0}
             command = trainers.our_command(flags)
         else:
             cores = results.available_cores()

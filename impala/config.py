@@ -106,8 +106,13 @@ class Config:
         600.0, LEVELS, "Seconds after which one step, reset or start counts as hung.", above=0
     )
 
-    sticky_actions: float = setting(
-        0.0, ATARI, "Chance that a frame repeats the previous action.", low=0, high=1
+    sticky_actions: float | None = setting(
+        None,
+        ATARI,
+        "Chance that a frame repeats the previous action; none is 0.25 for ALE/*-v5 ids and 0 for "
+        "NoFrameskip-v4 ids.",
+        low=0,
+        high=1,
     )
     noop_max: int = setting(30, ATARI, "A game starts with 1 to this many no-ops.", low=0)
     full_action_space: bool = setting(False, ATARI, "Use all legal actions, as a list needs.")

@@ -54,6 +54,8 @@ def train(
 def main(arguments: Sequence[str] | None = None) -> int:
     # As under `python -m`, so that impala-train finds my_module:MyEnv-v0 here too.
     sys.path.append(os.getcwd())
+    # NumPy would start a thread for each core, which a run never uses, and die if it could not.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", os.environ.get("OMP_NUM_THREADS", "1"))
     try:
         train(parse_flags(sys.argv[1:] if arguments is None else arguments))
     except (UserError, RunError) as error:

@@ -65,6 +65,7 @@ def our_variants(workload: Workload) -> dict[str, dict[str, Any]]:
         "batch_size": workload.environments,
         "unroll_length": workload.unroll,
         "num_action_repeats": workload.action_repeat,
+        "sticky_actions": 0,  # As the peers are set up.
         "core": "none",
         "optimizer": "adam",
         "normalize_observations": "false",

@@ -106,6 +106,9 @@ class Actor:
         count = tf.shape(arguments[0])[0]
         if self.pool.order is not None:
             arguments.append(tf.fill([count], tf.cast(self._order, tf.int32)))
+        if self.pool.balancer:
+            levels = tf.numpy_function(self.pool.next_levels, [workers[:count]], tf.int32)
+            arguments.append(tf.ensure_shape(levels, [None, self.pool.layouts[0].rows]))
         # A worker that failed gets no action: `_record` replaces it, and starts the new one.
         goes_on = status == Status.OK.value
         if self._has_an_end:  # Nor does one whose rows have played all their episodes.

@@ -1,7 +1,6 @@
 # The IMPALA paper's preprocessing, with an optimiser and batches that suit one machine.
 width: 84
 height: 84
-sticky_actions: 0.0
 torso: nature
 core: none
 num_actors: 32

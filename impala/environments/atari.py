@@ -20,7 +20,7 @@ _DEFAULT_ACTION_REPEATS = 4
 _DEFAULTS: Mapping[str, Any] = {
     "width": 84,
     "height": 84,
-    "sticky_actions": 0.0,
+    "sticky_actions": None,
     "noop_max": 30,
     "full_action_space": False,
     "all_buttons": False,
@@ -36,7 +36,7 @@ class PyProcessAtari(Environment):
     `FrameStackObservation`, except an episode's last one, where those show a stale screen.
 
     Args:
-        env_id: `ALE/Pong-v5` or `PongNoFrameskip-v4`. It only names the game.
+        env_id: `ALE/Pong-v5` or `PongNoFrameskip-v4`. Only the first has sticky actions by default.
         config: Any of `width`, `height`, `sticky_actions`, `noop_max`, `full_action_space` and
             `terminal_on_life_loss`, as in `Config`; frames default to 84x84.
         num_action_repeats: Frames for which an action is held. Without `seed`, this argument is
@@ -71,7 +71,9 @@ class PyProcessAtari(Environment):
         ale: Any = ale_py.ALEInterface()
         ale.setInt("random_seed", int(emulator_seed.astype(np.int32)))
         ale.setInt("max_num_frames_per_episode", MAX_EPISODE_FRAMES)
-        ale.setFloat("repeat_action_probability", settings["sticky_actions"])
+        ale.setFloat(
+            "repeat_action_probability", sticky_actions(env_id, settings["sticky_actions"])
+        )
         ale.loadROM(rom)
         self._ale = ale
         self._noop = ale_py.Action.NOOP
@@ -127,6 +129,19 @@ class PyProcessAtari(Environment):
         self._ale = None  # The emulator is freed with its last reference.
 
 
+def sticky_actions(level: str, setting: float | None) -> float:
+    """Returns the setting or, without one, what the id means in Gymnasium."""
+    return (0.25 if level.startswith("ALE/") else 0.0) if setting is None else setting
+
+
+def describe_protocol(config: Config) -> str:
+    if config.sticky_actions is None:
+        return "sticky actions of 0.25 in ALE/*-v5 games, and none in the others"
+    if config.sticky_actions:
+        return f"sticky actions of {config.sticky_actions:g}"
+    return "no sticky actions, as in the IMPALA paper"
+
+
 def _owns(level: str) -> bool:
     return re.fullmatch(r"ALE/[^:]*|\w+NoFrameskip-v\d+", level) is not None
 
@@ -134,7 +149,7 @@ def _owns(level: str) -> bool:
 def _roms_by_level() -> dict[str, str]:
     import ale_py  # noqa: F401  (registers the ids)
 
-    # The -v0 ids promise sticky actions, which only the setting decides here.
+    # The -v0 ids are left out: they are an older protocol.
     return {
         level: spec.kwargs["game"]
         for level, spec in gymnasium.registry.items()

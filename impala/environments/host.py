@@ -42,8 +42,9 @@ class Assignment(NamedTuple):
     core: int | None = None  # The one core that the worker and its simulators may use.
     scratch: Path | None = None
     seating: Seating | None = None
-    # What new episodes are to be: the teacher's level, or the league's count of draws.
-    order: int | None = None
+    # What new episodes are to be: the teacher's level, or the league's count of draws. A list
+    # has a level for each row.
+    order: Any = None
     max_episode_steps: int | None = None
     action_mask_key: str = ""
 
@@ -85,7 +86,7 @@ class Host(abc.ABC):
                 assignment has an order, the present one.
         """
         if self._order is not None:
-            arguments, self._order = arguments[:-1], int(arguments[-1])
+            arguments, self._order = arguments[:-1], arguments[-1].tolist()
         self._advance(arguments)
         events, self._events = self._events, {}
         return HostOutput(self._shown, json.dumps(events) if events else "")

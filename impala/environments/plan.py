@@ -1,11 +1,14 @@
 """Which row plays which levels, and with which seeds."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 ANY_LEVEL = -1  # As a teacher's order, it lets each row draw its own.
+
+_LONGEST_STAY, _STAY_AS_A_SHARE = 2000, 0.02  # In steps, and of those that a row has played.
 
 
 class RowPlan(NamedTuple):
@@ -23,15 +26,45 @@ class RowPlan(NamedTuple):
 
 
 def training_plans(num_rows: int, num_levels: int) -> list[RowPlan]:
-    """Deals levels to rows in turn. With fewer rows than levels, each row rotates through all."""
-    if num_rows >= num_levels:
-        return [RowPlan(row, (row % num_levels,), True, row) for row in range(num_rows)]
-    # Rows start evenly spread, and every level gets the same number of episodes.
-    starts = (row * num_levels // num_rows for row in range(num_rows))
-    return [
-        RowPlan(row, (*range(start, num_levels), *range(start)), True)
-        for row, start in enumerate(starts)
-    ]
+    """Spreads the rows evenly over the levels. A `LevelBalancer` or a teacher then moves them."""
+    is_short = num_rows < num_levels
+    levels = (row * num_levels // num_rows if is_short else row for row in range(num_rows))
+    return [RowPlan(row, (level % num_levels,), True, row) for row, level in enumerate(levels)]
+
+
+class LevelBalancer:
+    """Moves rows between levels, at the ends of episodes, so that each level gets as many steps.
+
+    Args:
+        steps: What each level has had so far.
+
+    Attributes:
+        next_levels: [rows], the level of each row's next episode. A worker starts that episode
+            before the trainer hears that the last has ended, so it is chosen one episode ahead.
+    """
+
+    def __init__(self, first_levels: Sequence[int], steps: Sequence[int]) -> None:
+        self.next_levels = np.array(first_levels, np.int32)
+        self._levels = self.next_levels.copy()
+        self._steps = np.array(steps, float)
+        self._lengths = np.zeros(len(steps))  # Of recent episodes; 0 before the first.
+
+    def end_episode(self, row: int, level: int, length: int) -> None:
+        self._steps[level] += length
+        self._lengths[level] += (length - self._lengths[level]) / (4 if self._lengths[level] else 1)
+        own = self._levels[row] = self.next_levels[row]
+        count = len(self._steps)
+        lengths = np.where(self._lengths, self._lengths, self._lengths.max())
+        # A move builds a new environment, so a row is expected to stay for a while.
+        stay = min(_LONGEST_STAY, _STAY_AS_A_SHARE * self._steps.sum() / len(self._levels))
+        coming = np.bincount(self.next_levels, minlength=count)
+        coming[own] -= 1
+        expected = self._steps + lengths * np.bincount(self._levels, minlength=count)
+        expected += np.maximum(lengths, stay) * coming
+        # Ties go to the following level, so that the groups of a fleet do not all pick the same.
+        neediest = (own + np.argmin(np.roll(expected, -own))) % count
+        if expected[own] - expected[neediest] > stay + lengths[own]:
+            self.next_levels[row] = neediest
 
 
 def evaluation_plans(num_rows: int, num_levels: int, episodes_each: int) -> list[RowPlan]:

@@ -18,7 +18,7 @@ from impala.environments.games.host import GameHost
 from impala.environments.games.seating import Seating
 from impala.environments.host import Assignment, Host, LostEpisode
 from impala.environments.limits import explaining_limits, refuse_at_a_limit
-from impala.environments.plan import RowPlan, Seeds, split_among_workers
+from impala.environments.plan import LevelBalancer, RowPlan, Seeds, split_among_workers
 from impala.environments.pool_log import log_for
 from impala.environments.remote.declared import with_declared_space
 from impala.environments.remote.host import RemoteHost
@@ -77,6 +77,7 @@ class EnvironmentPool:
 
     Attributes:
         order: If a teacher or a league directs the run, what workers are to be told with each step.
+        balancer: In a list of levels with no teacher. Workers are then told `next_levels`.
         oldest_orders: By worker, the oldest draw of the league that it may still be playing.
         metrics, clients: What remote simulators have sent, and how many are connected.
         lost_episodes: Those that a fault, a dead worker or a client's leaving has cut off.
@@ -93,6 +94,7 @@ class EnvironmentPool:
         vectorized: bool = False,
         seating: Seating | None = None,
         order: int | None = None,
+        level_steps: Sequence[int] = (),
     ) -> None:
         self.levels = levels
         self.spaces = spaces
@@ -100,7 +102,7 @@ class EnvironmentPool:
         self.order = order
         self.episodes: collections.deque[Episode] = collections.deque()
         self.metrics: collections.deque[Metric] = collections.deque()
-        self.lost_episodes: list[LostEpisode] = []
+        self.lost_episodes: collections.Counter[LostEpisode] = collections.Counter()
         self.clients = 0
         self.restarts = 0
         self._config = config
@@ -113,6 +115,10 @@ class EnvironmentPool:
             self._recipes = [with_declared_space(levels.recipes[0], config)]
         self._plans = split_among_workers(plans, num_workers)
         self.layouts = layouts_for(spaces, levels.family, seating, len(self._plans[0]))
+        self.balancer = None
+        if len(levels.names) > 1 and order is None and not seeds.is_test:
+            first_levels = [plan.levels[0] for plan in plans]
+            self.balancer = LevelBalancer(first_levels, level_steps or [0] * len(levels.names))
         self.oldest_orders = [0] * len(self._plans)
         self._episodes_done = [0] * len(plans)
         self._causes: dict[int, list[str]] = {}
@@ -147,7 +153,14 @@ class EnvironmentPool:
             for part in parts_of(layout.spaces.action)
         ]
         orders = [] if self.order is None else [np.full(len(workers), self.order, np.int32)]
+        orders += [self.next_levels(np.array(workers))] if self.balancer else []
         self.group.send("step", workers, *actions, *orders)
+
+    def next_levels(self, workers: np.ndarray) -> np.ndarray:
+        """Returns [workers, rows] int32: the level of each row's next episode."""
+        assert self.balancer is not None
+        rows = workers[:, None] * self.layouts[0].rows + np.arange(self.layouts[0].rows)
+        return self.balancer.next_levels.take(rows, mode="clip")
 
     def review(self, workers: np.ndarray, status: np.ndarray, events: np.ndarray) -> None:
         """Collects finished episodes, and replaces dead workers."""
@@ -167,7 +180,7 @@ class EnvironmentPool:
         self._warn(events)
         self._playing.update(events.get("playing", ()))
         for fields in events.get("lost", ()):
-            self.lost_episodes.append(LostEpisode(*fields))
+            self.lost_episodes[LostEpisode(*fields)] += 1
         self.metrics.extend(events.get("metrics", ()))
         self.clients = events.get("clients", [self.clients])[-1]
         for order in events.get("oldest_order", ()):
@@ -177,6 +190,8 @@ class EnvironmentPool:
             self.episodes.append(episode)
             self._episodes_done[episode.row] += 1
             self._causes.pop(episode.row, None)
+            if self.balancer:
+                self.balancer.end_episode(episode.row, episode.level, episode.length)
         for fault in events.get("faults", ()):
             name = f"Environment {fault['row']} ({self.levels.names[fault['level']]})"
             self._count_fault(name, [fault["row"]], fault["summary"], fault["cause"])
@@ -204,7 +219,9 @@ class EnvironmentPool:
         plans = self._plans[worker]
         ids = {plan.level(self._episodes_done[plan.row]) for plan in plans}
         levels = ", ".join(name for level, name in enumerate(self.levels.names) if level in ids)
-        if self.seating or self.order is not None:  # Then the plans do not name levels.
+        if (
+            self.seating or self.balancer or self.order is not None
+        ):  # Then the plans do not name levels.
             levels = self._config.level_name
         rows = [plan.row for plan in plans]
         name = f"Worker {worker} ({levels})"
@@ -228,7 +245,7 @@ class EnvironmentPool:
                 self._playing[episode["row"]] = None
         for plan in self._plans[worker]:
             if fields := self._playing.pop(plan.row, None):
-                self.lost_episodes.append(LostEpisode(*fields))
+                self.lost_episodes[LostEpisode(*fields)] += 1
 
     def _count_fault(self, name: str, rows: Sequence[int], summary: str, cause: str) -> None:
         if not any(self._episodes_done):  # Later, a new environment may well fit again.
@@ -266,7 +283,7 @@ class EnvironmentPool:
             core=self._core_for(worker),
             scratch=self._scratch.folder if self._scratch else None,
             seating=self.seating,
-            order=self.order,
+            order=self.next_levels(np.array([worker]))[0].tolist() if self.balancer else self.order,
             max_episode_steps=self._config.max_episode_steps,
             action_mask_key=self._config.action_mask_key,
         )

@@ -146,6 +146,8 @@ class SerialHost(OnePlayerHost):
         """Returns the environment for the row's next episode, if it has one."""
         row = self._rows[index]
         level = row.plan.level(row.episodes_done) if self._order is None else self._order
+        if isinstance(level, list):
+            level = level[index]
         if level == ANY_LEVEL:
             level = self._draws.randrange(len(self._assignment.recipes))
         self._beat(index)

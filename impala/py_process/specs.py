@@ -25,6 +25,9 @@ class ArraySpec:
     dtype: np.dtype
 
     def __init__(self, shape: Sequence[int | None] | None, dtype: Any) -> None:
+        if hasattr(shape, "as_list"):  # In a v1 graph, a TensorShape's sizes are not numbers.
+            known: Any = shape
+            shape = None if known.rank is None else known.as_list()
         if shape is not None:
             shape = tuple(None if size is None else int(size) for size in shape)
         dtype = np.dtype(dtype)

@@ -1,5 +1,6 @@
 """Scores an agent on episodes that it does not learn from: in test mode, and during training."""
 
+import collections
 import contextlib
 import datetime
 import enum
@@ -12,7 +13,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from impala.actors.guide import Weights
+from impala.environments import atari
 from impala.environments.exchange.overlap import WINDOW_KEYS
+from impala.environments.host import LostEpisode
 from impala.environments.plan import RowPlan, Seeds, evaluation_plans
 from impala.environments.pool import EnvironmentPool, Episode
 from impala.errors import RunError
@@ -50,7 +53,7 @@ class Purpose(enum.IntEnum):
 
 class Played(NamedTuple):
     episodes: Sequence[Episode]
-    lost: Sequence[Any] = ()  # See `EnvironmentPool.lost_episodes`.
+    lost: collections.Counter[LostEpisode]
 
 
 class Evaluation(NamedTuple):
@@ -82,16 +85,21 @@ def record_test(setup: Setup, played: Played) -> Result:
     assert setup.checkpoint is not None
     config, progress = setup.config, setup.checkpoint.progress
     starts.record(setup.folder, setup.given, progress.frames)
-    levels = scores.by_level(setup.levels.names, played.episodes)
+    levels = scores.by_level(setup.levels.names, played.episodes, played.lost)
     returns = {name: level["returns"] for name, level in levels.items()}
     results: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "frames": progress.frames,
         "greedy": config.greedy,
         "overrides": {name: new for name, (_, new) in setup.changes.items()},
-        "lost_episodes": len(played.lost),
+        "lost_episodes": played.lost.total(),
         "levels": levels,
     }
+    if setup.levels.family is atari.FAMILY:
+        logger.info("Atari is played with %s.", atari.describe_protocol(config))
+        for name, level in levels.items():
+            level["sticky_actions"] = atari.sticky_actions(name, config.sticky_actions)
+        results["protocol"] = atari.describe_protocol(config)
     for name, score in suites.level_scores(returns, config).items():
         levels[name]["human_normalized"] = score
     logger.info("%s", scores.table(levels))
@@ -101,9 +109,10 @@ def record_test(setup: Setup, played: Played) -> Result:
     _store(absolute(config.output or config.logdir), results)
     if setup.videos:
         logger.info("Videos are in %s.", setup.videos)
-    if played.lost:
+    # A remote client may leave in the middle of an episode without anything being wrong.
+    if played.lost and not setup.levels.family.is_remote:
         raise RunError(
-            f"{len(played.lost)} episodes were lost to faults, and others played in their place. "
+            f"{played.lost.total()} episodes were lost to faults, and others played in their place. "
             "The score leaves them out, so it may flatter the agent. Mend the fault shown above."
         )
     mean = statistics.fmean(level["mean"] for level in levels.values())
@@ -127,14 +136,14 @@ def _store(folder: Path, results: dict[str, Any]) -> None:
 
 def sum_up(setup: Setup, played: Played) -> Evaluation:
     config = setup.config
-    levels = scores.by_level(setup.levels.names, played.episodes)
+    levels = scores.by_level(setup.levels.names, played.episodes, played.lost)
     means = {name: level["mean"] for name, level in levels.items()}
     returns = {name: level["returns"] for name, level in levels.items()}
     records = levels[setup.levels.names[0]].get("opponents", {})
     against = {f"against {name}": record["mean"] for name, record in records.items()}
     mean = statistics.fmean(means.values())
     error = math.hypot(*(level["standard_error"] or 0 for level in levels.values())) / len(levels)
-    scalars = {"mean_return": mean, "lost_episodes": len(played.lost)}
+    scalars = {"mean_return": mean, "lost_episodes": played.lost.total()}
     scalars |= {f"{level}/mean_return": mean for level, mean in means.items()}
     for name, record in records.items():
         scalars[f"against/{name}/mean_return"] = record["mean"]
@@ -148,7 +157,7 @@ def sum_up(setup: Setup, played: Played) -> Evaluation:
         conditions.append(f"at most {config.max_episode_steps} steps")
     score = scores.for_comparison(returns, suites.level_scores(returns, config), suite, conditions)
     text = ", ".join(f"{name} {mean:.2f}" for name, mean in (against or means).items())
-    return Evaluation(score, mean, error, len(played.lost), means, scalars, text)
+    return Evaluation(score, mean, error, played.lost.total(), means, scalars, text)
 
 
 def play(
@@ -185,7 +194,7 @@ def play(
             if not episodes and time.monotonic() > speaks_up:
                 speaks_up = math.inf
                 logger.warning("No episode has ended, here or in training. %s", _TIME_LIMIT_ADVICE)
-    return Played(sorted(episodes, key=lambda episode: episode.row), [0] * actor.pool.restarts)
+    return Played(sorted(episodes, key=lambda episode: episode.row), actor.pool.lost_episodes)
 
 
 @contextlib.contextmanager

@@ -7,24 +7,29 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from impala.environments.exchange import overlap
+from impala.environments.host import LostEpisode
 from impala.environments.pool import Episode
 from impala.runs.checkpoints import Score
 
 _OUTCOMES = {"win": "wins", "tie": "ties", "loss": "losses"}
 
 
-def by_level(names: Sequence[str], episodes: Sequence[Episode]) -> dict[str, Any]:
+def by_level(
+    names: Sequence[str], episodes: Sequence[Episode], lost: Mapping[LostEpisode, int]
+) -> dict[str, Any]:
     """A game's entry also has `opponents`, each of which has `seats`."""
     levels = {}
     for level, name in enumerate(names):
         own = [episode for episode in episodes if episode.level == level]
         levels[name] = _statistics([episode.episode_return for episode in own])
+        levels[name]["lost"] = sum(count for one, count in lost.items() if one.level == level)
         if all(key in episode.info for episode in own for key in overlap.WINDOW_KEYS):
             infos = [episode.info for episode in own]
             levels[name]["standard_error"] = overlap.standard_error(levels[name]["returns"], infos)
         if opponents := sorted({episode.opponent for episode in own if episode.seats}):
             levels[name]["opponents"] = {
                 opponent: _record([game for game in own if game.opponent == opponent])
+                | {"lost": lost.get(LostEpisode(level, opponent), 0)}
                 for opponent in opponents
             }
     return levels
@@ -72,13 +77,14 @@ def table(levels: Mapping[str, Any]) -> str:
             entries += [(f"    as {seat}", own) for seat, own in record["seats"].items()]
     width = max(len("level"), *(len(name) for name, _ in entries))
     counts = list(_OUTCOMES.values()) if any("wins" in entry for _, entry in entries) else []
+    counts += ["lost"] if any(entry.get("lost") for _, entry in entries) else []
     lines = [f"{'level':<{width}}  episodes  mean return  standard error"]
     lines[0] += "".join(f"  {key:>6}" for key in counts)
     for name, entry in entries:
         error = "-" if entry["standard_error"] is None else f"{entry['standard_error']:.2f}"
         line = f"{name:<{width}}  {len(entry['returns']):>8}  {entry['mean']:>11.2f}  {error:>14}"
-        lines.append(line + "".join(f"  {entry[key]:>6}" for key in counts if key in entry))
-    return "\n".join(lines)
+        lines.append(line + "".join(f"  {entry.get(key, ''):>6}" for key in counts))
+    return "\n".join(map(str.rstrip, lines))
 
 
 def _record(games: Sequence[Episode]) -> dict[str, Any]:

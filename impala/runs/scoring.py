@@ -200,7 +200,7 @@ class Scorer:
         It takes the first episodes to begin, since the first to end would be the short ones.
         """
         pool, (version,) = self._trainer.actor.pool, self._trainer.updates.values()
-        restarts, steps_left = pool.restarts, _PATIENCE * self._expected_steps(count)
+        lost, steps_left = pool.lost_episodes.copy(), _PATIENCE * self._expected_steps(count)
         episodes: list[Episode] = []
         counted_rows: set[int] = set()
         has_weights = False
@@ -220,4 +220,4 @@ class Scorer:
         # A remote client may leave between two episodes.
         if len(episodes) < (count / 2 if pool.levels.family.is_remote else count):
             return None
-        return Played(episodes, [0] * (pool.restarts - restarts))
+        return Played(episodes, pool.lost_episodes.copy() - lost)

@@ -42,5 +42,5 @@ def run_server(setup: Setup) -> Result:
                         wanted -= 1
                         episodes.append(episode)
         if episodes:
-            return record_test(setup, Played(episodes))
+            return record_test(setup, Played(episodes, actor.pool.lost_episodes))
     return Result(setup.folder.path, progress.frames, progress.seconds)

@@ -6,6 +6,7 @@ import yaml
 
 from impala.config import FIELDS, Config
 from impala.config_files import format_yaml, parse_yaml
+from impala.environments import atari
 from impala.environments.dmlab import scores_are_comparable
 from impala.environments.dmlab.dataset import has_images
 from impala.environments.families import FACTORY_LEVEL, expand, preset
@@ -98,6 +99,10 @@ def for_new_run(given: Config, source: Config | None) -> Config:
         base["reward_clipping"] = "none"
     config = _with_torso_of(source, given.over(base))
     _refuse_unread(given, config, Config())
+    names, family = expand(config.level_name)
+    chances = {atari.sticky_actions(name, config.sticky_actions) for name in names}
+    if family is atari.FAMILY and len(chances) == 1:  # So that the run's files record the value.
+        config = config.replace(sticky_actions=chances.pop())
     config = sizes.for_new_run(config, given, Config(**base))
     for name in _NETWORK if source else ():
         if (new := getattr(config, name)) != (old := getattr(source, name)):

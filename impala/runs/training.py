@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterator
 from typing import Any
 
+from impala.environments import atari
 from impala.environments.plan import RowPlan, Seeds, training_plans
 from impala.environments.pool import EnvironmentPool
 from impala.errors import UserError
@@ -86,8 +87,18 @@ def training_pool(
     config, levels = setup.config, setup.levels
     plans = plans or training_plans(config.num_actors, len(levels.names))
     workers = hardware.count_workers(config, levels.family.one_per_process, setup.vectorized)
+    played = setup.checkpoint.progress.level_steps if setup.checkpoint else ()
     return EnvironmentPool(
-        levels, setup.spaces, plans, seeds, workers, config, setup.vectorized, setup.seating, order
+        levels,
+        setup.spaces,
+        plans,
+        seeds,
+        workers,
+        config,
+        setup.vectorized,
+        setup.seating,
+        order,
+        played,
     )
 
 
@@ -105,7 +116,7 @@ def _record_start(setup: Setup, workers: int, device: runtime.Device, frames: in
     setup.folder.store_settings(config, machine)
     starts.record(setup.folder, setup.given, frames)
     logger.info(
-        "Training %s in %s: %d environments in %s, %s network%s, %s on %s.",
+        "Training %s in %s: %d environments in %s, %s network%s, %s on %s%s.",
         config.level_name,
         setup.folder.path,
         config.num_actors,
@@ -114,4 +125,5 @@ def _record_start(setup: Setup, workers: int, device: runtime.Device, frames: in
         " with an LSTM" if config.core == "lstm" else "",
         device.precision,
         machine["device"],
+        f"; {atari.describe_protocol(config)}" if setup.levels.family is atari.FAMILY else "",
     )

@@ -11,15 +11,17 @@ from impala.config import Config
 from impala.environments import atari
 from impala.environments.atari import FAMILY, PyProcessAtari
 from impala.environments.atari_frames import FrameStack
-from impala.environments.families import preset
+from impala.environments.families import find_levels, preset
 from impala.errors import UserError
+from impala.runs import settings
 
 
 def reference(env_id, config, repeats, **kwargs):
+    usual = gymnasium.spec(env_id).kwargs["repeat_action_probability"]
     env = gymnasium.make(
         env_id,
         frameskip=1,
-        repeat_action_probability=config.get("sticky_actions", 0.0),
+        repeat_action_probability=config.get("sticky_actions", usual),
         full_action_space=config.get("full_action_space", False),
         **kwargs,
     )
@@ -171,3 +173,20 @@ def test_check_refuses(levels, settings, message):
 
 def test_check_accepts_games_that_share_all_actions():
     FAMILY.check(["ALE/Pong-v5", "ALE/Breakout-v5"], Config(full_action_space=True))
+
+
+@pytest.mark.parametrize(
+    ("given", "chance"),
+    [
+        ({"level_name": "ALE/Pong-v5"}, 0.25),
+        ({"level_name": "ALE/Pong-v5", "sticky_actions": 0}, 0),
+        ({"level_name": "PongNoFrameskip-v4"}, 0),
+        ({"level_name": "atari57"}, 0),
+        ({"level_name": "ALE/Pong-v5,BoxingNoFrameskip-v4"}, 0.25),
+        ({"level_name": "BoxingNoFrameskip-v4,ALE/Pong-v5"}, 0),
+    ],
+)
+def test_an_id_has_the_sticky_actions_that_it_has_elsewhere(given, chance):
+    config = settings.for_new_run(Config(**given), None)
+    env = find_levels(config, is_test=False).recipes[0].build(1)
+    assert env._ale.getFloat("repeat_action_probability") == chance

@@ -75,7 +75,7 @@ def test_a_test_counts_lost_episodes_and_plays_others(tmp_path, fault, lost):
     kwargs = {"fault": fault, "token": str(tmp_path / "token")}
     settings = {"env_kwargs": kwargs, "test_num_episodes": 2, **IN_WORKERS}
     pool, _ = play(level("Faulty"), 14, seeds=TRAINING._replace(is_test=True), **settings)
-    assert pool.lost_episodes == [(0, "")] * lost and returns(pool) == [6, 6]
+    assert list(pool.lost_episodes.elements()) == [(0, "")] * lost and returns(pool) == [6, 6]
 
 
 def test_a_dead_worker_loses_only_episodes_in_progress():
@@ -86,7 +86,7 @@ def test_a_dead_worker_loses_only_episodes_in_progress():
         advance(steps := rounds(pool), 5)
         kill(pool)
         advance(steps, 1)
-    assert pool.lost_episodes == [(1, "")]
+    assert list(pool.lost_episodes.elements()) == [(1, "")]
 
 
 @pytest.mark.parametrize(("played", "lost"), [(4, 2), (5, 0), (6, 2)])
@@ -95,17 +95,17 @@ def test_a_vector_environment_loses_its_episodes_in_progress(played, lost):
         advance(steps := rounds(pool), played)
         kill(pool)
         advance(steps, 1)
-    assert pool.lost_episodes == [(0, "")] * lost
+    assert list(pool.lost_episodes.elements()) == [(0, "")] * lost
 
 
 def test_a_lost_game_names_its_opponent():
     settings = {"env_kwargs": {"nan_at": 2}, **IN_WORKERS}
     with new_pool(GAME, rows=1, **settings) as pool:
         advance(steps := rounds(pool), 4)
-        assert pool.lost_episodes == [(0, "naive")]
+        assert list(pool.lost_episodes.elements()) == [(0, "naive")]
         kill(pool)
         advance(steps, 1)
-    assert pool.lost_episodes == [(0, "naive")] * 2 and not pool.episodes
+    assert list(pool.lost_episodes.elements()) == [(0, "naive")] * 2 and not pool.episodes
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import impala
 from impala import Config, UserError
 from impala.train import train
 from tests.pipeline import SMALL, latest, read_lines
-from tests.toy_levels import Everything, Match, level
+from tests.toy_levels import Everything, Match, Witness, level
 
 pytestmark = pytest.mark.long
 
@@ -97,3 +97,18 @@ def test_a_factory_may_be_a_closure(tmp_path):
     with pytest.raises(UserError, match="env_factory"):
         train(Config(mode="test", logdir=tmp_path))
     assert 10 <= train(Config(mode="test", logdir=tmp_path), env_factory=factory).mean_return <= 12
+
+
+def test_a_run_that_never_saw_masks_goes_on_without_them(tmp_path, capsys):
+    settings = {"level_name": "Unmasked-v0", "logdir": tmp_path, **SMALL}
+    gymnasium.register("Unmasked-v0", Witness)
+    train(Config(total_environment_frames=16, **settings))
+
+    class WithMasks(Witness):
+        def action_masks(self):
+            return np.array([True, False])
+
+    gymnasium.registry["Unmasked-v0"].entry_point = WithMasks
+    assert train(Config(total_environment_frames=32, **settings)).frames == 32
+    assert capsys.readouterr().err.count("trained without") == 1
+    assert not latest(tmp_path).spaces["default"]["has_action_mask"]

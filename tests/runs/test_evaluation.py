@@ -1,12 +1,15 @@
 """Test mode, evaluation within a run, and the choice of a checkpoint."""
 
+import json
+import re
+
 import cv2
 import numpy as np
 import pytest
 
-from impala import Config, UserError
-from impala.runs import checkpoints
-from impala.train import train
+from impala import Config, RunError, UserError
+from impala.runs import checkpoints, evaluation
+from impala.train import main, train
 from tests.pipeline import SMALL, events_in, latest, read_lines
 from tests.toy_levels import level
 
@@ -87,6 +90,27 @@ def test_an_endless_evaluation_ends_with_the_time_and_is_not_counted_as_training
     before, last = read_lines(tmp_path / "metrics.jsonl")[-2:]
     counted_seconds = (last["steps"] - before["steps"]) / last["steps_per_second"]
     assert counted_seconds < (last["seconds"] - before["seconds"]) / 2
+
+
+def test_an_endless_episode_is_named_and_training_goes_on(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(evaluation, "LONGEST_EPISODE", 50)
+    settings = {"eval_every": 160, "total_environment_frames": 480, **SMALL}
+    assert train(Config(level_name=level("Endless"), logdir=tmp_path, **settings)).frames == 480
+    assert capsys.readouterr().err.count("--max_episode_steps") == 1
+    with pytest.raises(RunError, match="--max_episode_steps"):
+        train(Config(mode="test", logdir=tmp_path))
+    assert train(Config(mode="test", logdir=tmp_path, max_episode_steps=50)).mean_return == 0
+
+
+def test_a_test_that_loses_episodes_counts_them_and_fails(tmp_path, capsys):
+    fault = {"fault": "raise", "token": str(tmp_path / "token")}
+    settings = {"env_kwargs": fault, "total_environment_frames": 16, **SMALL}
+    train(Config(level_name=level("Faulty"), logdir=tmp_path / "run", **settings))
+    (tmp_path / "token").touch()
+    assert main(["--mode=test", f"--logdir={tmp_path / 'run'}"]) == 1
+    assert re.search(r"lost\n\S+ +10 +6.00 +0.00 +1\n", capsys.readouterr().out)
+    results = json.loads((tmp_path / "run" / "test.json").read_text())
+    assert results["lost_episodes"] == results["levels"][level("Faulty")]["lost"] == 1
 
 
 def test_a_video_has_a_picture_for_each_step(tmp_path):

@@ -32,7 +32,7 @@ def test_the_doom_suite_shares_one_network_and_has_a_curve_for_each_level(tmp_pa
     assert latest(tmp_path).policies["default"].learner["popart/unrolls"].all()
 
 
-def test_atari_games_get_human_normalised_scores(tmp_path):
+def test_atari_games_get_human_normalised_scores_and_name_their_protocol(tmp_path, capsys):
     settings = {"num_actors": 2, "batch_size": 2, "torso": "shallow", "deterministic": True}
     settings |= {"env_wrappers": "tests.toy_levels:cut_short", "total_environment_frames": 200}
     train(Config(level_name="ALE/Pong-v5,ALE/Breakout-v5", logdir=tmp_path, **settings))
@@ -41,6 +41,8 @@ def test_atari_games_get_human_normalised_scores(tmp_path):
     assert last["ALE/Pong-v5/human_normalized"] == pytest.approx(100 * 20.7 / 35.3)
     test = train(Config(mode="test", logdir=tmp_path, test_num_episodes=1)).test
     assert test["levels"]["ALE/Breakout-v5"]["human_normalized"] == pytest.approx(-170 / 28.8)
+    assert test["protocol"] == "sticky actions of 0.25"
+    assert test["protocol"] in capsys.readouterr().out.splitlines()[0]
 
 
 def test_atari57_has_a_mean_a_capped_mean_and_a_median():

@@ -117,7 +117,7 @@ def test_endings_truncations_and_resets_become_the_right_transitions(server, dia
     episodes = [(episode.episode_return, episode.length) for episode in server.pool.episodes]
     assert episodes == [(30, 2), (30, 1), (50, 1), (70, 1)]
     wait_until(lambda: server.pool.clients == 0)
-    assert server.pool.lost_episodes == [(0, "")]  # The one in which it left.
+    assert list(server.pool.lost_episodes.elements()) == [(0, "")]  # The one in which it left.
 
 
 def test_a_stalled_client_holds_nobody_up_and_loses_nothing(server):
@@ -196,7 +196,7 @@ def test_an_episode_with_a_refused_update_is_lost_and_gets_no_score(server):
     proxy.disconnect()
     wait_until(lambda: server.pool.episodes and server.pool.clients == 0)
     assert [episode.episode_return for episode in server.pool.episodes] == [30]
-    assert server.pool.lost_episodes == [(0, "")]
+    assert list(server.pool.lost_episodes.elements()) == [(0, "")]
 
 
 def test_a_time_limit_cuts_a_clients_episode_and_bounds_are_warned_of(tmp_path, caplog):

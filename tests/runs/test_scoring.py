@@ -1,5 +1,7 @@
 """A score belongs to the weights that are saved."""
 
+import collections
+
 import gymnasium
 import numpy as np
 import pytest
@@ -100,7 +102,7 @@ def score_of(level_name, returns, **settings):
         for value in own
     ]
     prepared = setup.Setup(config, config, None, levels, {}, None, [], False, None)
-    return evaluation.sum_up(prepared, evaluation.Played(episodes)).score
+    return evaluation.sum_up(prepared, evaluation.Played(episodes, collections.Counter())).score
 
 
 @pytest.mark.parametrize(
