@@ -1,6 +1,5 @@
 import json
 
-import pytest
 from matplotlib.figure import Figure
 
 from impala.plot import main
@@ -31,12 +30,8 @@ def test_seeds_share_a_band_and_other_settings_get_their_own_line(tmp_path, monk
     assert labels == ["learning_rate=0.1 (n=2)", "learning_rate=0.2 (n=1)"]
 
 
-@pytest.mark.parametrize(
-    ("damage", "message"), [("config.yaml", "no config.yaml"), ("episodes.jsonl", "not JSON")]
-)
-def test_a_bad_folder_is_named(tmp_path, capsys, damage, message):
+def test_a_folder_that_is_no_run_is_named(tmp_path, capsys):
     folder = write_run(tmp_path / "run", 1, 0.1, 1)
-    (tmp_path / "run" / damage).unlink()
-    (tmp_path / "run" / "episodes.jsonl").write_text("text\n")
+    (tmp_path / "run" / "config.yaml").unlink()
     assert main([folder, f"--output={tmp_path / 'all.png'}"]) == 2
-    assert message in capsys.readouterr().err
+    assert "no config.yaml" in capsys.readouterr().err

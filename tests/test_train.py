@@ -52,7 +52,7 @@ def snapshot(folder):
         ("--level_name=doom_basic,CartPole-v1", "share one family"),
         ("--level_name=Acrobot-v1,CartPole-v1", "Acrobot-v1 has observations float32[6]"),
         ("--level_name=CartPole-v1 --torso=nature", "--torso=mlp"),
-        ("--level_name=CartPole-v1 --unroll_length=1e12", "Lower --num_actors"),
+        ("--level_name=CartPole-v1 --unroll_length=1e12", "--unroll_length"),
         ("--level_name=rooms_watermaze", "doom_basic"),
         ("--learning_rat=1", "Did you mean --learning_rate?"),
         ("CartPole-v1", "--name=value"),

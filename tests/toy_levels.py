@@ -353,6 +353,21 @@ class Dice(Toy):
         return self.base + np.random.rand() + random.random(), True, False
 
 
+@register
+class Lottery(Toy):
+    """Pays a number that only its seed decides."""
+
+    def play(self, action):
+        return self.np_random.random(), True, False
+
+
+class Huge(Toy):
+    observation_space = Box(0, 1, (5_000_000,), np.float32)
+
+    def show(self):
+        return np.zeros(5_000_000, np.float32)
+
+
 def pay_seven(env):
     return gymnasium.wrappers.TransformReward(env, lambda _: 7.0)
 

@@ -59,11 +59,14 @@ class LevelBalancer:
         stay = min(_LONGEST_STAY, _STAY_AS_A_SHARE * self._steps.sum() / len(self._levels))
         coming = np.bincount(self.next_levels, minlength=count)
         coming[own] -= 1
-        expected = self._steps + lengths * np.bincount(self._levels, minlength=count)
-        expected += np.maximum(lengths, stay) * coming
+        playing = np.bincount(self._levels, minlength=count)
+        expected = self._steps + lengths * playing + np.maximum(lengths, stay) * coming
+        # A level that has yet to end an episode may be stuck, and would then hold every row.
+        is_unproven = (self._lengths == 0) & (playing + coming > 0)
+        is_unproven[own] = False
         # Ties go to the following level, so that the groups of a fleet do not all pick the same.
-        neediest = (own + np.argmin(np.roll(expected, -own))) % count
-        if expected[own] - expected[neediest] > stay + lengths[own]:
+        neediest = (own + np.argmin(np.roll(np.where(is_unproven, np.inf, expected), -own))) % count
+        if expected[own] - expected[neediest] > stay + 2 * max(lengths[own], lengths[neediest]):
             self.next_levels[row] = neediest
 
 

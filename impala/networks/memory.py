@@ -67,7 +67,7 @@ def _layers(
         towers = 2 if torso == "mlp" and config.core == "none" else 1
         for inputs, size in zip((vector, *config.mlp_sizes), config.mlp_sizes, strict=False):
             yield _Layer(towers * inputs * size, towers * size)
-        features += config.mlp_sizes[-1]
+        features += (vector, *config.mlp_sizes)[-1]
     actions = sum(flat_size(part.space) for part in parts_of(action_space))
     if config.core == "lstm":
         gates = 4 * config.core_size

@@ -29,13 +29,12 @@ def write_archive(
     """
     text = json.dumps({**description, "arrays": len(arrays)}, default=lambda x: x.tolist())
     path.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_write(path, has_other_writers) as file:
-        np.savez(file, description=text, **arrays)
+    with atomic_write(path, has_other_writers) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in {"description": text, **arrays}.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                np.lib.format.write_array(entry, np.asarray(array), allow_pickle=False)
         if chunks is not None:
-            with (
-                zipfile.ZipFile(file, "a") as archive,
-                archive.open(_CHUNKS, "w", force_zip64=True) as entry,
-            ):
+            with archive.open(_CHUNKS, "w", force_zip64=True) as entry:
                 entry.writelines(chunks)
 
 

@@ -112,7 +112,7 @@ def record_test(setup: Setup, played: Played) -> Result:
     # A remote client may leave in the middle of an episode without anything being wrong.
     if played.lost and not setup.levels.family.is_remote:
         raise RunError(
-            f"{played.lost.total()} episodes were lost to faults, and others played in their place. "
+            f"{played.lost.total()} episodes were lost to faults, and others played instead. "
             "The score leaves them out, so it may flatter the agent. Mend the fault shown above."
         )
     mean = statistics.fmean(level["mean"] for level in levels.values())

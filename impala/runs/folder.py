@@ -148,7 +148,7 @@ def atomic_write(path: Path, has_other_writers: bool = False) -> Iterator[IO[byt
         f".{path.name}.partial" if has_other_writers else f".partial{path.suffix}"
     )
     try:
-        with partial.open("w+b") as file:
+        with partial.open("wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())

@@ -72,7 +72,8 @@ def rounds(pool):
         actions = np.ones((workers, layout.rows, *part.space.shape), part.space.dtype)
         if step.action_mask.size and not part.space.shape:
             actions = step.action_mask.shape[-1] - 1 - step.action_mask[..., ::-1].argmax(-1)
-        pool.group.send("step", np.where(status == Status.OK, ids, -1), actions)
+        levels = [pool.next_levels(ids)] if pool.balancer else []
+        pool.group.send("step", np.where(status == Status.OK, ids, -1), actions, *levels)
 
 
 def play(level, count, **options):

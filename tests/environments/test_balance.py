@@ -48,8 +48,9 @@ def test_shares_stay_within_a_fifth(rows, lengths, seconds_a_step):
     assert moves < steps.sum() / 1000
 
 
-def test_rows_that_are_dealt_evenly_stay_where_they_are():
-    assert simulate(60, np.full(30, 100), np.ones(30), steps_a_row=20_000)[1] < 60
+def test_rows_that_can_be_dealt_evenly_stop_moving():
+    early, late = (simulate(60, np.full(30, 100), np.ones(30), n)[1] for n in (20_000, 40_000))
+    assert early == late
 
 
 def test_a_run_balances_long_and_short_episodes_and_remembers_it(tmp_path):

@@ -111,8 +111,8 @@ def test_a_box_beyond_its_bounds_is_used_as_it_is_with_one_warning(space, caplog
 
 def test_each_level_is_held_to_its_own_bounds(caplog):
     low, high = told(space=Box(1, 2, (1,)), usual=[1]), told(space=Box(5, 6, (1,)), usual=[6])
-    pool, _ = play(f"{low},{high}", 9, rows=1)
-    assert [episode.level for episode in pool.episodes] == [0, 1]
+    pool, _ = play(f"{low},{high}", 40, rows=1)
+    assert {episode.level for episode in pool.episodes} == {0, 1}
     assert not caplog.messages
 
 

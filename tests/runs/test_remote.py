@@ -318,12 +318,14 @@ def test_a_port_in_use_is_refused(tmp_path):
         train(Config(**REMOTE, serve=f":{taken.getsockname()[1]}", logdir=tmp_path))
 
 
-def bandit(port):
+def bandit(port, everyone=None):
     """Never sends terminal, and returns its rewards once the server has gone."""
     wait_until(lambda: is_listening(port))
     proxy, rewards = AgentProxy(("127.0.0.1", port)), []
     proxy.connect()
     proxy.init()
+    if everyone:  # Or the first few could finish the run before the last has connected.
+        everyone.wait(60)
     proxy.metrics.scalar("scale", 2.5, x=7)
     proxy.metrics.histogram("spread", np.arange(10))
     with contextlib.suppress(AgentProxyException):
@@ -338,7 +340,7 @@ def test_it_learns_a_bandit_then_serves_it_without_learning(tmp_path, monkeypatc
     run = Config(serve=f":{(port := free_port())}", logdir=tmp_path)
     settings = {"learning_rate": 0.01, "unroll_length": 8, "batch_size": 8, "discounting": 0}
     with ThreadPoolExecutor(8) as threads:
-        threads.map(bandit, [port] * 8)
+        threads.map(bandit, [port] * 8, [threading.Barrier(8)] * 8)
         result = train(
             run.replace(**REMOTE, **settings, target_return=0.95, total_environment_frames=2e4)
         )

@@ -2,7 +2,6 @@
 
 import collections
 
-import gymnasium
 import numpy as np
 import pytest
 
@@ -14,20 +13,10 @@ from impala.environments.pool import Episode
 from impala.runs import checkpoints, evaluation, scores, setup
 from impala.train import train
 from tests.pipeline import SMALL, latest, read_lines
-from tests.toy_levels import Toy, level
+from tests.toy_levels import level
 
 MATCH = level("Match")
 WIDE = {"num_actors": 32, "batch_size": 32, "unroll_length": 4}
-
-
-class Lottery(Toy):
-    """Pays a number that only its seed decides."""
-
-    def play(self, action):
-        return self.np_random.random(), True, False
-
-
-gymnasium.register("Lottery-v0", Lottery)
 
 
 def mean_in_a_test(logdir, **settings):
@@ -70,7 +59,7 @@ def test_a_validation_does_not_favour_short_episodes(tmp_path):
 
 def test_evaluations_and_tests_each_play_episodes_of_their_own(tmp_path):
     settings = {"eval_every": 16, "total_environment_frames": 32, "test_num_episodes": 3, **SMALL}
-    train(Config(level_name="Lottery-v0", logdir=tmp_path, **settings))
+    train(Config(level_name=level("Lottery"), logdir=tmp_path, **settings))
     means = [line["eval/mean_return"] for line in read_lines(tmp_path / "metrics.jsonl")]
     means.append(train(Config(mode="test", logdir=tmp_path, checkpoint="best")).mean_return)
     assert len(set(means)) == 3

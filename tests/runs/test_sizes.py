@@ -1,14 +1,12 @@
 """Sizes that follow from others, and from the machine."""
 
-import gymnasium
-import numpy as np
 import pytest
 
 from impala import Config, UserError
 from impala.runs import hardware, settings, setup
 from impala.runs.folder import RunFolder
 from impala.train import train
-from tests.toy_levels import Toy
+from tests.toy_levels import Huge
 
 
 def new_run(**given):
@@ -67,13 +65,6 @@ def test_exploration_ends_well_inside_the_budget(level_name, budget):
         new_run(level_name=level_name, algorithm="dqn", exploration_frames=1e9).exploration_frames
         == 1e9
     )
-
-
-class Huge(Toy):
-    observation_space = gymnasium.spaces.Box(0, 1, (5_000_000,), np.float32)
-
-    def show(self):
-        return np.zeros(5_000_000, np.float32)
 
 
 @pytest.mark.parametrize(
