@@ -53,19 +53,17 @@ def parse_flags(arguments: Sequence[str]) -> Config:
     if (file := settings.pop("config", None)) is None:
         return Config(**settings)
     written = read_settings(Path(file))
-    # A run's own config.yaml records where that run was. A copy must not train it.
-    origin = written.pop("logdir", None) if "format_version" in written else None
+    if is_from_a_run := "format_version" in written:
+        written.pop("logdir", None)
     try:
         from_file = Config(**{k: v for k, v in written.items() if k not in RECORD_KEYS})
     except UserError as error:
         raise UserError(f"{file}: {error}") from None
     config = Config(**settings).over(from_file.given())
-    default = default_logdir(config.level_name)
-    if not config.logdir and origin == str(default) and absolute(file).parent != default:
-        raise UserError(
-            f"{file} is a copy from {default}, which is also the default folder for this level. "
-            "Pass --logdir: a new folder for a new run, or that one to resume it."
-        )
+    if is_from_a_run and "logdir" not in config.given():
+        # Neither its stored folder nor runs/LEVEL will do: both may hold the run that it came from.
+        source = absolute(file).parent.name
+        return config.replace(logdir=default_logdir(f"{config.level_name}-from-{source}"))
     return config
 
 

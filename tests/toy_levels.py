@@ -1,5 +1,6 @@
 """Small environments whose right answers are known. Use them as `tests.toy_levels:Name-v0`."""
 
+import fcntl
 import itertools
 import os
 import random
@@ -359,6 +360,18 @@ class Lottery(Toy):
 
     def play(self, action):
         return self.np_random.random(), True, False
+
+
+@register
+class Exclusive(Toy):
+    """Like a simulator on a fixed port, it cannot start while another copy is open."""
+
+    def __init__(self, lock):
+        self.lock = Path(lock).open("w")  # noqa: SIM115
+        fcntl.flock(self.lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+    def play(self, action):
+        return 1.0, True, False
 
 
 class Huge(Toy):

@@ -46,27 +46,36 @@ class LevelBalancer:
     def __init__(self, first_levels: Sequence[int], steps: Sequence[int]) -> None:
         self.next_levels = np.array(first_levels, np.int32)
         self._levels = self.next_levels.copy()
-        self._steps = np.array(steps, float)
-        self._lengths = np.zeros(len(steps))  # Of recent episodes; 0 before the first.
+        self._ended_steps = np.array(steps, float)  # By level.
+        self._lengths = np.zeros(len(steps))  # Of each level's recent episodes; 0 before the first.
+        self._steps_in_progress = np.zeros(len(first_levels))
+
+    def count_step(self, rows: slice) -> None:
+        self._steps_in_progress[rows] += 1
 
     def end_episode(self, row: int, level: int, length: int) -> None:
-        self._steps[level] += length
-        self._lengths[level] += (length - self._lengths[level]) / (4 if self._lengths[level] else 1)
+        count, lengths = len(self._lengths), self._lengths
+        self._ended_steps[level] += length
+        lengths[level] += (length - lengths[level]) / (4 if lengths[level] else 1)
         own = self._levels[row] = self.next_levels[row]
-        count = len(self._steps)
-        lengths = np.where(self._lengths, self._lengths, self._lengths.max())
-        # A move builds a new environment, so a row is expected to stay for a while.
-        stay = min(_LONGEST_STAY, _STAY_AS_A_SHARE * self._steps.sum() / len(self._levels))
-        coming = np.bincount(self.next_levels, minlength=count)
-        coming[own] -= 1
-        playing = np.bincount(self._levels, minlength=count)
-        expected = self._steps + lengths * playing + np.maximum(lengths, stay) * coming
+        self._steps_in_progress[row] = 0
+        steps = self._ended_steps + np.bincount(self._levels, self._steps_in_progress, count)
+        rows = np.bincount(self.next_levels, minlength=count)
+        if rows[own] == 1 and len(self._levels) >= 2 * count:
+            return  # There are enough for every level to be in play at all times.
+        # A move builds a new environment, so a row is to stay for a while, and for a whole episode.
+        stay = min(_LONGEST_STAY, _STAY_AS_A_SHARE * steps.sum() / len(self._levels))
+        stays = np.maximum(lengths, max(stay, lengths[own]))
+        # How far this level would still lead each other one, after that stay without this row.
+        leads = steps[own] - steps + stays * (rows[own] - 1 - rows)
         # A level that has yet to end an episode may be stuck, and would then hold every row.
-        is_unproven = (self._lengths == 0) & (playing + coming > 0)
-        is_unproven[own] = False
+        leads[(lengths == 0) & (rows > 0)] = 0
+        # Each level is tried as soon as can be, so that one that cannot run fails early.
+        untried = (steps == 0) & (rows == 0) & (np.bincount(self._levels, minlength=count) == 0)
+        leads[untried] = np.inf
         # Ties go to the following level, so that the groups of a fleet do not all pick the same.
-        neediest = (own + np.argmin(np.roll(np.where(is_unproven, np.inf, expected), -own))) % count
-        if expected[own] - expected[neediest] > stay + 2 * max(lengths[own], lengths[neediest]):
+        neediest = (own + np.argmax(np.roll(leads - stays, -own))) % count
+        if leads[neediest] > stays[neediest]:
             self.next_levels[row] = neediest
 
 

@@ -165,6 +165,9 @@ class EnvironmentPool:
     def review(self, workers: np.ndarray, status: np.ndarray, events: np.ndarray) -> None:
         """Collects finished episodes, and replaces dead workers."""
         for worker, outcome, text in zip(workers.tolist(), status.tolist(), events, strict=True):
+            if self.balancer and outcome == Status.OK:
+                size = self.layouts[0].rows
+                self.balancer.count_step(slice(worker * size, (worker + 1) * size))
             if text:
                 self._read_events(worker, json.loads(text))
             elif outcome == _FAILED:

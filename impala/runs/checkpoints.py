@@ -120,9 +120,13 @@ def load_latest(folder: Path) -> Checkpoint | None:
 
 def best_score(folder: Path) -> Score | None:
     try:
-        return _load(folder / _BEST).score
+        best = _load(folder / _BEST)
     except DAMAGE:
         return None  # Any score may then replace it.
+    # Up to format 3 it was picked on a test's own episodes, or by the mean of earlier weights.
+    if best.score and best.format_version <= 3:
+        return best.score._replace(measured_on="an earlier format")
+    return best.score
 
 
 def newest_first(folder: Path) -> list[Path]:
@@ -131,9 +135,9 @@ def newest_first(folder: Path) -> list[Path]:
 
 
 def _all_newest_first(folder: Path) -> list[Path]:
-    kinds = (folder, folder / _HISTORY, folder / _FORMER_BEST)
-    paths = [*(path for kind in kinds for path in newest_first(kind)), *folder.glob(_BEST)]
-    return sorted(paths, key=_frames_of, reverse=True)
+    paths = [*newest_first(folder), *newest_first(folder / _HISTORY), *folder.glob(_BEST)]
+    # A former best comes last, since it may be from training that a resume has abandoned.
+    return sorted(paths, key=_frames_of, reverse=True) + newest_first(folder / _FORMER_BEST)
 
 
 def _name(checkpoint: Checkpoint) -> str:

@@ -135,8 +135,12 @@ def _store(folder: Path, results: dict[str, Any]) -> None:
 
 
 def sum_up(setup: Setup, played: Played) -> Evaluation:
-    config = setup.config
-    levels = scores.by_level(setup.levels.names, played.episodes, played.lost)
+    """A lost episode counts as the worst of its kind, since it may have been going badly."""
+    config, episodes = setup.config, list(played.episodes)
+    for kind, count in played.lost.items():
+        alike = [one for one in played.episodes if (one.level, one.opponent) == kind]
+        episodes += sorted(alike, key=lambda one: one.episode_return)[:1] * count
+    levels = scores.by_level(setup.levels.names, episodes, played.lost)
     means = {name: level["mean"] for name, level in levels.items()}
     returns = {name: level["returns"] for name, level in levels.items()}
     records = levels[setup.levels.names[0]].get("opponents", {})

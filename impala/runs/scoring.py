@@ -15,7 +15,8 @@ import numpy as np
 from impala.actors.feed import Feed
 from impala.environments.families import names_held_out_level
 from impala.environments.pool import Episode
-from impala.runs import evaluation, fleet
+from impala.errors import RunError
+from impala.runs import evaluation, fleet, sizes
 from impala.runs.evaluation import EndlessEpisode, Evaluation, Played, Purpose
 from impala.runs.reports import Reporter
 from impala.runs.returns import RECENT_EPISODES
@@ -32,7 +33,6 @@ logger = logging.getLogger("impala")
 _EPISODES_FOR_THE_BEST = 30
 _SHARE_FOR_THE_BEST = 0.02  # Of a run's steps, at most.
 _SECONDS_IN_PLACE, _SECONDS_APART = 30.0, 150.0  # Between two. Starting workers takes about 3 s.
-_MOST_ENGINES = 8  # For a validation, where each environment is a large process of its own.
 _PATIENCE = 10  # A validation in place ends at so many times its expected steps.
 
 
@@ -63,11 +63,13 @@ class Scorer:
         )
         # Against opponents that learn too, training's returns say nothing of progress.
         self._validations_choose = not (self._evaluations_choose or setup.seating)
+        self._is_a_list = len(setup.levels.names) > 1
         self._in_place = setup.levels.family.is_remote or self._trains_as_a_test_plays()
         self._validated_at = time.monotonic(), trainer.steps
         self._highest_mean = -math.inf
         self._episodes_for_target = 0  # The count that training must reach before another try.
-        self._episodes_for_evaluation = 0
+        self._episodes_for_evaluation = self._tries = 0
+        self._can_confirm = True
 
     def poll(self) -> None:
         evaluated = self._evaluate() if self._evaluations.passed(self._trainer.frames) else None
@@ -100,7 +102,7 @@ class Scorer:
             "epsilon" in one.agent.named_weights() for one in self._trainer.trainees.values()
         )
         acts_otherwise = explores or config.greedy or config.forced_policy_lag
-        plays_otherwise = setup.seating or len(setup.levels.names) > 1 or fleet.has_fleet(config)
+        plays_otherwise = setup.seating or self._is_a_list or fleet.has_fleet(config)
         # Validations follow the clock, so a deterministic run's environments must not see them.
         return not (acts_otherwise or plays_otherwise or config.deterministic)
 
@@ -116,7 +118,10 @@ class Scorer:
         moment, steps = self._validated_at
         if time.monotonic() - moment < (_SECONDS_IN_PLACE if self._in_place else _SECONDS_APART):
             return False
-        if not self._can_compare() or (self._returns.score() or 0.0) < self._highest_mean:
+        if not self._can_compare():
+            return False
+        # In a list, that mean would follow the level with the largest rewards.
+        if not self._is_a_list and (self._returns.score() or 0.0) < self._highest_mean:
             return False
         affordable = _SHARE_FOR_THE_BEST * (self._trainer.steps - steps)
         return affordable >= self._expected_steps(_EPISODES_FOR_THE_BEST)
@@ -141,14 +146,15 @@ class Scorer:
         result = evaluation.sum_up(setup, played)
         self._report("Evaluation", "eval", result)
         self._trainer.guide.observe_evaluation(result.level_means)
-        if self._evaluations_choose and not result.lost:
+        if self._evaluations_choose:
             self._saver.offer(result.score)
         return result
 
     def _confirm(self, target: float) -> None:
-        result = self._validate(RECENT_EPISODES)
-        self._episodes_for_target = self._returns.count + RECENT_EPISODES
-        if result and not result.lost:
+        result = self._validate(RECENT_EPISODES) if self._can_confirm else None
+        self._tries += 1
+        self._episodes_for_target = self._returns.count + self._tries * RECENT_EPISODES
+        if result:
             # Without a margin, one of many tries would pass by luck.
             self.has_reached_target = result.mean_return - result.standard_error >= target
         if result and not self.has_reached_target:
@@ -163,10 +169,12 @@ class Scorer:
         else:
             kinds = len(setup.seating.opponents if setup.seating else setup.levels.names)
             changes = {"mode": "test", "test_num_episodes": max(2, math.ceil(episodes / kinds))}
-            if setup.levels.family.one_per_process:
-                changes["num_actors"] = min(setup.config.num_actors, _MOST_ENGINES)
             setup = setup._replace(config=setup.config.replace(**changes))
-            played = self._play_apart(setup, Purpose.VALIDATION)
+            try:
+                played = self._play_apart(setup, Purpose.VALIDATION)
+            except RunError as error:
+                self._do_without_second_copies(error)
+                played = None
         self._validated_at = time.monotonic(), self._trainer.steps
         if not played:
             return None
@@ -175,17 +183,32 @@ class Scorer:
         text += f" over {len(played.episodes)} episodes with the weights frozen"
         self._report("Validation", "validation", result._replace(text=text))
         is_comparable = self._evaluations_choose and not self._config.eval_levels
-        if (self._validations_choose or is_comparable) and not result.lost:
+        if self._validations_choose or is_comparable:
             self._saver.offer(result.score)
         return result
 
+    def _do_without_second_copies(self, error: RunError) -> None:
+        """A simulator that holds a port or a device may not start beside training's own."""
+        setup = self._setup
+        self._validations_choose = False
+        self._in_place = not (setup.seating or fleet.has_fleet(setup.config) or self._is_a_list)
+        self._can_confirm = self._in_place
+        logger.warning(
+            "A validation has failed, so no best checkpoint is picked, and %s any target. %s",
+            "the training environments will confirm" if self._in_place else "nothing can confirm",
+            error,
+        )
+
     def _report(self, title: str, prefix: str, result: Evaluation) -> None:
-        lost = f"; {result.lost} more were lost to faults, so it decides nothing"
+        lost = f"; {result.lost} were lost to faults, and count as the worst"
         logger.info("%s: %s%s", title, result.text, lost if result.lost else "")
         self._reporter.add_scalars({f"{prefix}/{name}": x for name, x in result.scalars.items()})
 
     def _play_apart(self, setup: Setup, purpose: Purpose) -> Played | None:
         """Plays in new workers, as a test does. Returns None if that was cut short."""
+        if setup.levels.family.one_per_process:
+            engines = sizes.engines_beside(self._config.num_actors)
+            setup = setup._replace(config=setup.config.replace(num_actors=engines))
         weights, seeds = self._trainer.weights(), (purpose, self._trainer.frames)
         try:
             return evaluation.play(setup, weights, lambda *_: not self._stop.is_due(), seeds)

@@ -45,5 +45,11 @@ def with_batches_for_actors(config: Config, given: Config, before: Config) -> Co
     return config.replace(batch_size=batch_size, unroll_length=length)
 
 
+def engines_beside(training: int) -> int:
+    """Returns how many engines an evaluation may start while those of training are open."""
+    room = int(0.9 * hardware.memory_bytes() / _ENGINE_BYTES) - training
+    return min(training, max(2, room))
+
+
 def _has_engines(config: Config) -> bool:
     return expand(config.level_name)[1].one_per_process

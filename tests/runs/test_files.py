@@ -116,12 +116,11 @@ def test_a_copied_config_never_trains_the_original(original, run, capsys):
     assert snapshot(original) == before
     assert impala.load(run).config.logdir == str(run)
 
-    # Nor if the original is where a run goes by default.
-    (default,) = Path("runs").iterdir()
-    shutil.copy(default / "config.yaml", "copy.yaml")
-    assert main(["--config=copy.yaml", "--total_environment_frames=320"]) == 2
-    assert "Pass --logdir" in capsys.readouterr().err
-    assert latest(default).progress.frames == 176
+    # Nor if the original is where a run goes by default. The same command still resumes.
+    default = shutil.copytree(original, default_logdir(MATCH))
+    assert main(["--config=run/config.yaml", "--total_environment_frames=192"]) == 0
+    assert "Resuming from 176" in capsys.readouterr().out
+    assert latest(default).progress.frames == 160
 
 
 @pytest.mark.parametrize("others", ["absent", "damaged"])

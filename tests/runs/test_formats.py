@@ -11,7 +11,7 @@ from impala import Config, agents
 from impala.agents.cycle_runner import STATE_FORMAT_VERSION
 from impala.agents.experiment import EXPERIMENT_FORMAT_VERSION
 from impala.agents.stored import AGENT_FORMAT_VERSION
-from impala.runs.checkpoints import read_archive
+from impala.runs.archives import read_archive, write_archive
 from impala.runs.export import EXPORT_FORMAT_VERSION
 from impala.runs.folder import FORMAT_VERSION
 from impala.train import train
@@ -117,3 +117,15 @@ def test_a_released_run_tests_exports_and_resumes_with_all_its_history(logdir):
     assert now[: len(summaries)] == summaries
     steps = sorted(event.step for event in events_in(logdir).Tensors("total_loss"))
     assert steps == [line["frames"] for line in now]
+
+
+def test_a_released_best_is_set_aside_and_never_taken_for_the_latest(tmp_path):
+    logdir = shutil.copytree(DATA / "format_3" / "run", tmp_path / "run")
+    # As a killed run leaves it: far ahead of the last checkpoint, and chosen by an evaluation.
+    description, arrays = read_archive(next(logdir.glob("checkpoints/*")))
+    description["progress"]["frames"] = 10**6
+    description["score"] = {"value": 500, "measured_on": "CartPole-v1"}
+    write_archive(logdir / "checkpoints" / "best.npz", description, arrays)
+    result = train(Config(logdir=logdir, total_environment_frames=400, eval_every=50))
+    assert latest(logdir).progress.frames == result.frames < 500
+    assert len(list(logdir.glob("checkpoints/former-best/*"))) == 1

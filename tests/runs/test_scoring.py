@@ -8,6 +8,7 @@ import pytest
 from impala import Config
 from impala.environments.atari_scores import ATARI57
 from impala.environments.dmlab import DMLAB30
+from impala.environments.host import LostEpisode
 from impala.environments.plan import Seeds
 from impala.environments.pool import Episode
 from impala.runs import checkpoints, evaluation, scores, setup
@@ -82,8 +83,8 @@ def test_evaluations_on_deepmind_lab_keep_off_the_held_out_levels(tmp_path, lab)
     assert checkpoints.best_score(tmp_path / "checkpoints") is None
 
 
-def score_of(level_name, returns, **settings):
-    config = Config(level_name=level_name, **settings)
+def score_of(level_name, returns, lost=()):
+    config = Config(level_name=level_name)
     levels = setup.Levels(list(returns), None, [])
     episodes = [
         Episode(0, index, value, 1, {})
@@ -91,7 +92,12 @@ def score_of(level_name, returns, **settings):
         for value in own
     ]
     prepared = setup.Setup(config, config, None, levels, {}, None, [], False, None)
-    return evaluation.sum_up(prepared, evaluation.Played(episodes, collections.Counter())).score
+    return evaluation.sum_up(
+        prepared,
+        evaluation.Played(
+            episodes, collections.Counter({LostEpisode(*kind): n for kind, n in dict(lost).items()})
+        ),
+    ).score
 
 
 @pytest.mark.parametrize(
@@ -108,3 +114,14 @@ def test_one_level_with_large_rewards_does_not_decide_the_best(name, levels, gai
     narrow = score_of(name, {one: [0, 1] for one in levels} | {rich: [fortune, fortune + 1]})
     assert broad.measured_on == narrow.measured_on
     assert scores.beats(broad, narrow) and not scores.beats(narrow, broad)
+
+
+def test_a_level_that_allows_one_copy_still_reaches_its_target(tmp_path, capsys):
+    settings = {"env_kwargs": {"lock": str(tmp_path / "lock")}, "greedy": True, **SMALL}
+    config = Config(level_name=level("Exclusive"), logdir=tmp_path / "run", **settings)
+    assert train(config.replace(num_actors=1, target_return=1)).reason.startswith("Reached")
+    assert capsys.readouterr().err.count("A validation has failed") == 1
+
+
+def test_a_lost_episode_counts_as_the_worst():
+    assert score_of("CartPole-v1", {"CartPole-v1": [10, 40]}, lost={(0, ""): 2}).value == 17.5
