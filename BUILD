@@ -6,29 +6,35 @@ load("@rules_python//python:defs.bzl", "py_binary", "py_library", "py_test")
 package(default_visibility = ["//visibility:public"])
 
 py_library(
-    name = "settings",
-    srcs = glob(
-        ["impala/*.py"],
-        exclude = [
-            "impala/flags.py",
-            "impala/plot.py",
-            "impala/train.py",
-        ],
-    ),
+    name = "config",
+    srcs = [
+        "impala/__init__.py",
+        "impala/errors.py",
+        "impala/result.py",
+    ] + glob(["impala/config/*.py"]),
     data = glob(["impala/configs/**/*.yaml"]),
     imports = ["."],
 )
 
 py_library(
-    name = "client",
-    srcs = glob(["impala/client/**/*.py"]),
-    deps = [":settings"],
+    name = "py_process",
+    srcs = glob(["impala/py_process/**/*.py"]),
+    deps = [":config"],
 )
 
 py_library(
-    name = "py_process",
-    srcs = glob(["impala/py_process/**/*.py"]),
-    deps = [":settings"],
+    name = "client",
+    srcs = glob(["impala/client/**/*.py"]),
+    deps = [":config"],
+)
+
+py_library(
+    name = "specs",
+    srcs = glob(["impala/specs/**/*.py"]),
+    deps = [
+        ":config",
+        ":py_process",
+    ],
 )
 
 py_library(
@@ -39,26 +45,41 @@ py_library(
         "impala/environments/**/*.yaml",
     ]),
     deps = [
-        ":client",
+        ":config",
         ":py_process",
-        ":settings",
+        ":specs",
+    ],
+)
+
+py_library(
+    name = "workers",
+    srcs = glob(["impala/workers/**/*.py"]),
+    deps = [
+        ":config",
+        ":environments",
+        ":py_process",
+        ":specs",
     ],
 )
 
 py_library(
     name = "networks",
     srcs = glob(["impala/networks/**/*.py"]),
-    deps = [":settings"],
+    deps = [
+        ":config",
+        ":specs",
+    ],
 )
 
 py_library(
     name = "actors",
     srcs = glob(["impala/actors/**/*.py"]),
     deps = [
-        ":environments",
+        ":config",
         ":networks",
         ":py_process",
-        ":settings",
+        ":specs",
+        ":workers",
     ],
 )
 
@@ -66,8 +87,34 @@ py_library(
     name = "learner",
     srcs = glob(["impala/learner/**/*.py"]),
     deps = [
+        ":actors",
+        ":config",
         ":networks",
-        ":settings",
+        ":specs",
+    ],
+)
+
+py_library(
+    name = "storage",
+    srcs = glob(["impala/storage/**/*.py"]),
+    deps = [
+        ":actors",
+        ":config",
+        ":learner",
+        ":specs",
+    ],
+)
+
+py_library(
+    name = "reporting",
+    srcs = glob(["impala/reporting/**/*.py"]),
+    deps = [
+        ":actors",
+        ":config",
+        ":environments",
+        ":learner",
+        ":specs",
+        ":storage",
     ],
 )
 
@@ -76,11 +123,65 @@ py_library(
     srcs = glob(["impala/runs/**/*.py"]),
     deps = [
         ":actors",
+        ":config",
+        ":environments",
+        ":learner",
+        ":networks",
+        ":reporting",
+        ":specs",
+        ":storage",
+        ":workers",
+    ],
+)
+
+py_library(
+    name = "multiagent",
+    srcs = glob(["impala/multiagent/**/*.py"]),
+    deps = [
+        ":actors",
+        ":config",
         ":environments",
         ":learner",
         ":networks",
         ":py_process",
-        ":settings",
+        ":reporting",
+        ":runs",
+        ":specs",
+        ":storage",
+        ":workers",
+    ],
+)
+
+py_library(
+    name = "remote",
+    srcs = glob(["impala/remote/**/*.py"]),
+    deps = [
+        ":actors",
+        ":client",
+        ":config",
+        ":environments",
+        ":py_process",
+        ":reporting",
+        ":runs",
+        ":specs",
+        ":workers",
+    ],
+)
+
+py_library(
+    name = "distributed",
+    srcs = glob(["impala/distributed/**/*.py"]),
+    deps = [
+        ":actors",
+        ":config",
+        ":environments",
+        ":networks",
+        ":py_process",
+        ":reporting",
+        ":runs",
+        ":specs",
+        ":storage",
+        ":workers",
     ],
 )
 
@@ -88,25 +189,33 @@ py_library(
     name = "agents",
     srcs = glob(["impala/agents/**/*.py"]),
     deps = [
-        ":actors",
+        ":config",
         ":environments",
         ":learner",
+        ":multiagent",
         ":networks",
         ":runs",
-        ":settings",
+        ":specs",
+        ":storage",
     ],
 )
 
 py_library(
     name = "command_line",
     srcs = [
-        "impala/flags.py",
+        "impala/launch.py",
         "impala/plot.py",
         "impala/train.py",
     ],
     deps = [
+        ":config",
+        ":distributed",
+        ":environments",
+        ":multiagent",
+        ":remote",
+        ":reporting",
         ":runs",
-        ":settings",
+        ":storage",
     ],
 )
 
@@ -137,77 +246,34 @@ py_library(
     ],
 )
 
-py_test(
-    name = "client_test",
-    size = "large",
-    srcs = ["tests/__main__.py"] + glob(["tests/client/*.py"]),
-    args = ["tests/client"],
-    main = "tests/__main__.py",
-    deps = [":test_support"],
-)
-
-py_test(
-    name = "py_process_test",
-    size = "large",
-    srcs = ["tests/__main__.py"] + glob(["tests/py_process/*.py"]),
-    args = ["tests/py_process"],
-    main = "tests/__main__.py",
-    deps = [":test_support"],
-)
-
-py_test(
-    name = "environments_test",
-    size = "large",
-    srcs = ["tests/__main__.py"] + glob(["tests/environments/*.py"]),
-    args = ["tests/environments"],
-    main = "tests/__main__.py",
-    deps = [":test_support"],
-)
-
-py_test(
-    name = "networks_test",
-    size = "large",
-    srcs = ["tests/__main__.py"] + glob(["tests/networks/*.py"]),
-    args = ["tests/networks"],
-    main = "tests/__main__.py",
-    deps = [":test_support"],
-)
-
-py_test(
-    name = "actors_test",
-    size = "large",
-    srcs = ["tests/__main__.py"] + glob(["tests/actors/*.py"]),
-    args = ["tests/actors"],
-    main = "tests/__main__.py",
-    deps = [":test_support"],
-)
-
-py_test(
-    name = "learner_test",
-    size = "large",
-    srcs = ["tests/__main__.py"] + glob(["tests/learner/*.py"]),
-    args = ["tests/learner"],
-    main = "tests/__main__.py",
-    deps = [":test_support"],
-)
-
-py_test(
-    name = "runs_test",
-    size = "large",
-    srcs = ["tests/__main__.py"] + glob(["tests/runs/*.py"]),
-    args = ["tests/runs"],
-    main = "tests/__main__.py",
-    deps = [":test_support"],
-)
-
-py_test(
-    name = "agents_test",
-    size = "large",
-    srcs = ["tests/__main__.py"] + glob(["tests/agents/*.py"]),
-    args = ["tests/agents"],
-    main = "tests/__main__.py",
-    deps = [":test_support"],
-)
+[
+    py_test(
+        name = room + "_test",
+        size = "large",
+        srcs = ["tests/__main__.py"] + glob(["tests/%s/*.py" % room]),
+        args = ["tests/" + room],
+        main = "tests/__main__.py",
+        deps = [":test_support"],
+    )
+    for room in [
+        "config",
+        "py_process",
+        "client",
+        "specs",
+        "environments",
+        "workers",
+        "networks",
+        "actors",
+        "learner",
+        "storage",
+        "reporting",
+        "runs",
+        "multiagent",
+        "remote",
+        "distributed",
+        "agents",
+    ]
+]
 
 py_test(
     name = "command_line_test",

@@ -20,11 +20,11 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-from rivals import trainers
-from rivals.process_tree import ProcessTree, RunError, launch
+from peer_trainers import trainers
+from peer_trainers.process_tree import ProcessTree, RunError, launch
 
 from impala import Config
-from impala.runs import checkpoints
+from impala.storage import checkpoints
 from impala.train import train
 
 DEMO_SCORE = 70

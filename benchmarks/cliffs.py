@@ -13,8 +13,8 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 from gymnasium import spaces
 
-from impala.config import Config
-from impala.runs.runtime import start_tensorflow
+from impala.config.schema import Config
+from impala.runs.machine import start_tensorflow
 
 Calls = Mapping[int, Callable[[], object]]
 
@@ -47,15 +47,15 @@ def parse_arguments() -> argparse.Namespace:
 def workloads(torso: str, precision: str) -> Iterator[tuple[str, Calls]]:
     """Yields acting, in one graph for all sizes, and the update, in a graph for each."""
     import tensorflow as tf
+    from synthetic import random_batch
 
-    from impala.graphs import compile_step
     from impala.learner.algorithms import Impala
-    from impala.learner.synthetic import random_batch
-    from impala.networks.agent import Agent
-    from impala.networks.serving import ServedAgent
+    from impala.networks.graphs import compile_step
+    from impala.networks.policy_network import PolicyNetwork
+    from impala.networks.serving import ServedPolicy
 
     space, config = spaces.Box(0, 255, SHAPES[torso], np.uint8), Config(torso=torso, core="lstm")
-    served = ServedAgent(Agent(space, ACTIONS, config, precision, for_acting=True), space)
+    served = ServedPolicy(PolicyNetwork(space, ACTIONS, config, precision, for_acting=True), space)
     act = compile_step(lambda *x: served.act(*x, None, None), config, *served.input_specs)
 
     def acting(size: int) -> Callable[[], object]:
@@ -64,7 +64,7 @@ def workloads(torso: str, precision: str) -> Iterator[tuple[str, Calls]]:
         return lambda: act(*inputs)[0].numpy()
 
     yield "act", {size: acting(size) for size in BATCHES}
-    learner = Impala(Agent(space, ACTIONS, config, precision), config)
+    learner = Impala(PolicyNetwork(space, ACTIONS, config, precision), config)
 
     def updating(size: int) -> Callable[[], object]:
         batch = random_batch(learner.model, space, UNROLL_LENGTH, size)

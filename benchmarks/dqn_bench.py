@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 from statistics import median
 
-from rivals import venvs
+from peer_trainers import venvs
 
 BUFFER, BATCH, WIDTH, RATE, EPSILON = 1000, 32, 128, 1e-3, 0.1
 WARM_UP, STEPS = 1500, 5000  # Both take a gradient step at every timed step.

@@ -18,14 +18,14 @@ from pathlib import Path
 from statistics import median
 
 import psutil
-from rivals import throughput, trainers, venvs
-from rivals.job import Job
-from rivals.journal import METRICS, Tail
-from rivals.local_cluster import add_node, local_cluster
-from rivals.process_tree import BENCHMARKS, RunError
-from rivals.results import Record, available_cores
-from rivals.trainers import OURS, our_command
-from rivals.workloads import WORKLOADS
+from peer_trainers import throughput, trainers, venvs
+from peer_trainers.job import Job
+from peer_trainers.journal import METRICS, Tail
+from peer_trainers.local_cluster import add_node, local_cluster
+from peer_trainers.process_tree import BENCHMARKS, RunError
+from peer_trainers.results import Record, available_cores
+from peer_trainers.trainers import OURS, our_command
+from peer_trainers.workloads import WORKLOADS
 
 GROUP_SIZE = 8
 PATIENCE_SECONDS = 600
@@ -88,7 +88,11 @@ def await_summary(learner: subprocess.Popen, log: Tail, groups: int, frames: int
 
 def scaling(arguments: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as exits:
-        flags = {"level_name": "rivals.sleeper:Sleeper-v0", "logdir": folder, "num_workers": 2}
+        flags = {
+            "level_name": "peer_trainers.sleeper:Sleeper-v0",
+            "logdir": folder,
+            "num_workers": 2,
+        }
         flags |= {"num_actors": 8 * GROUP_SIZE, "actors_per_task": GROUP_SIZE}
         flags |= {"batch_size": GROUP_SIZE, "unroll_length": 8, "summary_seconds": 0.001}
         flags |= {"env_kwargs": {"seconds": arguments.sleep}}

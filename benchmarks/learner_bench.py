@@ -15,12 +15,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from gymnasium import spaces
 
-from impala.config import Config
+from impala.config.schema import Config
 
 if TYPE_CHECKING:
     from impala.learner.algorithms import Impala
-    from impala.networks.agent import Agent
-    from impala.trajectory import Trajectory
+    from impala.networks.policy_network import PolicyNetwork
+    from impala.specs.trajectory import Trajectory
 
 OBSERVATIONS = {
     "lab": spaces.Tuple((spaces.Box(0, 255, (72, 96, 3), np.uint8), spaces.Text(64))),
@@ -52,14 +52,15 @@ def parse_arguments() -> argparse.Namespace:
 
 def build(
     arguments: argparse.Namespace, unroll_length: int, batch_size: int
-) -> tuple["Agent", "Impala", "Trajectory"]:
+) -> tuple["PolicyNetwork", "Impala", "Trajectory"]:
+    from synthetic import random_batch
+
     from impala.learner.algorithms import Impala
-    from impala.learner.synthetic import random_batch
-    from impala.networks.agent import Agent
+    from impala.networks.policy_network import PolicyNetwork
 
     space = OBSERVATIONS[arguments.observation]
     config = Config(torso=arguments.torso, core=arguments.core, optimizer=arguments.optimizer)
-    agent = Agent(space, spaces.Discrete(NUM_ACTIONS), config, arguments.precision)
+    agent = PolicyNetwork(space, spaces.Discrete(NUM_ACTIONS), config, arguments.precision)
     return agent, Impala(agent, config), random_batch(agent, space, unroll_length, batch_size)
 
 
@@ -110,14 +111,14 @@ def dump(arguments: argparse.Namespace) -> None:
         # It returns the metrics by name, then those variables.
         variables = {**agent.named_weights(), **learner.named_state()}
         names = {id(variable.handle): name for name, variable in variables.items()}
-        traced = update.get_concrete_function(batch)
-        state = [names[id(handle)] for handle in traced.captured_inputs]
+        vtrace_returns = update.get_concrete_function(batch)
+        state = [names[id(handle)] for handle in vtrace_returns.captured_inputs]
         arrays = [tensor.numpy() for tensor in tf.nest.flatten(batch)]
         inputs = {f"batch/{i}": array for i, array in enumerate(arrays) if array.size}
         inputs |= {name: variables[name].numpy() for name in state}
         manifest[program] = {
             "inputs": {name: np.shape(value) for name, value in inputs.items()},
-            "outputs": [*sorted(traced.structured_outputs), *state],
+            "outputs": [*sorted(vtrace_returns.structured_outputs), *state],
         }
 
     np.savez_compressed(folder / "inputs.npz", **inputs)

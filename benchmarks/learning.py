@@ -1,8 +1,8 @@
 """Measures wall time and frames to a target return, start-up included, or a preset's score.
 
 We run with no tuning flags and the peers with their published settings, which are cited in
-rivals/drivers. Results are saved after every run, and a later call replaces only the runs that it
-repeats. Needs Linux and an otherwise idle machine.
+peer_trainers/drivers. Results are saved after every run, and a later call replaces only the
+runs that it repeats. Needs Linux and an otherwise idle machine.
 """
 
 import argparse
@@ -13,16 +13,16 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from rivals import results, scored, time_to_target, trainers, venvs
-from rivals.classic import CLASSIC
-from rivals.job import Job
-from rivals.plot import draw
-from rivals.process_tree import RunError
-from rivals.results import Record
-from rivals.scored import SCORED
-from rivals.tables import learning_table, scores_table
-from rivals.trainers import OURS
-from rivals.workloads import WORKLOADS
+from peer_trainers import results, scored, time_to_target, trainers, venvs
+from peer_trainers.classic import CLASSIC
+from peer_trainers.job import Job
+from peer_trainers.plot import draw
+from peer_trainers.process_tree import RunError
+from peer_trainers.results import Record
+from peer_trainers.scored import SCORED
+from peer_trainers.tables import learning_table, scores_table
+from peer_trainers.trainers import OURS
+from peer_trainers.workloads import WORKLOADS
 
 
 class Task(NamedTuple):

@@ -17,8 +17,9 @@ from typing import Any
 import numpy as np
 import psutil
 
-from impala.flags import parse_flags
-from impala.runs import hardware, runtime, setup
+from impala import launch
+from impala.config.flags import parse_flags
+from impala.runs import machine, setup
 
 SECONDS_EACH = 2.0
 
@@ -46,7 +47,7 @@ def time_environment(run: setup.Setup, count: int) -> float:
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(cores)})
     with contextlib.ExitStack() as exits:
-        build = run.levels.recipes[0].build
+        build = run.levels.makers[0].build
         envs = [exits.enter_context(contextlib.closing(build(seed))) for seed in range(count)]
         for env in envs:
             env.reset()
@@ -66,17 +67,16 @@ def time_environment(run: setup.Setup, count: int) -> float:
 def time_networks(run: setup.Setup) -> tuple[float, float]:
     """Returns (inference, update), at the batch sizes that the run would use."""
     config = run.config.replace(num_threads=1)
-    device = runtime.start_tensorflow(config)
+    device = machine.start_tensorflow(config)
     import tensorflow as tf
+    from synthetic import random_batch
 
-    from impala.graphs import compile_step
-    from impala.learner.algorithms import Impala
-    from impala.learner.synthetic import random_batch
-    from impala.runs.agents import build_agent
+    from impala.learner.algorithms import Impala, build_network
+    from impala.networks.graphs import GraphSettings, compile_step
 
     (spaces,) = run.spaces.values()
-    agent = build_agent(spaces, config, device.precision)
-    actor = build_agent(spaces, config, device.precision, for_acting=True)
+    agent = build_network(spaces, config, device.precision)
+    actor = build_network(spaces, config, device.precision, for_acting=True)
 
     def batch_of(size: int) -> object:
         batch = random_batch(agent, spaces.observation, config.unroll_length, size)
@@ -91,7 +91,7 @@ def time_networks(run: setup.Setup) -> tuple[float, float]:
         parts = tf.nest.flatten(example)
         run = compile_step(
             lambda *parts: function(tf.nest.pack_sequence_as(example, parts)),
-            config,
+            config.select(GraphSettings),
             *map(tf.TensorSpec.from_tensor, parts),
         )
         return lambda: run(*parts)
@@ -112,10 +112,10 @@ def time_networks(run: setup.Setup) -> tuple[float, float]:
 
 def main() -> None:
     in_turn = sys.argv[1:2] == ["--in_turn"]
-    run = setup.prepare(parse_flags(sys.argv[1 + in_turn :]))
+    run = launch.prepare(parse_flags(sys.argv[1 + in_turn :]))
     environments = run.config.num_actors if in_turn else 1
     parts = (time_environment(run, environments), *time_networks(run))
-    cores = hardware.available_cores()
+    cores = machine.available_cores()
     result = dict(zip(("environment_us", "inference_us", "update_us"), parts, strict=True))
     print(json.dumps({**result, "cores": cores, "steps_per_second": 1e6 * cores / sum(parts)}))
 

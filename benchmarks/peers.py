@@ -12,12 +12,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-from rivals import results, throughput, trainers, venvs
-from rivals.job import Job
-from rivals.process_tree import BENCHMARKS, CHECKOUT, RunError
-from rivals.results import Record
-from rivals.tables import speed_tables
-from rivals.workloads import WORKLOADS
+from peer_trainers import results, throughput, trainers, venvs
+from peer_trainers.job import Job
+from peer_trainers.process_tree import BENCHMARKS, CHECKOUT, RunError
+from peer_trainers.results import Record
+from peer_trainers.tables import speed_tables
+from peer_trainers.workloads import WORKLOADS
 
 PEERS = ["sf-async", "sf-serial", "sb3-a2c", "rllib"]
 OUR_ENTRIES = [trainers.OURS, "impala-float32", "impala-native", "limit"]

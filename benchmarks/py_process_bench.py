@@ -20,7 +20,7 @@ import numpy as np
 
 from impala import Config
 from impala.py_process import ArraySpec, PyProcess, PyProcessGroup
-from impala.runs.runtime import start_tensorflow
+from impala.runs.machine import start_tensorflow
 
 FRAME = (72, 96, 3)
 WARM_UP_CALLS = 10

@@ -16,8 +16,8 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
-from rivals.process_tree import Command, ProcessTree, launch
-from rivals.trainers import our_command
+from peer_trainers.process_tree import Command, ProcessTree, launch
+from peer_trainers.trainers import our_command
 
 from impala.client import AgentProxy, wire
 from impala.client.netstring import frame, take_frame

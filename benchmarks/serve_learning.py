@@ -10,9 +10,9 @@ import time
 from pathlib import Path
 from statistics import fmean
 
-from rivals.journal import Tail
-from rivals.process_tree import CHECKOUT
-from rivals.trainers import our_command
+from peer_trainers.journal import Tail
+from peer_trainers.process_tree import CHECKOUT
+from peer_trainers.trainers import our_command
 
 CLIENTS, TARGET = 16, 400
 KILL_SECONDS = 10  # Between two.

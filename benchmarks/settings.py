@@ -9,9 +9,9 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
-from rivals import throughput, trainers
-from rivals.results import Record
-from rivals.workloads import WORKLOADS
+from peer_trainers import throughput, trainers
+from peer_trainers.results import Record
+from peer_trainers.workloads import WORKLOADS
 
 # The first entry is what the others are compared with.
 STUDIES: dict[str, list[Record]] = {

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-from rivals.process_tree import Command, ProcessTree, launch
+from peer_trainers.process_tree import Command, ProcessTree, launch
 
 _SAMPLE_SECONDS = 5.0
 _ALLOWED_GROWTH = 1.02

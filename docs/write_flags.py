@@ -3,9 +3,9 @@
 import itertools
 from pathlib import Path
 
-from impala.config import FIELDS
-from impala.flags import as_flag
-from impala.setting import BOUNDS
+from impala.config.fields import BOUNDS
+from impala.config.flags import as_flag
+from impala.config.schema import FIELDS
 
 _HEAD = """# Flags
 

@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-from impala.config import Config
+from impala.config.schema import Config
 from impala.errors import RunError, UserError
 from impala.result import Result
 
@@ -13,4 +13,4 @@ __all__ = ["Config", "Result", "RunError", "UserError", "load"]
 def __getattr__(name: str) -> Any:
     if name != "load":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return importlib.import_module("impala.runs.policy").load
+    return importlib.import_module("impala.runs.load").load

@@ -4,11 +4,11 @@ import argparse
 import sys
 from collections.abc import Sequence
 
+from impala.config.paths import absolute, unused
 from impala.errors import UserError
-from impala.paths import absolute, unused
-from impala.runs.console import say
-from impala.runs.curves import draw, is_own_picture
-from impala.runs.folder import RunFolder
+from impala.reporting.console import say
+from impala.reporting.curves import draw, is_own_picture
+from impala.storage.folder import RunFolder
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

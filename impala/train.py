@@ -6,9 +6,9 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from impala.config import Config
+from impala.config.flags import parse_flags
+from impala.config.schema import Config
 from impala.errors import RunError, UserError
-from impala.flags import parse_flags
 from impala.result import Result, SummaryCallback
 
 
@@ -25,30 +25,9 @@ def train(
             in the workers, with `config.env_kwargs`.
     """
     # Imported here so that --help and mistyped flags answer at once.
-    from impala.runs import (
-        console,
-        evaluation,
-        export,
-        fleet_actor,
-        folder,
-        logdir,
-        serving,
-        setup,
-        training,
-    )
+    from impala import launch
 
-    with console.showing_messages():
-        config = logdir.with_logdir(config, env_factory)
-        with folder.explaining_a_full_disk(config.output or config.logdir):
-            if config.mode == "export":
-                return export.run_export(config)
-            if (config.mode, config.job_name) == ("train", "actor") and config.task >= 0:
-                return fleet_actor.run_actor(config, env_factory)
-            prepared = setup.prepare(config, env_factory)
-            if config.mode == "test":
-                is_remote = prepared.levels.family.is_remote
-                return (serving.run_server if is_remote else evaluation.run_test)(prepared)
-            return training.run_training(prepared, on_summary)
+    return launch.run(config, on_summary, env_factory)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

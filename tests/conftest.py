@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from impala import Config
-from impala.runs.runtime import start_tensorflow
+from impala.runs.machine import start_tensorflow
 
 # As a run does, so that the tests cover the threading and kernels that users get.
 start_tensorflow(Config(torso="mlp", num_threads=1))

@@ -9,35 +9,59 @@ import sys
 
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
-from impala import Config
-from impala.environments.plan import Seeds
-from impala.runs import checkpoints, runtime, setup, training
-from impala.runs.guides import choose_guide
-from impala.runs.trainer import Trainer
+from impala import Config, launch
+from impala.actors.source import LocalSource
+from impala.runs import machine
+from impala.runs.training import build_learner
+from impala.storage import checkpoints
+from impala.workers.plan import Seeds, training_plans
 
 SMALL = {"num_actors": 4, "batch_size": 2, "unroll_length": 8, "summary_seconds": 1e-3}
 
 
+class Run:
+    """A learner with its source and curriculum. Other attributes are the learner's."""
+
+    def __init__(self, learner, source, curriculum):
+        self.learner, self.source, self.curriculum = learner, source, curriculum
+        self.actor = source.actor
+
+    def __getattr__(self, name):
+        return getattr(self.learner, name)
+
+    def update(self, batch):
+        metrics = self.learner.update(batch)
+        self.curriculum.apply(self.source)
+        return metrics
+
+
 @contextlib.contextmanager
 def pipeline(logdir, use_xla=False, **settings):
-    """Yields (trainer, pool, config), for a test that acts and learns in turn."""
-    prepared = setup.prepare(Config(logdir=logdir, **settings))
-    device = runtime.start_tensorflow(prepared.config)._replace(use_xla=use_xla)
-    seeds = Seeds(prepared.config.seed, resumes=0, is_test=False)
-    guide = choose_guide(prepared, seed=0)
-    with training.training_pool(prepared, seeds, guide.order) as pool:
-        yield Trainer(prepared, pool, device, seeds.for_sampling(), guide), pool, prepared.config
+    """Yields (run, pool, config), for a test that acts and learns in turn."""
+    setup = launch.prepare(Config(logdir=logdir, **settings))
+    config = setup.config
+    device = machine.start_tensorflow(config)._replace(use_xla=use_xla)
+    seeds = Seeds(config.seed, resumes=0, is_test=False)
+    curriculum = setup.new_curriculum(0, lambda: False)
+    plans = training_plans(config.num_actors, len(setup.levels.names))
+    with setup.new_pool(plans, seeds, curriculum.level_id) as pool:
+        source = LocalSource(setup.new_actor(pool, seeds, device), setup.batch_specs(), "/CPU:0")
+        yield (
+            Run(build_learner(setup, source, device, curriculum), source, curriculum),
+            pool,
+            config,
+        )
 
 
-def agent_of(trainer, policy="default"):
-    return trainer.trainees[policy].agent
+def network_of(run, policy="default"):
+    return run.algorithms[policy].model
 
 
-def set_weights(trainer, change):
-    for trainee in trainer.trainees.values():
-        for name, weight in trainee.agent.named_weights().items():
+def set_weights(run, change):
+    for algorithm in run.algorithms.values():
+        for name, weight in algorithm.model.named_weights().items():
             weight.assign(change(name, weight.numpy()))
-        trainee.give_weights()
+    run.publish_weights()
 
 
 def batches(trainer, count):

@@ -13,7 +13,7 @@ from impala.agents.cycle_runner import STATE_FORMAT_VERSION
 from impala.agents.experiment import EXPERIMENT_FORMAT_VERSION
 from impala.agents.stored import AGENT_FORMAT_VERSION
 from impala.runs.export import EXPORT_FORMAT_VERSION
-from impala.runs.folder import FORMAT_VERSION
+from impala.storage.folder import FORMAT_VERSION
 from impala.train import train
 from tests import samples
 

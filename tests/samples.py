@@ -12,7 +12,7 @@ OBSERVATIONS = (2 * np.random.default_rng(0).standard_normal((24, 4))).round(2).
 
 def run_acts(logdir, observations):
     policy = impala.load(logdir)
-    agent, logits = policy._served._agent, []
+    agent, logits = policy._served._network, []
     policy._act = policy._served.act  # Eager, so that the logits can be watched.
     distribution = agent.actions.distribution
     agent.actions.distribution = lambda x, mask: logits.append(x[0]) or distribution(x, mask)

@@ -7,37 +7,37 @@ import pytest
 
 
 @pytest.fixture
-def rivals(monkeypatch):
+def peer_trainers(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
-    return lambda name: importlib.import_module(f"rivals.{name}")
+    return lambda name: importlib.import_module(f"peer_trainers.{name}")
 
 
-def test_a_window_skips_the_warm_up_and_ends_on_an_update(rivals):
+def test_a_window_skips_the_warm_up_and_ends_on_an_update(peer_trainers):
     updates = [{"time": time} for time in (0, 1, 4, 6, 8, 10, 12, 14)]
-    window = rivals("throughput").window
+    window = peer_trainers("throughput").window
     assert window(updates, seconds=7) == ({"time": 4}, {"time": 12})
     assert window(updates, seconds=11) is None
 
 
-def test_a_target_needs_a_hundred_episodes(rivals):
-    curve = rivals("time_to_target").Curve(target=10)
+def test_a_target_needs_a_hundred_episodes(peer_trainers):
+    curve = peer_trainers("time_to_target").Curve(target=10)
     curve.extend([{"return": 50, "seconds": n, "frames": n} for n in range(1, 200)])
     assert curve.reached and curve.points[-1] == (100, 100, 50)
 
 
-def test_a_miss_counts_as_slower_than_any_hit(rivals):
+def test_a_miss_counts_as_slower_than_any_hit(peer_trainers):
     def run(trainer, seconds):
         task = {"workload": "doom", "target": 70, "cap_seconds": 100, "frames": 1}
         return {"trainer": trainer, "seconds": seconds, "reached": seconds < 100, **task}
 
-    results = rivals("results").resume(Path("absent.json"))
+    results = peer_trainers("results").resume(Path("absent.json"))
     results["runs"] = [run("impala", 20), *(run("sb3-ppo", seconds) for seconds in (10, 100, 100))]
-    table = rivals("tables").learning_table(results)
+    table = peer_trainers("tables").learning_table(results)
     assert "| under 0.20 |" in table and "| not reached | 10, over 100, over 100 |" in table
 
 
-def test_a_soak_that_is_cut_short_still_shows_its_samples(rivals, monkeypatch, capsys):
-    tree = rivals("process_tree")
+def test_a_soak_that_is_cut_short_still_shows_its_samples(peer_trainers, monkeypatch, capsys):
+    tree = peer_trainers("process_tree")
     soak, sizes = importlib.import_module("soak"), iter(range(100, 900, 100))
 
     def watch(self, seconds):
@@ -55,9 +55,9 @@ def test_a_soak_that_is_cut_short_still_shows_its_samples(rivals, monkeypatch, c
     assert not soak.report([(second, 500.0, 40 + second) for second in range(8)])
 
 
-def test_rllib_needs_a_wrapper_of_its_own_or_ours(rivals):
-    job = rivals("job").Job("pong", "run", 1, 2, False, {})
-    command = rivals("trainers").peer_command
+def test_rllib_needs_a_wrapper_of_its_own_or_ours(peer_trainers):
+    job = peer_trainers("job").Job("pong", "run", 1, 2, False, {})
+    command = peer_trainers("trainers").peer_command
     with pytest.raises(ValueError, match="wrapper"):
         command("rllib", job, Path("peers"))
     assert command("rllib", job, Path("peers"), ["confine"]).wrapper == ["confine"]

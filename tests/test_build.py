@@ -1,6 +1,8 @@
-"""Keeps BUILD in step with the tree. Its subset of Starlark is also Python."""
+"""Checks the structure of the package, and that BUILD, which is also Python, mirrors it."""
 
 import ast
+import collections
+import graphlib
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
@@ -51,6 +53,23 @@ def test_each_library_depends_on_exactly_the_rooms_it_imports():
     order = list(libraries)
     for name, library in libraries.items():
         used = {owners.get(file) for source in library["srcs"] for file in imported_files(source)}
-        used = (used | {"settings"}) - {None, name}  # Any import runs impala/__init__.py.
+        used = (used | {"config"}) - {None, name}  # Any import runs impala/__init__.py.
         assert {f":{room}" for room in used} == set(library.get("deps", ())), name
         assert all(order.index(room) < order.index(name) for room in used), name
+
+
+def test_no_files_import_each_other_in_a_circle():
+    """Imports inside functions and for types count too."""
+    sources = set(glob(["impala/**/*.py"]))
+    graph = {source: sources.intersection(imported_files(source)) for source in sources}
+    assert "impala/launch.py" in graph["impala/train.py"]
+    graphlib.TopologicalSorter(graph).prepare()
+
+
+def test_no_class_name_means_two_things():
+    homes = collections.defaultdict(list)
+    for source in glob(["impala/**/*.py"]):
+        for node in ast.parse((ROOT / source).read_text()).body:
+            if isinstance(node, ast.ClassDef) and not node.name.startswith("_"):
+                homes[node.name].append(source)
+    assert {name: files for name, files in homes.items() if len(files) > 1} == {}

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from impala import plot, train
-from impala.flags import parse_flags
+from impala.config.flags import parse_flags
 from tests.pipeline import free_port
 
 ROOT = Path(__file__).parent.parent
@@ -31,7 +31,7 @@ SMALLER = {
     # Nobody connects.
     "remote.md": ["--max_seconds=0.1", f"--serve=localhost:{free_port()}", "--num_workers=none"],
 }
-NEEDS_RAY = "cluster.md"  # tests/runs/test_fleet.py runs its launches.
+NEEDS_RAY = "cluster.md"  # tests/distributed/test_fleet.py runs its launches.
 
 
 def blocks(page, language):

@@ -10,9 +10,9 @@ import termios
 
 import pytest
 
-from impala.config import FIELDS
-from impala.environments.pool import EnvironmentPool
+from impala.config.schema import FIELDS
 from impala.train import main
+from impala.workers.pool import EnvironmentPool
 from tests.pipeline import start_command
 
 

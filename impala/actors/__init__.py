@@ -1,1 +1,1 @@
-"""Batched inference over environment workers, and the unrolls that it produces."""
+"""Acting: batched inference over the workers, and the batches of unrolls that it gives."""

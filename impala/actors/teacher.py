@@ -1,17 +1,16 @@
 """Picks the level to train on with Exp3 (Auer et al. 2002), as in Graves et al. 2017."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from impala.actors.guide import Guide, GuideState, Line
-from impala.config import Config
-from impala.environments.plan import ANY_LEVEL
-from impala.environments.pool import Episode
+from impala.actors.curriculum import Curriculum, CurriculumState, Line
+from impala.specs.trajectory import Episode
+from impala.workers.plan import ANY_LEVEL
 
 if TYPE_CHECKING:
-    from impala.actors.actor import Actor
+    from impala.actors.source import TrajectorySource
 
 _TRAINING_RATE, _EVALUATION_RATE = 0.1, 0.2  # How far a return moves its level's baseline.
 _RECENT_PERIODS, _FULL_PROGRESS_QUANTILE = 200, 0.8
@@ -41,17 +40,25 @@ class Teacher:
         self.log_weights[index] += self._gamma * progress / (len(self.tasks) * chance)
 
 
-class Curriculum(Guide):
-    """Keeps every row on the teacher's level for a period, then tells it how that went."""
+class TeacherSettings(NamedTuple):
+    progress_signal: str
+    gamma: float
+    switch_tasks_every_k_frames: int
+    teacher_memory: int | None
+    actors_same_task: bool
+
+
+class LevelScheduler(Curriculum):
+    """Keeps all environments on the teacher's level for a period, then tells it how that went."""
 
     log_name = "teacher.jsonl"
 
     def __init__(
-        self, levels: Sequence[str], config: Config, seed: int, stored: GuideState
+        self, levels: Sequence[str], settings: TeacherSettings, seed: int, stored: CurriculumState
     ) -> None:
         facts = stored.facts
-        self._config = config
-        self._teacher = Teacher(levels, config.gamma, seed)
+        self._settings = settings
+        self._teacher = Teacher(levels, settings.gamma, seed)
         self._teacher.log_weights[:] = facts.get("log_weights", 0.0)
         self._baselines: dict[str, float] = dict(facts.get("baselines", dict.fromkeys(levels, 0.0)))
         self._recent: dict[str, list[float]] = dict(facts.get("recent", {}))  # By signal.
@@ -60,23 +67,23 @@ class Curriculum(Guide):
         # Count, return and gradient, summed over each level's episodes since its last period.
         # Leaving out those that outlast their period would count quick successes alone.
         self._totals = np.array(facts.get("totals", np.zeros((len(levels), 3))))
-        if config.progress_signal == "random":
+        if settings.progress_signal == "random":
             self._teacher.log_weights[:] = 0
-        self.order = levels.index(self._level) if config.actors_same_task else ANY_LEVEL
+        self.level_id = levels.index(self._level) if settings.actors_same_task else ANY_LEVEL
 
     def observe(self, frames: int, episodes: Sequence[Episode], gradient: float) -> Line | None:
-        if self.order == ANY_LEVEL:
+        if self.level_id == ANY_LEVEL:
             return None
         for episode in episodes:
             self._totals[episode.level] += 1, episode.episode_return, gradient
         if self._period_start is None:
             self._period_start = frames
-        if frames - self._period_start < self._config.switch_tasks_every_k_frames:
+        if frames - self._period_start < self._settings.switch_tasks_every_k_frames:
             return None
         line = self._end_period()
         self._period_start = frames
         self._level = self._teacher.get_task()
-        self.order = self._teacher.tasks.index(self._level)
+        self.level_id = self._teacher.tasks.index(self._level)
         return line
 
     def observe_evaluation(self, mean_returns: Mapping[str, float]) -> None:
@@ -85,14 +92,14 @@ class Curriculum(Guide):
                 mean_returns[level] - self._baselines[level]
             )
 
-    def direct(self, actor: "Actor") -> None:
-        assert self.order is not None
-        actor.give_order(self.order)
+    def apply(self, source: "TrajectorySource") -> None:
+        assert self.level_id is not None
+        source.set_level(self.level_id)
 
     def scalars(self) -> dict[str, float]:
         return {f"teacher/{level}": chance for level, chance in self._chances().items()}
 
-    def state(self) -> GuideState:
+    def state(self) -> CurriculumState:
         facts = {
             "log_weights": self._teacher.log_weights.tolist(),
             "baselines": self._baselines,
@@ -101,19 +108,19 @@ class Curriculum(Guide):
             "period_start": self._period_start,
             "totals": self._totals.tolist(),
         }
-        return GuideState(facts)
+        return CurriculumState(facts)
 
     def _end_period(self) -> Line:
-        level, signal = self._level, self._config.progress_signal
-        count, *sums = self._totals[self.order].tolist()
-        self._totals[self.order] = 0
+        level, signal = self._level, self._settings.progress_signal
+        count, *sums = self._totals[self.level_id].tolist()
+        self._totals[self.level_id] = 0
         mean_return, gradient = (total / max(count, 1) for total in sums)
         surprise = mean_return - self._baselines[level] if count else 0.0
         self._baselines[level] += _TRAINING_RATE * surprise
         signals = {"reward": mean_return, "advantage": abs(surprise), "gradient_norm": gradient}
         value = signals.get(signal, 0.0)
         progress = self._scale(value, signal) if count else 0.0
-        if memory := self._config.teacher_memory:
+        if memory := self._settings.teacher_memory:
             # Otherwise a level that is long since learned keeps the weight that it once earned.
             self._teacher.log_weights *= 1 - 1 / memory
         self._teacher.update(level, progress)

@@ -14,19 +14,26 @@ from impala.agents.env_builder import EnvBuilder
 from impala.agents.history import EpisodeReport, TrainingHistory
 from impala.agents.lifecycle import Lifecycle
 from impala.agents.stored import AgentData, Arrays, Stored, prefixed
-from impala.environments.spaces import Spaces
 from impala.errors import UserError
-from impala.learner.transitions import Seen
-from impala.runs.archives import under
-from impala.spaces import as_batch, choice_counts, flat_mask, map_parts, parts_of, require_supported
-from impala.trajectory import Nest
+from impala.learner.replay import MaskedObservation
+from impala.specs.spaces import (
+    Spaces,
+    choice_counts,
+    flat_mask,
+    map_parts,
+    parts_of,
+    require_supported,
+)
+from impala.specs.trajectory import Nest
+from impala.specs.values import as_batch
+from impala.storage.files import under
 
 
 class Experience(NamedTuple):
-    before: Seen  # Each array has a leading axis of 1.
+    before: MaskedObservation  # Each array has a leading axis of 1.
     action: Nest
     reward: float
-    after: Seen
+    after: MaskedObservation
     terminated: bool
     truncated: bool
 
@@ -135,9 +142,9 @@ class Agent(Lifecycle, Stored):
         """Learns from what has been taken in."""
 
     def clone(self, training: bool | None = None) -> Self:
-        twin = self.from_data(self.to_data(), self.device)
-        twin.training = self.training if training is None else training
-        return twin
+        build_copy = self.from_data(self.to_data(), self.device)
+        build_copy.training = self.training if training is None else training
+        return build_copy
 
     def to_data(self) -> AgentData:
         facts = {**self._facts(), "history": list(map(list, self.training_history.history))}
@@ -184,12 +191,12 @@ class Agent(Lifecycle, Stored):
                 f"{kind} picks one of several actions, not {self.action_space}. Use PPOAgent."
             )
 
-    def _see(self, state: Nest, mask: Nest) -> Seen:
+    def _see(self, state: Nest, mask: Nest) -> MaskedObservation:
         space = self.observation_space
         if mask is None and isinstance(space, Dict):
             mask = state.get("action_mask")
         allowed = self._all_allowed if mask is None else flat_mask(mask)[None].astype(bool)
-        return Seen(map_parts(lambda part: as_batch(part, state), space), allowed)
+        return MaskedObservation(map_parts(lambda part: as_batch(part, state), space), allowed)
 
     def _arrays(self) -> Arrays:
         if not self.ready:
@@ -213,7 +220,7 @@ class Agent(Lifecycle, Stored):
     def _build(self) -> None:
         raise NotImplementedError
 
-    def _act(self, seen: Seen, training: bool) -> Nest:
+    def _act(self, seen: MaskedObservation, training: bool) -> Nest:
         raise NotImplementedError
 
     def _learn(self, experience: Experience) -> None:

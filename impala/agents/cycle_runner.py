@@ -17,7 +17,7 @@ from impala.agents.files import FilePath, OwnFiles, set_aside
 from impala.agents.stored import as_file_name
 from impala.agents.window import Window
 from impala.errors import UserError
-from impala.runs.folder import refuse_later_format, write_json
+from impala.storage.files import refuse_later_format, write_json
 
 STATE_FORMAT_VERSION = 1
 

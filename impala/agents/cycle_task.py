@@ -7,7 +7,7 @@ import numpy as np
 
 from impala.environments.level_checks import require_extra
 from impala.errors import UserError
-from impala.trajectory import Nest
+from impala.specs.trajectory import Nest
 
 
 class Move(NamedTuple):

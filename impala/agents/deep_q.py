@@ -13,9 +13,8 @@ from impala.agents.q_agent import QAgent
 from impala.agents.stored import AgentType, Arrays
 from impala.agents.with_network import NetworkAgent
 from impala.errors import UserError
-from impala.learner.replay import Replay
-from impala.learner.transitions import Seen, Transition
-from impala.trajectory import bare_step
+from impala.learner.replay import MaskedObservation, ReplayBuffer, Transition
+from impala.specs.trajectory import bare_step
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
@@ -43,7 +42,7 @@ class DeepQAgent(QAgent, NetworkAgent):
         return self.algorithm and self.algorithm.target_model
 
     @property
-    def replay_buffer(self) -> Replay | None:
+    def replay_buffer(self) -> ReplayBuffer | None:
         return self.algorithm and self.algorithm.replay
 
     def update_model(self) -> None:
@@ -88,13 +87,13 @@ class DeepQAgent(QAgent, NetworkAgent):
         self._upcoming_values = None
         example = self._as_transition(Experience(seen, 0, 0.0, seen, False, False))
         capacity = self.algorithm.config.replay_size
-        self.algorithm.replay = Replay(example, capacity, self.priority_exponent)
+        self.algorithm.replay = ReplayBuffer(example, capacity, self.priority_exponent)
 
     def _as_transition(self, experience: Experience) -> Transition:
         transition = super()._as_transition(experience)
         return transition._replace(reward=transition.reward * np.float32(self.reward_scale))
 
-    def _act(self, seen: Seen, training: bool) -> int:
+    def _act(self, seen: MaskedObservation, training: bool) -> int:
         pairs = zip(*map(tree.flatten, (seen.observation, self._upcoming.observation)), strict=True)
         if not (training and all((now == foreseen).all() for now, foreseen in pairs)):
             self._upcoming_values = None
@@ -102,15 +101,17 @@ class DeepQAgent(QAgent, NetworkAgent):
         self._upcoming_values = None
         return action
 
-    def _values(self, seen: Seen) -> np.ndarray:
+    def _values(self, seen: MaskedObservation) -> np.ndarray:
         if self._upcoming_values is not None:
             return self._upcoming_values
         return self._run(self._infer, seen).numpy()[0]
 
-    def _infer(self, seen: Seen) -> tf.Tensor:
+    def _infer(self, seen: MaskedObservation) -> tf.Tensor:
         return self.model.policy(bare_step(*seen), ())[0].values
 
-    def _descend(self, sample: Transition, weights: tf.Tensor, upcoming: Seen) -> tf.Tensor:
+    def _descend(
+        self, sample: Transition, weights: tf.Tensor, upcoming: MaskedObservation
+    ) -> tf.Tensor:
         """A call costs more than its ops, so this values the next observation too."""
         errors, metrics = self.algorithm.descend(sample, weights, True)
         is_target_due = self.algorithm.gradient_steps % (self.target_update_every or 1) == 0

@@ -3,9 +3,9 @@
 import logging
 from typing import Any
 
-from impala.config import Config
+from impala.config.schema import Config
 from impala.errors import UserError
-from impala.runs import runtime
+from impala.runs import machine
 
 logger = logging.getLogger("impala")
 
@@ -14,7 +14,7 @@ CPU = "/CPU:0"
 
 def import_tensorflow() -> Any:
     # Nothing acts meanwhile, so an op may use every core.
-    runtime.import_tensorflow(Config(torso="deep"), inline=True)
+    machine.import_tensorflow(Config(torso="deep"), inline=True)
     import tensorflow as tf
 
     return tf

@@ -6,9 +6,9 @@ from typing import Any
 
 import gymnasium
 
-from impala import user_code
 from impala.agents.parts import as_function
 from impala.agents.window import Window
+from impala.config import user_code
 from impala.environments import atari
 from impala.errors import UserError
 

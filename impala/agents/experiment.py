@@ -20,7 +20,7 @@ from impala.agents.files import FilePath, OwnFiles, set_aside
 from impala.agents.history import trailing_means
 from impala.agents.stored import as_file_name
 from impala.errors import RunError, UserError
-from impala.runs.folder import refuse_later_format, write_json
+from impala.storage.files import refuse_later_format, write_json
 
 logger = logging.getLogger("impala")
 

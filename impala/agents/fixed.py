@@ -9,9 +9,9 @@ from gymnasium.spaces import Box, Discrete
 
 from impala.agents.base import Agent
 from impala.agents.stored import AgentType
-from impala.environments.spaces import Spaces
 from impala.errors import UserError
-from impala.learner.transitions import Seen
+from impala.learner.replay import MaskedObservation
+from impala.specs.spaces import Spaces
 
 
 class RandomModel:
@@ -42,7 +42,7 @@ class RandomAgent(Agent):
     def _build(self) -> None:
         self.algorithm = RandomModel(int(self.action_space.n), self._random)
 
-    def _act(self, seen: Seen, training: bool) -> int:
+    def _act(self, seen: MaskedObservation, training: bool) -> int:
         return self.algorithm.predict(seen.action_mask[0]) + int(self.action_space.start)
 
 
@@ -68,5 +68,5 @@ class MixedStrategyAgent(RandomAgent):
             raise UserError(f"support_vector needs a chance for each of {count} actions.")
         self.algorithm = RandomModel(count, self._random, self.support_vector)
 
-    def _see(self, state: Any, mask: Any) -> Seen:
-        return Seen((), self._all_allowed if mask is None else np.array([mask], bool))
+    def _see(self, state: Any, mask: Any) -> MaskedObservation:
+        return MaskedObservation((), self._all_allowed if mask is None else np.array([mask], bool))

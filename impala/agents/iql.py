@@ -10,8 +10,8 @@ from impala.agents.exploration import EpsilonGreedy
 from impala.agents.parts import ModelArchitecture
 from impala.agents.stored import AgentType, Arrays, prefixed
 from impala.agents.team import Team
-from impala.runs.archives import under
-from impala.trajectory import Nest
+from impala.specs.trajectory import Nest
+from impala.storage.files import under
 
 
 class IQLAgents(Team):

@@ -7,16 +7,16 @@ import numpy as np
 import tensorflow as tf
 from gymnasium.spaces import Box, flatdim, flatten
 
+from impala.agents.maddpg_learner import Member, Share, descend_together
 from impala.agents.stored import AgentType, Arrays, prefixed
 from impala.agents.team import Team
-from impala.config import Config
+from impala.config.schema import Config
 from impala.errors import RunError, UserError
-from impala.graphs import CompiledOnFirstCall
-from impala.learner.maddpg import Member, Share, descend_together
-from impala.learner.replay import Replay
-from impala.runs.archives import under
-from impala.spaces import parts_of
-from impala.trajectory import Nest
+from impala.learner.replay import ReplayBuffer
+from impala.networks.graphs import CompiledOnFirstCall, GraphSettings
+from impala.specs.spaces import parts_of
+from impala.specs.trajectory import Nest
+from impala.storage.files import under
 
 
 class MADDPGAgent(Team):
@@ -120,16 +120,18 @@ class MADDPGAgent(Team):
                 member.move_targets(own["tau"])
 
         descend = functools.partial(descend_together, members, own["actor_lr"], own["critic_lr"])
-        self._actors = [CompiledOnFirstCall(member.act, config) for member in members]
-        self._descend = CompiledOnFirstCall(descend, config)
-        self._move_targets = CompiledOnFirstCall(move_targets, config)
+        self._actors = [
+            CompiledOnFirstCall(member.act, config.select(GraphSettings)) for member in members
+        ]
+        self._descend = CompiledOnFirstCall(descend, config.select(GraphSettings))
+        self._move_targets = CompiledOnFirstCall(move_targets, config.select(GraphSettings))
         self._example = [
             Share(
                 *(np.zeros([1, *shape], np.float32) for shape in ([seen], [taken], [], [], [seen]))
             )
             for seen, taken in sizes
         ]
-        self.buffer = Replay(self._example, int(own["buffer_size"]))
+        self.buffer = ReplayBuffer(self._example, int(own["buffer_size"]))
         self._shares = {}
         return members
 
@@ -154,5 +156,5 @@ class MADDPGAgent(Team):
         for seat, member in enumerate(self._members):
             for name, variable in member.named_state().items():
                 variable.assign(arrays[f"{seat}/{name}"])
-        self.buffer = Replay(self._example, int(self.config["buffer_size"]))
+        self.buffer = ReplayBuffer(self._example, int(self.config["buffer_size"]))
         self.buffer.restore(under("replay/", arrays))

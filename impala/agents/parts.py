@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from impala import user_code
 from impala.agents.exploration import EpsilonGreedy
 from impala.agents.history import TrainingHistory
-from impala.environments.spaces import Spaces
+from impala.config import user_code
 from impala.errors import UserError
+from impala.specs.spaces import Spaces
 
 
 @dataclasses.dataclass

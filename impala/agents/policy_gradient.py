@@ -10,15 +10,15 @@ import tensorflow as tf
 from impala.agents.base import Experience
 from impala.agents.stored import AgentType
 from impala.agents.with_policy import PolicyAgent, stacked
-from impala.learner.descent import Tensors
-from impala.learner.objectives.common import Objective, Taken
-from impala.learner.objectives.policy_gradient import actor_critic_objective, reinforce_objective
-from impala.learner.transitions import Seen
-from impala.trajectory import Array, Nest, bare_step
+from impala.learner.algorithms.base import Tensors
+from impala.learner.algorithms.policy_gradient import actor_critic_objective, reinforce_objective
+from impala.learner.losses import ActionStatistics, Objective
+from impala.learner.replay import MaskedObservation
+from impala.specs.trajectory import Array, Nest, bare_step
 
 
 class _Record(NamedTuple):
-    seen: Seen
+    seen: MaskedObservation
     draw: Nest
     reward: Array
     first: Array
@@ -51,13 +51,13 @@ class ReinforceAgent(PolicyAgent):
     def _after_episode_update(self) -> None:
         self.update_model()
 
-    def _descend(self, seen: Seen, draws: Nest, returns: tf.Tensor) -> Tensors:
+    def _descend(self, seen: MaskedObservation, draws: Nest, returns: tf.Tensor) -> Tensors:
         seen, draws, returns = tf.nest.map_structure(lambda x: x[None], (seen, draws, returns))
 
         def evaluate() -> Objective:
-            taken = Taken.at_every_step(self.model.unroll(bare_step(*seen), ()), draws)
+            taken = ActionStatistics.at_every_step(self.model.unroll(bare_step(*seen), ()), draws)
             objective = reinforce_objective if taken.values is None else actor_critic_objective
-            return objective(taken, returns, self.algorithm.config)
+            return objective(taken, returns, self.algorithm.loss_settings)
 
         return self.algorithm.descent.step(evaluate, self.algorithm.config.learning_rate)[1]
 

@@ -13,16 +13,16 @@ from impala.agents.parts import ModelArchitecture
 from impala.agents.stored import AgentType
 from impala.agents.with_policy import Choice, Context, PolicyAgent, stacked
 from impala.errors import UserError
-from impala.learner.transitions import Seen
-from impala.trajectory import Array, Decision, Step, Trajectory
+from impala.learner.replay import MaskedObservation
+from impala.specs.trajectory import Array, Decision, Step, Trajectory
 
 _LONGEST_WINDOW = 16  # Steps through which an LSTM's gradient passes.
 
 
 class _Record(NamedTuple):
-    """A step as `impala.trajectory` has it. Every episode ends with a closing step."""
+    """A step as `impala.specs.trajectory` has it. Every episode ends with a closing step."""
 
-    seen: Seen
+    seen: MaskedObservation
     context: Context
     choice: Choice
     terminated: Array

@@ -8,7 +8,7 @@ import numpy as np
 
 from impala.agents.base import Agent, Experience
 from impala.agents.exploration import EpsilonGreedy
-from impala.learner.transitions import Seen, Transition
+from impala.learner.replay import MaskedObservation, Transition
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
@@ -19,7 +19,7 @@ class QAgent(Agent):
     gamma: float = 0.99
     final_reward: float | None = None
 
-    def _act(self, seen: Seen, training: bool) -> int:
+    def _act(self, seen: MaskedObservation, training: bool) -> int:
         def among(candidates: np.ndarray) -> int:
             indices = candidates.nonzero()[0]
             return int(indices[self._random.integers(len(indices))])
@@ -31,10 +31,10 @@ class QAgent(Agent):
         index = self.eps.select(best, lambda: among(seen.action_mask[0]), training, self._random)
         return index + int(self.action_space.start)
 
-    def _allowed_values(self, seen: Seen) -> np.ndarray:
+    def _allowed_values(self, seen: MaskedObservation) -> np.ndarray:
         return np.where(seen.action_mask[0], self._values(seen), -np.inf)
 
-    def _values(self, seen: Seen) -> np.ndarray:
+    def _values(self, seen: MaskedObservation) -> np.ndarray:
         raise NotImplementedError
 
     def _as_transition(self, experience: Experience) -> Transition:

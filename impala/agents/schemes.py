@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from impala.actors.schemes import delta_chances, nash_mixture
 from impala.agents.hook import AgentHook
-from impala.agents.stand_ins import StandIns
+from impala.agents.stand_ins import OpponentCache
 from impala.agents.stored import same_arrays
 from impala.agents.task import Episode, Task
 from impala.environments.level_checks import require_extra
 from impala.errors import UserError
+from impala.multiagent.schemes import delta_chances, nash_mixture
 
 Menagerie = list[AgentHook]
 
@@ -106,7 +106,7 @@ class PSRONashResponse(NaiveSelfPlay):
         self._wins: collections.deque = collections.deque(maxlen=match_outcome_rolling_window_size)
         self.meta_game, self.meta_game_solution = np.zeros((0, 0)), np.zeros(0)
         self._members: Menagerie = []  # Those of the meta-game.
-        self._stand_ins = StandIns()
+        self._stand_ins = OpponentCache()
 
     def opponent_sampling_distribution(self, menagerie: Menagerie, agent: Any) -> list[AgentHook]:
         if not menagerie:

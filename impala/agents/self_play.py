@@ -15,7 +15,7 @@ import numpy as np
 from impala.agents.files import FilePath, numbered
 from impala.agents.hook import AgentHook
 from impala.agents.schemes import Menagerie, NaiveSelfPlay
-from impala.agents.stand_ins import StandIns
+from impala.agents.stand_ins import OpponentCache
 from impala.agents.stored import AgentData, as_file_name
 from impala.agents.task import Episode, Task
 from impala.errors import UserError
@@ -44,7 +44,7 @@ def self_play_training(
     hooks = [one if isinstance(one, AgentHook) else AgentHook.frozen(one) for one in menagerie]
     stem = os.path.join(menagerie_path, as_file_name(f"{scheme.name}-{training_agent.name}"))
     random = np.random.default_rng([training_agent.seed, initial_episode])
-    stand_ins, episodes = StandIns(random.spawn(1)[0]), []
+    stand_ins, episodes = OpponentCache(random.spawn(1)[0]), []
     numbers = range(initial_episode, initial_episode + target_episodes)
     claim: Any = _claim_folder(stem, numbers, hooks, training_agent)
     with contextlib.nullcontext(stem) if type(scheme) is NaiveSelfPlay else claim as folder:

@@ -9,13 +9,13 @@ import tree
 from gymnasium.spaces import Box, Discrete
 
 from impala.agents.base import Experience
+from impala.agents.fourier import FourierFeatures
 from impala.agents.parts import as_function
 from impala.agents.q_agent import QAgent
+from impala.agents.q_learning import LinearQ, TabularQ
 from impala.agents.stored import AgentType
 from impala.errors import RunError, UserError
-from impala.learner.q_learning import LinearQ, TabularQ
-from impala.learner.transitions import Seen, Transition
-from impala.networks.fourier import FourierFeatures
+from impala.learner.replay import MaskedObservation, Transition
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
@@ -35,13 +35,13 @@ class _ShallowQAgent(QAgent):
         self._latest: Transition = self._as_transition(experience)
         self.update_model()
 
-    def _values(self, seen: Seen) -> np.ndarray:
+    def _values(self, seen: MaskedObservation) -> np.ndarray:
         return self.algorithm.values(self._read(seen))
 
-    def _update(self, seen: Seen, action: int, target: float) -> None:
+    def _update(self, seen: MaskedObservation, action: int, target: float) -> None:
         self.algorithm.update(self._read(seen), action, target)
 
-    def _read(self, seen: Seen) -> Any:
+    def _read(self, seen: MaskedObservation) -> Any:
         raise NotImplementedError
 
 
@@ -76,22 +76,22 @@ class TabularQAgent(_ShallowQAgent):
         self._hash = as_function(given, "hash_function") if given else None
         self.algorithm = TabularQ(states, int(self.action_space.n), self.learning_rate)
 
-    def _act(self, seen: Seen, training: bool) -> int:
+    def _act(self, seen: MaskedObservation, training: bool) -> int:
         if not (training and self.repeated_update):
             return super()._act(seen, training)
         chances = self._chances(seen)
         return int(self._random.choice(len(chances), p=chances) + self.action_space.start)
 
-    def _update(self, seen: Seen, action: int, target: float) -> None:
+    def _update(self, seen: MaskedObservation, action: int, target: float) -> None:
         chance = self._chances(seen)[action] if self.repeated_update else 1.0
         self.algorithm.update(self._read(seen), action, target, chance)
 
-    def _chances(self, seen: Seen) -> np.ndarray:
+    def _chances(self, seen: MaskedObservation) -> np.ndarray:
         values = self._allowed_values(seen)
         weights = np.exp((values - values.max()) / self.temperature)
         return weights / weights.sum()
 
-    def _read(self, seen: Seen) -> int:
+    def _read(self, seen: MaskedObservation) -> int:
         state = tree.map_structure(lambda part: part[0], seen.observation)
         return self._hash(state) if self._hash else int(state - self.observation_space.start)
 
@@ -121,7 +121,7 @@ class LinearQAgent(_ShallowQAgent):
         count = len(self._features.phases)
         self.algorithm = LinearQ(count, int(self.action_space.n), self.learning_rate)
 
-    def _read(self, seen: Seen) -> np.ndarray:
+    def _read(self, seen: MaskedObservation) -> np.ndarray:
         return self._features((seen.observation.ravel() / self.observation_scale).clip(-1, 1))
 
     def _state(self) -> dict[str, Mapping[str, Any]]:

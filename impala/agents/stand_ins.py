@@ -8,7 +8,7 @@ import numpy as np
 from impala.agents.hook import AgentHook
 
 
-class StandIns:
+class OpponentCache:
     def __init__(self, random: np.random.Generator | None = None) -> None:
         self._random = random or np.random.default_rng(0)
         self._agents: dict[tuple[int, str], Any] = {}

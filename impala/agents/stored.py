@@ -16,8 +16,7 @@ from impala.agents import parts
 from impala.agents.devices import CPU
 from impala.agents.files import FilePath, OwnFiles, Stamp, stamp_of, unused
 from impala.errors import UserError
-from impala.runs.archives import DAMAGE, read_archive, write_archive
-from impala.runs.folder import refuse_later_format
+from impala.storage.files import DAMAGE, read_archive, refuse_later_format, write_archive
 
 logger = logging.getLogger("impala")
 

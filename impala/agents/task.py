@@ -8,12 +8,12 @@ from gymnasium.spaces import Discrete
 
 from impala.agents.env_builder import EnvBuilder
 from impala.environments.games import zoo
+from impala.environments.games.base import Turn, Turns
 from impala.environments.games.rock_paper_scissors import RockPaperScissors, number_state
-from impala.environments.games.table import Turn, Turns
 from impala.environments.level_checks import require_extra
-from impala.environments.spaces import Spaces
 from impala.errors import UserError
-from impala.trajectory import Nest
+from impala.specs.spaces import Spaces
+from impala.specs.trajectory import Nest
 
 ROCK_PAPER_SCISSORS = "RockPaperScissors-v0"
 
@@ -89,7 +89,7 @@ def generate_task(name: str, seed: int = 0, **env_kwargs: Any) -> Task:
         return Task(name, RockPaperScissors(**env_kwargs))
     if name.startswith(zoo.PREFIX):
         require_extra("pettingzoo", "pettingzoo")
-        return Task(name, zoo.ZooTable(name, env_kwargs, (), seed))
+        return Task(name, zoo.PettingZooEnv(name, env_kwargs, (), seed))
     env = EnvBuilder(name, (), {"max_episode_steps": None, **env_kwargs}).env
     return Task(name, _OneSeat(env, seed))
 

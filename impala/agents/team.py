@@ -12,8 +12,8 @@ from impala.agents.devices import device_for
 from impala.agents.files import FilePath
 from impala.agents.stored import AgentData, Arrays, Stored
 from impala.environments.level_checks import require_known_keys
-from impala.environments.spaces import Spaces
 from impala.errors import UserError
+from impala.specs.spaces import Spaces
 
 _OLDER_NAMES = {
     "state_size": "obs_space",

@@ -9,13 +9,12 @@ import tensorflow as tf
 from impala.agents.base import Agent
 from impala.agents.parts import ModelArchitecture
 from impala.agents.stored import Arrays
-from impala.config import Config
-from impala.environments.spaces import Spaces
+from impala.config.schema import Config
 from impala.errors import RunError
-from impala.graphs import CompiledOnFirstCall
-from impala.learner.algorithms import find_algorithm
-from impala.networks.choice import choose_torso
-from impala.runs.agents import build_agent
+from impala.learner.algorithms import build_network, find_algorithm
+from impala.networks.architecture import NetworkSettings, choose_torso
+from impala.networks.graphs import CompiledOnFirstCall, GraphSettings
+from impala.specs.spaces import Spaces
 
 _PLAIN = {
     "core": "none",
@@ -50,17 +49,21 @@ class NetworkAgent(Agent):
             max_gradient_norm=self.gradient_clip,
             **{**_PLAIN, **settings},
         )
-        config = config.replace(torso=choose_torso(self.observation_space, config))
+        config = config.replace(
+            torso=choose_torso(self.observation_space, config.select(NetworkSettings))
+        )
         spaces = Spaces(self.observation_space, self.action_space, has_action_mask=True)
         with tf.device(self.device):
-            model = build_agent(spaces, config, shares_body=shares_body)
+            model = build_network(spaces, config, shares_body=shares_body)
             self.algorithm = find_algorithm(config.algorithm)(model, config)
         self._graphs: dict[str, CompiledOnFirstCall] = {}
 
     def _run(self, method: Callable[..., Any], *nests: Any, any_length: bool = False) -> Any:
         """Calls a method as a compiled graph."""
         if method.__name__ not in self._graphs:
-            graph = CompiledOnFirstCall(method, self.algorithm.config, any_length)
+            graph = CompiledOnFirstCall(
+                method, self.algorithm.config.select(GraphSettings), any_length
+            )
             self._graphs[method.__name__] = graph
         with tf.device(self.device):
             return self._graphs[method.__name__](*nests)

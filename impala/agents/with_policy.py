@@ -11,9 +11,10 @@ import tree
 from impala.agents.stored import Arrays
 from impala.agents.with_network import NetworkAgent
 from impala.errors import UserError
-from impala.learner.transitions import Seen
+from impala.learner.replay import MaskedObservation
+from impala.networks.actions import draw_specs
 from impala.networks.encoder import zeros
-from impala.trajectory import Array, Nest, bare_step
+from impala.specs.trajectory import Array, Nest, bare_step
 
 
 class Context(NamedTuple):
@@ -46,14 +47,16 @@ class PolicyAgent(NetworkAgent):
         self._start: Context = Context(state, action, np.zeros(1, np.float32), np.ones(1, bool))
         self._records: list[Any] = []  # Nests like `_blank_record`, with a leading axis of 1.
 
-    def _act(self, seen: Seen, training: bool) -> Nest:
+    def _act(self, seen: MaskedObservation, training: bool) -> Nest:
         seed = self._random.integers(2**31, size=2, dtype=np.int32)
         choice, action, state = _as_numpy(self._run(self._infer, seen, self._context, seed))
         self._chosen = self._context, choice
         self._context = Context(state, action, np.zeros(1, np.float32), np.zeros(1, bool))
         return tree.map_structure(lambda part: part[0], action)
 
-    def _infer(self, seen: Seen, context: Context, seed: tf.Tensor) -> tuple[Choice, Nest, Nest]:
+    def _infer(
+        self, seen: MaskedObservation, context: Context, seed: tf.Tensor
+    ) -> tuple[Choice, Nest, Nest]:
         state, last_action, reward, first = context
         step = bare_step(*seen, last_action=last_action, reward=reward, first=first)
         draw, log_probability, state = self.model.act(step, state, seed)
@@ -69,7 +72,7 @@ class PolicyAgent(NetworkAgent):
         return chosen
 
     def _blank_choice(self) -> Choice:
-        specs = self.model.actions.draw_specs()
+        specs = draw_specs(self.action_space)
         draw = tree.map_structure(lambda x: np.zeros([1, *x.shape], x.dtype.name), specs)
         return Choice(draw, np.zeros(1, np.float32))
 

@@ -18,9 +18,9 @@ import numpy as np
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
 from gymnasium.wrappers.utils import RunningMeanStd
 
-from impala import user_code
 from impala.agents.stored import Arrays
 from impala.agents.window import warn_once
+from impala.config import user_code
 
 _CONTAINERS: dict[str, Any] = {
     kind.__name__: kind for kind in (list, tuple, set, frozenset, collections.deque)

@@ -1,6 +1,5 @@
 """Asks a server for actions, in RELAAX's protocol. Nothing here imports TensorFlow."""
 
-from impala.client import options
 from impala.client.images import RLXMessageImage
 from impala.client.netstring import NetString
 from impala.client.proxy import AgentProxy, AgentProxyException

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from impala.config_files import read_mapping
+from impala.config.files import read_mapping
 from impala.errors import UserError
 
 _TRUTH = dict.fromkeys(("yes", "true", "t", "y", "1"), True)

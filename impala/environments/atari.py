@@ -7,9 +7,9 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from impala.config import Config
+from impala.config.schema import Config
 from impala.environments.atari_frames import FrameStack
-from impala.environments.base import Environment, Family, Info, Recipe
+from impala.environments.base import Environment, EnvMaker, Family, Info
 from impala.environments.level_checks import refuse_env_kwargs, require_known
 from impala.errors import UserError
 
@@ -173,8 +173,8 @@ def _check(levels: Sequence[str], config: Config) -> None:
         )
 
 
-def _recipe(level: str, config: Config, is_test: bool) -> Recipe:
-    return Recipe(
+def _maker(level: str, config: Config, is_test: bool) -> EnvMaker:
+    return EnvMaker(
         PyProcessAtari,
         {
             "env_id": level,
@@ -185,4 +185,4 @@ def _recipe(level: str, config: Config, is_test: bool) -> Recipe:
     )
 
 
-FAMILY = Family("atari", _owns, lambda: list(_roms_by_level()), _check, _recipe)
+FAMILY = Family("atari", _owns, lambda: list(_roms_by_level()), _check, _maker)

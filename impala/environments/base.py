@@ -1,17 +1,24 @@
 """What every environment family provides. Nothing here imports TensorFlow."""
 
 import abc
+import contextlib
+import functools
 import logging
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import cloudpickle
 import gymnasium
 import numpy as np
 
-from impala.config import Config
-from impala.spaces import Part, as_member, beyond_bounds, map_parts, non_finite
-from impala.trajectory import Nest
+from impala.config.schema import Config
+from impala.environments.isolation import call_isolated
+from impala.py_process import ArraySpec
+from impala.py_process.heartbeat import own_heartbeat
+from impala.specs.spaces import Part, Spaces, array_specs, map_parts
+from impala.specs.trajectory import Nest
+from impala.specs.values import as_member, beyond_bounds, non_finite
 
 Info = Mapping[str, Any]
 
@@ -81,10 +88,14 @@ class Environment(abc.ABC):
     def _tensor_specs(
         cls, method_name: str, kwargs: Mapping[str, Any], constructor_kwargs: Mapping[str, Any]
     ) -> Nest:
-        # Only the parent asks, so workers need not import the probe.
-        from impala.environments.probe import result_specs
-
-        return result_specs(Recipe(cls, dict(constructor_kwargs)), method_name)
+        if method_name not in ("initial", "step"):
+            return None
+        # Spaces do not depend on the seed, so one look serves every copy of a level.
+        unseeded = EnvMaker(cls, {**constructor_kwargs, "seed": 0})
+        observation = _observation_specs(cloudpickle.dumps(unseeded))
+        if method_name == "initial":
+            return observation
+        return ArraySpec([], np.float32), ArraySpec([], bool), observation
 
 
 class CheckedEnvironment(Environment):
@@ -104,14 +115,30 @@ class CheckedEnvironment(Environment):
         return values
 
 
-class Recipe(NamedTuple):
+class EnvMaker(NamedTuple):
     """How to build an environment in another process."""
 
-    cls: type  # An `Environment` or, for a game, a `Table`.
+    cls: type  # An `Environment` or, for a game, a `MultiAgentEnv`.
     kwargs: dict[str, Any]  # All of the constructor's arguments; one of them is `seed`.
 
     def build(self, seed: int) -> Any:
         return self.cls(**{**self.kwargs, "seed": seed})
+
+    def find_spaces(self) -> Spaces:
+        """Builds an `Environment` to look at it, so it belongs in `call_isolated`."""
+        own_heartbeat().beat_for_start_up()
+        with contextlib.closing(self.build(seed=0)) as env:
+            return Spaces(env.observation_space, env.action_space, env.uses_action_masks())
+
+
+@functools.lru_cache(maxsize=256)
+def _observation_specs(pickled_maker: bytes) -> Nest:
+    described = call_isolated(functools.partial(_describe, pickled_maker))
+    return array_specs(Spaces.from_json(described).observation)
+
+
+def _describe(pickled_maker: bytes) -> dict[str, Any]:
+    return cloudpickle.loads(pickled_maker).find_spaces().to_json()
 
 
 class Family(NamedTuple):
@@ -121,9 +148,8 @@ class Family(NamedTuple):
     owns: Callable[[str], bool]  # Whether a level name has this family's form. Imports nothing.
     known_levels: Callable[[], Iterable[str]]  # For suggestions; empty if the engine is missing.
     check: Callable[[Sequence[str], Config], None]  # Raises UserError if these cannot run.
-    recipe: Callable[[str, Config, bool], Recipe]  # From level, config and is_test.
+    maker: Callable[[str, Config, bool], EnvMaker]  # From level, config and is_test.
     one_per_process: bool = False
     # The simulator is a process that takes turns with its worker, which is quickest on one core.
     shares_a_core: bool = False
     is_game: bool = False  # It has several players.
-    is_remote: bool = False  # Its simulators connect to one worker, as they please.

@@ -13,10 +13,10 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from impala.config import Config
-from impala.environments import scratch
-from impala.environments.base import Environment, Family, Info, Recipe
+from impala.config.schema import Config
+from impala.environments.base import Environment, EnvMaker, Family, Info
 from impala.environments.level_checks import refuse_env_kwargs, require_known
+from impala.py_process import scratch
 
 _PREFIX = "doom_"
 
@@ -241,8 +241,8 @@ def _check(levels: Sequence[str], config: Config) -> None:
         refuse_env_kwargs(level, config)
 
 
-def _recipe(level: str, config: Config, is_test: bool) -> Recipe:
-    return Recipe(
+def _maker(level: str, config: Config, is_test: bool) -> EnvMaker:
+    return EnvMaker(
         PyProcessDoom,
         {
             "level": level,
@@ -258,6 +258,6 @@ FAMILY = Family(
     lambda level: level.startswith(_PREFIX),
     lambda: LEVELS,
     _check,
-    _recipe,
+    _maker,
     shares_a_core=True,
 )

@@ -1,26 +1,33 @@
-"""From a level name to its family, its preset and its recipes."""
+"""From a level name to its family, its preset and the makers of its environments."""
 
 import pickle
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import cloudpickle
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from impala.config import Config
-from impala.config_files import read_presets
+from impala.config.files import read_presets
+from impala.config.schema import Config
+from impala.config.user_code import check_name
 from impala.environments import atari, atari_scores, craft, dmlab, doom, exchange, gym
-from impala.environments.base import Family, Recipe
+from impala.environments.base import EnvMaker, Family
 from impala.environments.dmlab.levels import is_held_out
 from impala.environments.games import pommerman_family, zoo
 from impala.environments.gym_adapter import Wrapped
-from impala.environments.remote import family as remote
 from impala.environments.video import Recorded
 from impala.errors import UserError, suggestion
-from impala.user_code import check_name
+
+
+def _refuse_to_make(*_: Any) -> NoReturn:
+    raise UserError("The level remote waits for simulators to connect. Name one that can start.")
+
+
+# Only its name and its preset are here. The rest is in `impala.remote`.
+REMOTE = Family("remote", "remote".__eq__, lambda: ["remote"], _refuse_to_make, _refuse_to_make)
 
 # The first family that owns a name gets it.
 FAMILIES = (
@@ -32,7 +39,7 @@ FAMILIES = (
     pommerman_family.FAMILY,
     craft.FAMILY,
     exchange.FAMILY,
-    remote.FAMILY,
+    REMOTE,
 )
 SUITES = {
     "dmlab30": dmlab.DMLAB30,
@@ -50,7 +57,7 @@ class Levels(NamedTuple):
 
     names: Sequence[str]
     family: Family
-    recipes: Sequence[Recipe]
+    makers: Sequence[EnvMaker]
 
 
 def expand(level_name: str) -> tuple[list[str], Family]:
@@ -91,10 +98,10 @@ def find_levels(config: Config, is_test: bool, factory: EnvFactory | None = None
     for wrapper in config.env_wrappers:
         check_name(wrapper, "env_wrappers")
     family.check([name for name in names if name != FACTORY_LEVEL], config)
-    recipes = [_recipe(name, family, config, is_test, factory) for name in names]
+    makers = [_maker(name, family, config, is_test, factory) for name in names]
     if is_test and family is dmlab.FAMILY:
         names = [dmlab.held_out_level(name) for name in names]
-    return Levels(names, family, recipes)
+    return Levels(names, family, makers)
 
 
 def names_held_out_level(level_name: str) -> bool:
@@ -104,16 +111,16 @@ def names_held_out_level(level_name: str) -> bool:
 
 def recorded(levels: Levels, folder: Path) -> Levels:
     """Returns levels that write a video of each episode."""
-    recipes = [
-        Recipe(Recorded, {"name": name, "recipe": recipe, "folder": folder})
-        for name, recipe in zip(levels.names, levels.recipes, strict=True)
+    makers = [
+        EnvMaker(Recorded, {"name": name, "maker": maker, "folder": folder})
+        for name, maker in zip(levels.names, levels.makers, strict=True)
     ]
-    return levels._replace(recipes=recipes)
+    return levels._replace(makers=makers)
 
 
-def _recipe(
+def _maker(
     name: str, family: Family, config: Config, is_test: bool, factory: EnvFactory | None
-) -> Recipe:
+) -> EnvMaker:
     if name == FACTORY_LEVEL:
         if factory is None:
             raise UserError(
@@ -121,12 +128,12 @@ def _recipe(
                 "train(config, env_factory=...), or name another level with --level_name."
             )
         _check_factory(factory)
-        return gym.recipe_from(name, EnvSpec(name, factory), config)
-    recipe = family.recipe(name, config, is_test)
+        return gym.maker_from(name, EnvSpec(name, factory), config)
+    maker = family.maker(name, config, is_test)
     # Those of Gymnasium and PettingZoo go straight on the user's own environment.
     if config.env_wrappers and family not in (gym.FAMILY, zoo.FAMILY):
-        return Recipe(Wrapped, {"name": name, "recipe": recipe, "wrappers": config.env_wrappers})
-    return recipe
+        return EnvMaker(Wrapped, {"name": name, "maker": maker, "wrappers": config.env_wrappers})
+    return maker
 
 
 def _check_factory(factory: EnvFactory) -> None:

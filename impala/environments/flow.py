@@ -4,16 +4,16 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from impala.config import Config
+from impala.config.opponents import OpponentKind, opponents_in_tests
+from impala.config.schema import Config
 from impala.environments import atari
-from impala.environments.base import Recipe
+from impala.environments.base import EnvMaker
 from impala.environments.families import find_levels, preset
-from impala.environments.games.opponents import Kind, opponents_in_tests
 from impala.environments.games.solo import Solo
 from impala.environments.standalone import Standalone
 from impala.errors import UserError
 from impala.py_process import PyProcess
-from impala.trajectory import Nest
+from impala.specs.trajectory import Nest
 
 
 class StepOutputInfo(NamedTuple):
@@ -95,13 +95,14 @@ def create_environment(
     mode = "test" if is_test else "train"
     config = Config(level_name=level_name, mode=mode, **settings).over(preset(level_name))
     levels = find_levels(config, is_test)
-    recipe, *others = levels.recipes
+    maker, *others = levels.makers
     if others:
         raise UserError(f"{level_name} stands for several levels. Create them one at a time.")
     if levels.family.is_game:
-        scripts = [one.name for one in opponents_in_tests(config) if one.kind is Kind.SCRIPT]
-        recipe = Recipe(Solo, {"recipe": recipe, "opponent": scripts[0] if scripts else "random"})
-    return FlowEnvironment(PyProcess(Standalone, recipe, int(seed), config.max_episode_steps))
+        opponents = opponents_in_tests(config.opponents, config.eval_opponents)
+        scripts = [one.name for one in opponents if one.kind is OpponentKind.SCRIPT]
+        maker = EnvMaker(Solo, {"maker": maker, "opponent": scripts[0] if scripts else "random"})
+    return FlowEnvironment(PyProcess(Standalone, maker, int(seed), config.max_episode_steps))
 
 
 def create_atari_environment(

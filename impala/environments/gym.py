@@ -9,13 +9,14 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
-from impala.config import Config
+from impala.config.schema import Config
 from impala.environments import gym_registry
-from impala.environments.base import Family, Recipe
+from impala.environments.base import EnvMaker, Family
 from impala.environments.gym_adapter import FromGymnasium, wrap
 from impala.errors import UserError
-from impala.spaces import Part, as_member
-from impala.trajectory import Nest
+from impala.specs.spaces import Part
+from impala.specs.trajectory import Nest
+from impala.specs.values import as_member
 
 
 class PyProcessGym(FromGymnasium):
@@ -92,17 +93,17 @@ def _check(levels: Sequence[str], config: Config) -> None:
             gym_registry.find_spec(level)
 
 
-def _recipe(level: str, config: Config, is_test: bool) -> Recipe:
+def _maker(level: str, config: Config, is_test: bool) -> EnvMaker:
     module, _ = gym_registry.split_id(level)
     # A script or a notebook may have registered the id, and then no worker knows it.
     spec = None if module else gym_registry.portable(gym_registry.find_spec(level))
-    return recipe_from(level, spec, config)
+    return maker_from(level, spec, config)
 
 
-def recipe_from(level: str, spec: EnvSpec | None, config: Config) -> Recipe:
+def maker_from(level: str, spec: EnvSpec | None, config: Config) -> EnvMaker:
     settings: dict[str, Any] = {"kwargs": dict(config.env_kwargs), "spec": spec}
     settings |= {"wrappers": config.env_wrappers, "render": config.video}
-    return Recipe(
+    return EnvMaker(
         PyProcessGym,
         {
             "name": level,
@@ -113,4 +114,4 @@ def recipe_from(level: str, spec: EnvSpec | None, config: Config) -> Recipe:
     )
 
 
-FAMILY = Family("gym", _owns, gym_registry.known_ids, _check, _recipe)
+FAMILY = Family("gym", _owns, gym_registry.known_ids, _check, _maker)

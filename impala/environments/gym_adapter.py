@@ -8,11 +8,11 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from impala.environments.base import CheckedEnvironment, Environment, Info, Recipe
+from impala.config.user_code import resolve
+from impala.environments.base import CheckedEnvironment, Environment, EnvMaker, Info
 from impala.errors import UserError
-from impala.spaces import require_supported
-from impala.trajectory import Nest
-from impala.user_code import resolve
+from impala.specs.spaces import require_supported
+from impala.specs.trajectory import Nest
 
 
 class FromGymnasium(CheckedEnvironment):
@@ -78,8 +78,8 @@ class FromGymnasium(CheckedEnvironment):
 class Wrapped(FromGymnasium):
     """A level of any family, inside the user's Gymnasium wrappers."""
 
-    def __init__(self, name: str, recipe: Recipe, wrappers: Sequence[str], seed: int) -> None:
-        inner = recipe.build(seed)
+    def __init__(self, name: str, maker: EnvMaker, wrappers: Sequence[str], seed: int) -> None:
+        inner = maker.build(seed)
         super().__init__(name, wrap(_AsGymnasium(inner), wrappers), seed)
         self.has_lives = inner.has_lives
 

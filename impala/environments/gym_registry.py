@@ -10,8 +10,8 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from impala.config.user_code import check_arguments, check_module
 from impala.errors import UserError, suggestion
-from impala.user_code import check_arguments, check_module
 
 
 def split_id(name: str) -> tuple[str, str]:

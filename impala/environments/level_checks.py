@@ -4,7 +4,7 @@ import importlib.util
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from impala.config import Config
+from impala.config.schema import Config
 from impala.errors import UserError, suggestion
 
 

@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from impala.environments import global_random
-from impala.environments.base import Recipe
-from impala.trajectory import Nest
+from impala.environments import isolation
+from impala.environments.base import EnvMaker
+from impala.specs.trajectory import Nest
 
 
 class Standalone:
     """Does for one `Environment` what a host does for a batch: seeding, and the time limit."""
 
-    def __init__(self, recipe: Recipe, seed: int, max_episode_steps: int | None) -> None:
-        global_random.seed(seed)
-        self._environment = recipe.build(seed)
+    def __init__(self, maker: EnvMaker, seed: int, max_episode_steps: int | None) -> None:
+        isolation.seed_globally(seed)
+        self._environment = maker.build(seed)
         self._limit, self._steps = max_episode_steps, 0
 
     def initial(self, *task_name: Any) -> Nest:
@@ -36,5 +36,5 @@ class Standalone:
     def _tensor_specs(
         method_name: str, kwargs: Mapping[str, Any], constructor_kwargs: Mapping[str, Any]
     ) -> Nest:
-        recipe = constructor_kwargs["recipe"]
-        return recipe.cls._tensor_specs(method_name, kwargs, recipe.kwargs)
+        maker = constructor_kwargs["maker"]
+        return maker.cls._tensor_specs(method_name, kwargs, maker.kwargs)

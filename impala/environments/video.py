@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from impala.environments.base import Environment, Info, Recipe
+from impala.environments.base import Environment, EnvMaker, Info
 from impala.errors import UserError
-from impala.trajectory import Nest
+from impala.specs.trajectory import Nest
 
 _PICTURES_PER_SECOND = 20
 _LEAST_HEIGHT = 240  # Players blur what they have to enlarge.
 
 
-class Film:
+class VideoRecorder:
     """Each episode becomes `FOLDER/LABEL-TAG-EPISODE-returnN.mp4`. No two films share a tag."""
 
     def __init__(self, folder: Path, tag: str) -> None:
@@ -54,12 +54,12 @@ class Film:
 class Recorded(Environment):
     """Films an environment, with a picture a step."""
 
-    def __init__(self, name: str, recipe: Recipe, folder: Path, seed: int) -> None:
-        self._inner = inner = recipe.build(seed)
+    def __init__(self, name: str, maker: EnvMaker, folder: Path, seed: int) -> None:
+        self._inner = inner = maker.build(seed)
         self.observation_space, self.action_space = inner.observation_space, inner.action_space
         self.has_lives = inner.has_lives
         self._name = name
-        self._film = Film(folder, str(seed))
+        self._recorder = VideoRecorder(folder, str(seed))
         self._return = 0.0
 
     def uses_action_masks(self) -> bool:
@@ -75,20 +75,20 @@ class Recorded(Environment):
     def reset(self) -> tuple[Nest, Info]:
         result = self._inner.reset()
         self._return = 0.0
-        self._film.add(self._inner.picture())
+        self._recorder.add(self._inner.picture())
         return result
 
     def advance(self, action: Nest) -> tuple[Nest, float, bool, bool, Info]:
         _, reward, terminated, truncated, _ = result = self._inner.advance(action)
         self._return += float(reward)
-        self._film.add(self._inner.picture())
+        self._recorder.add(self._inner.picture())
         if terminated or truncated:
-            self._film.finish(self._name, self._return)
+            self._recorder.finish(self._name, self._return)
         return result
 
     def cut_short(self) -> None:
-        self._film.finish(self._name, self._return)
+        self._recorder.finish(self._name, self._return)
 
     def close(self) -> None:
-        self._film.close()
+        self._recorder.close()
         self._inner.close()

@@ -1,1 +1,1 @@
-"""V-trace, objectives, optimisers and the update step."""
+"""The update step: algorithms and their losses, V-trace, replay and optimisers."""

@@ -5,21 +5,31 @@ That is done with neutral coefficients, since a branch would make a GPU wait for
 """
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import tensorflow as tf
-
-from impala.config import Config
 
 Variables = Mapping[str, tf.Variable]
 Gradients = Mapping[str, tf.Tensor]
 
 
+class OptimizerSettings(NamedTuple):
+    optimizer: str
+    max_gradient_norm: float | None
+    decay: float
+    momentum: float
+    epsilon: float
+    adam_beta1: float
+    adam_beta2: float
+    adam_epsilon: float
+
+
 class RmsProp:
     """The mean square starts at 1 and epsilon is inside the root, as in the original trainer."""
 
-    def __init__(self, weights: Variables, config: Config) -> None:
+    def __init__(self, weights: Variables, settings: OptimizerSettings) -> None:
         self._weights = weights
-        self._config = config
+        self._settings = settings
         self._mean_squares = _slots(weights, 1.0)
         self._steps = _slots(weights, 0.0)
 
@@ -30,16 +40,16 @@ class RmsProp:
         }
 
     def apply(self, gradients: Gradients, learning_rate: tf.Tensor, enabled: tf.Tensor) -> None:
-        config = self._config
-        decay = tf.where(enabled, config.decay, 1.0)
-        momentum, epsilon = tf.constant(config.momentum), tf.constant(config.epsilon)
+        settings = self._settings
+        decay = tf.where(enabled, settings.decay, 1.0)
+        momentum, epsilon = tf.constant(settings.momentum), tf.constant(settings.epsilon)
         for name, weight in self._weights.items():
             gradient, mean_square, step = (
                 gradients[name],
                 self._mean_squares[name],
                 self._steps[name],
             )
-            if config.momentum == 0:
+            if settings.momentum == 0:
                 tf.raw_ops.ResourceApplyRMSProp(
                     var=weight.handle,
                     ms=mean_square.handle,
@@ -61,9 +71,9 @@ class RmsProp:
 class Adam:
     """Algorithm 1 of Kingma and Ba 2015: epsilon is added to the bias-corrected root."""
 
-    def __init__(self, weights: Variables, config: Config) -> None:
+    def __init__(self, weights: Variables, settings: OptimizerSettings) -> None:
         self._weights = weights
-        self._config = config
+        self._settings = settings
         self._means = _slots(weights, 0.0)
         self._mean_squares = _slots(weights, 0.0)
         # Its own count, since a run may change to Adam when it resumes.
@@ -77,18 +87,18 @@ class Adam:
         }
 
     def apply(self, gradients: Gradients, learning_rate: tf.Tensor, enabled: tf.Tensor) -> None:
-        config = self._config
+        settings = self._settings
         count = tf.cast(self._count + 1, tf.float32)
         self._count.assign_add(tf.cast(enabled, tf.int64), read_value=False)
-        beta2_power = tf.pow(config.adam_beta2, count)
+        beta2_power = tf.pow(settings.adam_beta2, count)
         coefficients = {
-            "beta1_power": tf.pow(config.adam_beta1, count),
+            "beta1_power": tf.pow(settings.adam_beta1, count),
             "beta2_power": beta2_power,
             "lr": tf.where(enabled, learning_rate, 0.0),
-            "beta1": tf.where(enabled, config.adam_beta1, 1.0),
-            "beta2": tf.where(enabled, config.adam_beta2, 1.0),
+            "beta1": tf.where(enabled, settings.adam_beta1, 1.0),
+            "beta2": tf.where(enabled, settings.adam_beta2, 1.0),
             # The kernel adds epsilon to the uncorrected root.
-            "epsilon": config.adam_epsilon * tf.sqrt(1 - beta2_power),
+            "epsilon": settings.adam_epsilon * tf.sqrt(1 - beta2_power),
         }
         for name, weight in self._weights.items():
             tf.raw_ops.ResourceApplyAdam(

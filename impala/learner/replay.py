@@ -1,4 +1,4 @@
-"""Experience replay, uniform or prioritised (Schaul et al. 2016). No TensorFlow."""
+"""Experience replay, uniform or prioritised (Schaul et al. 2016), and the transitions in it."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -7,11 +7,51 @@ import numpy as np
 import tree
 
 from impala.errors import UserError
-from impala.frames import SMALLEST_SHARED_BYTES, FrameColumn, FrameStore
-from impala.trajectory import Nest
+from impala.specs.frames import SMALLEST_SHARED_BYTES, FrameColumn, FrameStore
+from impala.specs.trajectory import Array, Nest, Step
 
 _BLOCK = 256  # Priorities are summed by blocks, so a draw reads one block and the sums.
 _SMALLEST_ERROR = 1e-3  # Keeps every item in play.
+
+
+class MaskedObservation(NamedTuple):
+    observation: Nest
+    action_mask: Array
+
+
+class Transition(NamedTuple):
+    """Its target is `reward` plus `discount` times the value of `after`."""
+
+    before: MaskedObservation
+    action: Nest
+    reward: Array
+    discount: Array
+    after: MaskedObservation
+
+
+def n_step_transitions(
+    steps: Step, actions: Array, rewards: np.ndarray, discounting: float, n: int
+) -> Transition:
+    """Returns one for each valid one of the [T, B] `rewards`.
+
+    Each spans `n` steps, or fewer if its episode or its unroll ends sooner.
+    """
+    starts, rows = np.nonzero(steps.valid[1:])
+    ends, total, discount = starts.copy(), np.zeros(len(rows)), np.ones(len(rows))
+    last = len(rewards)
+    for _ in range(n):
+        following = np.minimum(ends + 1, last)
+        goes_on = (ends < last) & steps.valid[following, rows] & (discount > 0)
+        total += goes_on * discount * rewards[following - 1, rows]
+        discount *= np.where(goes_on, discounting * ~steps.terminated[following, rows], 1)
+        ends += goes_on
+
+    def seen(times: np.ndarray) -> MaskedObservation:
+        shown = MaskedObservation(steps.observation, steps.action_mask)
+        return tree.map_structure(lambda part: part[times, rows], shown)
+
+    total, discount = total.astype(np.float32), discount.astype(np.float32)
+    return Transition(seen(starts), actions[starts, rows], total, discount, seen(ends))
 
 
 class Sample(NamedTuple):
@@ -20,7 +60,7 @@ class Sample(NamedTuple):
     weights: np.ndarray  # float32, at most 1: they undo the bias of the priorities
 
 
-class Replay:
+class ReplayBuffer:
     """The latest `capacity` items, which are nests like `example` without its leading axis.
 
     An item is drawn in proportion to its last error to the power `priority_exponent`.

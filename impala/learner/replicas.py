@@ -10,8 +10,8 @@ from typing import Any
 import sonnet as snt
 import tensorflow as tf
 
-from impala.networks.agent import Agent
-from impala.trajectory import Nest, Step
+from impala.networks.policy_network import PolicyNetwork
+from impala.specs.trajectory import Nest, Step
 
 
 def replicator(devices: Sequence[str]) -> tf.distribute.Strategy:
@@ -20,13 +20,18 @@ def replicator(devices: Sequence[str]) -> tf.distribute.Strategy:
 
 
 def replicate(
-    strategy: tf.distribute.Strategy, model: Agent, update: Callable[[Any], Any], use_xla: bool
+    strategy: tf.distribute.Strategy,
+    model: PolicyNetwork,
+    update: Callable[[Any], Any],
+    use_xla: bool,
 ) -> Callable[[Any], Any]:
     """Returns `update` for a graph. XLA cannot span the replicas, so it compiles the network."""
-    on_share = tf.function(model.replay, jit_compile=True) if use_xla else model.replay
-    on_whole = model.replay
+    on_share = (
+        tf.function(model.forward_sequence, jit_compile=True) if use_xla else model.forward_sequence
+    )
+    on_whole = model.forward_sequence
 
-    def replay(steps: Step, state: Nest) -> Nest:
+    def forward_sequence(steps: Step, state: Nest) -> Nest:
         if not tf.distribute.has_strategy():
             return on_whole(steps, state)
         context = tf.distribute.get_replica_context()
@@ -42,7 +47,7 @@ def replicate(
         length, size, *rest = part.shape
         return tf.ensure_shape(whole, [length, size * strategy.num_replicas_in_sync, *rest])
 
-    model.replay = replay  # type: ignore[method-assign]
+    model.forward_sequence = forward_sequence  # type: ignore[method-assign]
     return lambda batch: strategy.experimental_local_results(strategy.run(update, (batch,)))[0]
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from impala.trajectory import Array
+from impala.specs.trajectory import Array
 
 
 class VTraceReturns(NamedTuple):

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
 
+from impala.networks.architecture import flat_size
 from impala.networks.distributions import (
     Bernoulli,
     Categorical,
@@ -18,10 +19,9 @@ from impala.networks.distributions import (
     MultiCategorical,
 )
 from impala.networks.encoder import flatten
-from impala.networks.spaces import flat_size
-from impala.networks.weights import WeightStore
-from impala.spaces import Part, choice_counts, map_parts, parts_of
-from impala.trajectory import Nest
+from impala.networks.layers import WeightStore
+from impala.specs.spaces import Part, choice_counts, map_parts, parts_of
+from impala.specs.trajectory import Nest
 
 _INITIAL_LOG_DEVIATION = -0.5  # Bounds lie at -1 and 1, so a tenth of first draws are clipped.
 
@@ -48,15 +48,6 @@ class Actions:
             if isinstance(part.space, spaces.Box)
         }
 
-    def draw_specs(self) -> Nest:
-        """Returns the shape and dtype of one draw."""
-
-        def spec(part: Part) -> tf.TensorSpec:
-            is_box = isinstance(part.space, spaces.Box)
-            return tf.TensorSpec(part.space.shape, tf.float32 if is_box else tf.int32)
-
-        return map_parts(spec, self.space)
-
     def distribution(self, outputs: tf.Tensor, mask: tf.Tensor) -> Distribution:
         """Reads [..., size] outputs. `mask` has a flag for each option of each choice, or none."""
         if len(self._parts) == 1 and not self._parts[0].path:
@@ -64,7 +55,7 @@ class Actions:
         widths = [sum(choice_counts(part.space)) for part in self._parts]
         masks = tf.split(mask, widths, -1) if mask.shape[-1] else itertools.repeat(mask)
         pieces = zip(self._parts, tf.split(outputs, self._sizes, -1), masks, strict=False)
-        return Joint(self.draw_specs(), [self._distribution(*piece) for piece in pieces])
+        return Joint(draw_specs(self.space), [self._distribution(*piece) for piece in pieces])
 
     def overshoot(self, outputs: tf.Tensor) -> tf.Tensor | None:
         """Returns the squared distance of Box means from their bounds, or None without a Box."""
@@ -106,6 +97,16 @@ class Actions:
         if isinstance(space, spaces.MultiBinary):
             return Bernoulli(outputs, space.shape)
         return Gaussian(outputs, self._log_deviations[part.path].read(), space.shape)
+
+
+def draw_specs(space: gymnasium.Space) -> Nest:
+    """Returns the shape and dtype of one draw from a distribution over `space`."""
+
+    def spec(part: Part) -> tf.TensorSpec:
+        is_box = isinstance(part.space, spaces.Box)
+        return tf.TensorSpec(part.space.shape, tf.float32 if is_box else tf.int32)
+
+    return map_parts(spec, space)
 
 
 def _as_member(draw: tf.Tensor, space: Any) -> tf.Tensor:

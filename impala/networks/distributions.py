@@ -7,7 +7,7 @@ from typing import Protocol
 
 import tensorflow as tf
 
-from impala.trajectory import Nest
+from impala.specs.trajectory import Nest
 
 # Finite, since minus infinity times a probability of zero would make the entropy NaN.
 _FORBIDDEN_LOGIT = -1e9
@@ -58,7 +58,7 @@ class Categorical:
         return tf.nn.log_softmax(self.logits)
 
 
-class EpsilonGreedy(Categorical):
+class EpsilonGreedyDistribution(Categorical):
     """The allowed action of the highest value or, with the chance `epsilon`, any allowed one."""
 
     def __init__(self, values: tf.Tensor, mask: tf.Tensor, epsilon: tf.Tensor | float) -> None:

@@ -1,22 +1,67 @@
 """Turns each part of an observation into feature vectors."""
 
+import math
 from typing import Any, NamedTuple
 
 import gymnasium
+import numpy as np
 import sonnet as snt
 import tensorflow as tf
 from gymnasium import spaces
 
-from impala.config import Config
-from impala.networks.choice import convolved_shape, is_custom
-from impala.networks.custom_torso import CustomTorso
+from impala.networks.architecture import (
+    NetworkSettings,
+    convolved_shape,
+    flat_size,
+    image_shape,
+    input_scale,
+    is_custom,
+)
 from impala.networks.instruction import InstructionEncoder, word_ids
-from impala.networks.normalizer import Normalizer
-from impala.networks.spaces import flat_size, image_shape, input_scale
-from impala.networks.torsos import ImageTorso
-from impala.networks.weights import WeightStore
-from impala.spaces import Part, choice_counts, map_parts, parts_of
-from impala.trajectory import Nest
+from impala.networks.layers import WeightStore
+from impala.networks.torsos import CustomTorso, ImageTorso
+from impala.specs.spaces import Part, choice_counts, map_parts, parts_of
+from impala.specs.trajectory import Array, Nest
+
+# In standard deviations. A value that has never varied would otherwise be unbounded when it does.
+CLIP = 5.0
+_EPSILON = 1e-6
+
+
+class Normalizer(snt.Module):
+    """Its statistics are weights that no gradient moves, so they travel wherever weights do."""
+
+    def __init__(self, store: WeightStore, name: str, space: spaces.Box, dtype: tf.DType) -> None:
+        super().__init__()
+        self._size = size = math.prod(space.shape)
+        self._dtype = dtype
+        self._count = store.add_statistic(f"{name}/count", np.zeros(()))
+        self._mean = store.add_statistic(f"{name}/mean", np.zeros(size))
+        self._variance = store.add_statistic(f"{name}/variance", np.ones(size))
+
+    def __call__(self, values: tf.Tensor) -> tf.Tensor:
+        """Returns `values` standardised, in the same shape."""
+        scale = tf.math.rsqrt(self._variance.read() + _EPSILON)
+        flat = tf.nn.bias_add(self._flat(values), -self._mean.read()) * scale
+        flat = tf.cast(tf.clip_by_value(flat, -CLIP, CLIP), self._dtype)
+        return tf.reshape(flat, [size or -1 for size in values.shape])
+
+    def observe(self, values: tf.Tensor, enabled: Array) -> None:
+        """Merges in the rows that are `enabled`, all or one by one (Chan et al. 1979)."""
+        flat = self._flat(values)
+        count, mean, variance = self._count.read(), self._mean.read(), self._variance.read()
+        counted = tf.reshape(tf.cast(enabled, tf.float32), [-1, 1]) + tf.zeros_like(flat[:, :1])
+        added = tf.reduce_sum(counted)
+        enabled, share = added > 0, added / (count + added)
+        batch_mean, batch_variance = tf.nn.weighted_moments(flat, [0], counted)
+        shift = batch_mean - mean
+        merged = (1 - share) * (variance + share * tf.square(shift)) + share * batch_variance
+        self._count.load(tf.where(enabled, count + added, count))
+        self._mean.load(tf.where(enabled, mean + share * shift, mean))
+        self._variance.load(tf.where(enabled, merged, variance))
+
+    def _flat(self, values: tf.Tensor) -> tf.Tensor:
+        return tf.cast(tf.reshape(values, [-1, self._size]), tf.float32)
 
 
 class Features(NamedTuple):
@@ -38,17 +83,17 @@ class Encoder(snt.Module):
         store: WeightStore,
         space: gymnasium.Space,
         torso: str,
-        config: Config,
+        settings: NetworkSettings,
         dtype: tf.DType,
     ) -> None:
         super().__init__()
         self._space = space
         self._dtype = dtype
-        self._stacked_images = config.stacked_images
+        self._stacked_images = settings.stacked_images
         self._normalizers = {
             part.name("normalizer"): Normalizer(store, part.name("normalizer"), part.space, dtype)
             for part in parts_of(space)
-            if config.normalize_observations and isinstance(part.space, spaces.Box)
+            if settings.normalize_observations and isinstance(part.space, spaces.Box)
         }
         self._torsos, self._instructions = [], []
         images, vectors, texts = [], [], []
@@ -56,7 +101,7 @@ class Encoder(snt.Module):
             if isinstance(part.space, spaces.Text):
                 texts.append(part)
                 self._instructions.append(InstructionEncoder(store, part.name("instruction")))
-            elif shape := convolved_shape(torso, part.space, config):
+            elif shape := convolved_shape(torso, part.space, settings):
                 images.append(part)
                 name, scale, rank = part.name("torso"), self._scale(part), len(part.space.shape)
                 self._torsos.append(ImageTorso(store, name, torso, shape, rank, scale, dtype))
@@ -69,7 +114,7 @@ class Encoder(snt.Module):
         self._custom = None
         if is_custom(torso):
             example = self._for_custom(prepare(zeros(space, batch_size=3), space))
-            self._custom = CustomTorso(store, torso, example, config.seed)
+            self._custom = CustomTorso(store, torso, example, settings.seed)
             self.image_size = self._custom.output_size
 
     def __call__(self, observation: Nest) -> Features:

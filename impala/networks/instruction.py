@@ -4,8 +4,8 @@ import sonnet as snt
 import tensorflow as tf
 from gymnasium import spaces
 
+from impala.networks.layers import WeightStore
 from impala.networks.lstm import Lstm, LstmState
-from impala.networks.weights import WeightStore
 
 MAX_WORDS = 32  # Trajectories need a fixed width; later words are dropped.
 _BUCKETS = 1000

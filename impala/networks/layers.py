@@ -1,17 +1,113 @@
-"""Linear and convolutional layers that compute in a chosen dtype."""
+"""Named weights, and the linear and convolutional layers that use them in a chosen dtype."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import sonnet as snt
 import tensorflow as tf
 
-from impala.config import Config
-from impala.networks.weights import WeightStore
-from impala.trajectory import Nest
+from impala.specs.trajectory import Array, Nest
 
 RELU_GAIN = 2**0.5
 _GATE_GAIN = 10.0  # A new text encoder's outputs are small, and tasks must differ from the start.
+# Above this size a QR decomposition slows start-up, and Gaussian columns are near orthogonal.
+_LARGEST_EXACTLY_ORTHOGONAL = 2**16
+
+
+class Weight(snt.Module):
+    """A parameter with two forms: float32 as checkpoints hold it, and as its layer computes.
+
+    The learner stores the first and converts on every read. Actors read far more often than they
+    load, so they store the second.
+    """
+
+    def __init__(
+        self,
+        initial: np.ndarray,
+        convert: Callable[[tf.Tensor], tf.Tensor],
+        for_acting: bool,
+        trainable: bool,
+    ) -> None:
+        super().__init__()
+        self._convert = convert
+        self._for_acting = for_acting
+        self._shape = initial.shape
+        self.variable = tf.Variable(self._stored(initial), trainable=trainable and not for_acting)
+
+    @snt.no_name_scope
+    def read(self) -> tf.Tensor:
+        value = self.variable.value()
+        return value if self._for_acting else self._convert(value)
+
+    @snt.no_name_scope
+    def load(self, value: Array) -> None:
+        self.variable.assign(self._stored(value), read_value=False)
+
+    @snt.no_name_scope
+    def _stored(self, value: Array) -> tf.Tensor:
+        value = tf.convert_to_tensor(value, tf.float32)
+        value.shape.assert_is_compatible_with(self._shape)
+        return self._convert(value) if self._for_acting else value
+
+
+class ForeignWeight(NamedTuple):
+    """A variable that a user's module created and reads by itself."""
+
+    variable: tf.Variable
+
+    def load(self, value: Array) -> None:
+        self.variable.assign(value, read_value=False)
+
+
+class WeightStore:
+    """Hands out the weights of one network, drawn from one seed, and keeps them by name."""
+
+    def __init__(self, seed: int, for_acting: bool = False) -> None:
+        self.by_name: dict[str, Weight | ForeignWeight] = {}
+        self._random = np.random.default_rng(seed)
+        self.for_acting = for_acting
+
+    def add(
+        self,
+        name: str,
+        initial: np.ndarray,
+        dtype: tf.DType,
+        arrange: Callable[[tf.Tensor], tf.Tensor] = lambda value: value,
+        trainable: bool = True,
+    ) -> Weight:
+        """Returns a new weight that reads as `arrange(value)`, cast to `dtype`."""
+        if name in self.by_name:
+            raise ValueError(f"Two weights are named {name}.")
+        self.by_name[name] = weight = Weight(
+            initial.astype(np.float32),
+            lambda value: tf.cast(arrange(value), dtype),
+            self.for_acting,
+            trainable,
+        )
+        return weight
+
+    def variables(self) -> dict[str, tf.Variable]:
+        return {name: weight.variable for name, weight in self.by_name.items()}
+
+    def adopt(self, name: str, variable: tf.Variable) -> None:
+        self.by_name[name] = ForeignWeight(variable)
+
+    def add_statistic(self, name: str, initial: np.ndarray) -> Weight:
+        """Returns a float32 weight that gradients leave alone."""
+        return self.add(name, initial, tf.float32, trainable=False)
+
+    def normal(self, shape: tuple[int, ...]) -> np.ndarray:
+        return self._random.standard_normal(shape, np.float32)
+
+    def orthogonal(self, shape: tuple[int, ...], gain: float) -> np.ndarray:
+        """Returns `gain` times a matrix that is orthogonal between its last axis and the rest."""
+        rows, columns = int(np.prod(shape[:-1])), shape[-1]
+        if rows * columns > _LARGEST_EXACTLY_ORTHOGONAL:
+            return self.normal(shape) * (gain / max(rows, columns) ** 0.5)
+        q, r = np.linalg.qr(self.normal((max(rows, columns), min(rows, columns))))
+        q *= np.sign(np.diag(r))
+        return gain * (q if rows >= columns else q.T).reshape(shape)
 
 
 class Linear(snt.Module):
@@ -62,16 +158,17 @@ class Mlp(snt.Module):
         store: WeightStore,
         name: str,
         inputs: int,
-        config: Config,
+        sizes: Sequence[int],
+        activation: str,
         dtype: tf.DType,
         gate_size: int = 0,
     ) -> None:
         super().__init__()
-        self._activation = getattr(tf.nn, config.mlp_activation)
-        widths = [inputs, *config.mlp_sizes]
+        self._activation = getattr(tf.nn, activation)
+        widths = [inputs, *sizes]
         self._layers = [
             Linear(store, f"{name}/linear_{i}", widths[i], size, RELU_GAIN, dtype)
-            for i, size in enumerate(config.mlp_sizes)
+            for i, size in enumerate(sizes)
         ]
         self._gate = None
         if gate_size:

@@ -7,7 +7,7 @@ import numpy as np
 import sonnet as snt
 import tensorflow as tf
 
-from impala.networks.weights import WeightStore
+from impala.networks.layers import WeightStore
 
 
 class LstmState(NamedTuple):

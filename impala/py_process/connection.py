@@ -17,8 +17,8 @@ import numpy as np
 
 from impala.py_process import limits, shipping
 from impala.py_process.calls import DONE, FAILED, READY, REQUEST, Call
+from impala.py_process.heartbeat import Heartbeat
 from impala.py_process.mailbox import Mailbox
-from impala.py_process.pulse import Pulse
 from impala.py_process.waiting import PipeReader
 
 CLOSE_SECONDS = 10.0
@@ -68,7 +68,7 @@ class Connection:
         self._send_pickle(constructor)
 
     def _start_child(self, default_variables: Mapping[str, str]) -> None:
-        self.pulse, self._mailbox = Pulse(), Mailbox()
+        self.heartbeat, self._mailbox = Heartbeat(), Mailbox()
         with contextlib.ExitStack() as childs_ends:
             child_requests, requests = os.pipe()
             childs_ends.callback(os.close, child_requests)
@@ -78,7 +78,7 @@ class Connection:
             # Open until the last reference goes, as another thread may be waiting on it.
             self._replies = PipeReader(replies)
             weakref.finalize(self, os.close, replies).atexit = False
-            shared = (self._mailbox.file.fileno(), self.pulse.file.fileno())
+            shared = (self._mailbox.file.fileno(), self.heartbeat.file.fileno())
             descriptors = (child_requests, child_replies, *shared)
             path = os.pathsep.join(map(os.path.abspath, sys.path))
             self._child = subprocess.Popen(
@@ -143,16 +143,18 @@ class Connection:
         if self.closed or self.error:
             return False
         # The start-up's reply may lie unread while the first call runs.
-        return self.pulse.beats != 0 or ((self._busy or not self._ready) and not self._has_reply())
+        return self.heartbeat.beats != 0 or (
+            (self._busy or not self._ready) and not self._has_reply()
+        )
 
     def is_starting(self) -> bool:
-        return self.pulse.is_starting_up or (not self._ready and not self._has_reply())
+        return self.heartbeat.is_starting_up or (not self._ready and not self._has_reply())
 
     def interrupt(self, beats: int) -> None:
-        """Has the child note its stack, and raise `HangError` if its pulse is still at `beats`."""
+        """Has the child note its stack, and raise `HangError` if it is still at `beats`."""
         with self._reap_lock:
             if self._child.returncode is None:
-                self.pulse.accuse(beats)
+                self.heartbeat.accuse(beats)
                 os.kill(self.pid, signal.SIGUSR1)
 
     def kill_as_hung(self, seconds: float) -> None:
@@ -204,7 +206,7 @@ class Connection:
                 )
         if self._hung_seconds:
             text = f"Process {self.pid} hung for over {self._hung_seconds:g} s in {place}."
-            return PyProcessError(f"{text}\n{self.pulse.stack()}")
+            return PyProcessError(f"{text}\n{self.heartbeat.stack()}")
         end = (
             f"signal {-status} ({signal.strsignal(-status)})" if status < 0 else f"status {status}"
         )

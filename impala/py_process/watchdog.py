@@ -18,8 +18,8 @@ _LOOK_SECONDS = 0.2
 def unfinished_note(process: PyProcess) -> int:
     """Returns the note of the piece of work that the child has begun and not ended, or -1."""
     connection = process._connection
-    if isinstance(connection, Connection) and connection.pulse.beats:
-        return connection.pulse.note
+    if isinstance(connection, Connection) and connection.heartbeat.beats:
+        return connection.heartbeat.note
     return -1
 
 
@@ -35,7 +35,7 @@ class Watchdog:
 
     Work that outlasts `seconds` gets a `HangError` raised in it, which its object may survive. If
     it is stuck where Python cannot raise, the process is killed. An object splits a long call into
-    pieces with `own_pulse().beat()`, and each piece gets the whole time.
+    pieces with `own_heartbeat().beat()`, and each piece gets the whole time.
     """
 
     def __init__(self, processes: Callable[[], Iterable[PyProcess]], seconds: float | None) -> None:
@@ -65,7 +65,7 @@ class Watchdog:
 
     def _look_at(self, connection: Connection, elapsed: float, limit: float) -> None:
         watch = self._watches.setdefault(connection, _Watch())
-        progress = connection.requests_sent, connection.pulse.beats
+        progress = connection.requests_sent, connection.heartbeat.beats
         if progress != watch.progress or not connection.owes_reply():
             self._watches[connection] = _Watch(progress)
             return

@@ -13,8 +13,8 @@ from typing import Any, NoReturn
 
 from impala.py_process import shipping
 from impala.py_process.calls import DONE, FAILED, READY, REQUEST, Call
+from impala.py_process.heartbeat import adopt_heartbeat
 from impala.py_process.mailbox import Mailbox
-from impala.py_process.pulse import adopt_pulse
 from impala.py_process.waiting import PipeReader
 
 INTERRUPT_AFTER_SECONDS = 0.5
@@ -26,15 +26,15 @@ class _HangUp(BaseException):
 
 
 class _Worker:
-    def __init__(self, requests: int, replies: int, mailbox: int, pulse: int) -> None:
+    def __init__(self, requests: int, replies: int, mailbox: int, heartbeat: int) -> None:
         self._requests = PipeReader(requests)
         self._replies = replies
         self._mailbox = Mailbox(mailbox)
-        self._pulse = adopt_pulse(pulse)
+        self._heartbeat = adopt_heartbeat(heartbeat)
         self._target: Any = None
         self._closing = False
         # The parent learns of our death when the reply pipe closes, so no descendant may hold it.
-        for descriptor in (requests, replies, mailbox, pulse):
+        for descriptor in (requests, replies, mailbox, heartbeat):
             os.set_inheritable(descriptor, False)
         os.register_at_fork(after_in_child=self._leave_pipe_to_parent)
 
@@ -60,20 +60,20 @@ class _Worker:
                 replies.write(FAILED + json.dumps(report).encode())
 
     def _serve(self) -> NoReturn:
-        self._pulse.beat()
+        self._heartbeat.beat()
         cls, kwargs = self._read_pickle(self._requests.read(REQUEST.size))
         self._target = cls(**kwargs)
         calls: dict[bytes, Call] = {}
         reply = READY
         while True:
-            self._pulse.rest()
+            self._heartbeat.rest()
             try:
                 os.write(self._replies, reply)
             except BrokenPipeError:
                 raise _HangUp from None
             while (request := self._requests.read(REQUEST.size)) not in calls:
                 calls[REQUEST.pack(len(calls))] = self._read_pickle(request)
-            self._pulse.beat()
+            self._heartbeat.beat()
             calls[request].run(self._target, self._mailbox)
             reply = DONE
 

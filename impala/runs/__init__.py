@@ -1,1 +1,1 @@
-"""The wiring and life of a run."""
+"""Wires the other rooms together to train, test, export and load a run."""

@@ -7,24 +7,16 @@ from collections.abc import Iterable, Sequence
 import gymnasium
 from gymnasium.spaces import Discrete
 
-from impala.config import DQN, EXCHANGE, FIELDS, GAMES, PPO, REMOTE, Config
+from impala.config.schema import EXCHANGE, FIELDS, GAMES, REMOTE, Config, settings_with
+from impala.config.user_code import check_name
 from impala.environments.families import Levels
-from impala.environments.games.opponents import Kind, opponents_in_tests
-from impala.environments.sheet import Layout
-from impala.environments.spaces import Spaces
 from impala.errors import UserError
-from impala.frames import overlap_axis
-from impala.networks.memory import training_bytes
-from impala.runs import hardware
-from impala.spaces import parts_of
-from impala.user_code import check_name
+from impala.networks.architecture import NetworkSettings, training_bytes
+from impala.runs import machine
+from impala.specs.frames import overlap_axis
+from impala.specs.spaces import Spaces, parts_of
+from impala.workers.step_buffer import RowLayout
 
-_VTRACE = ("correction", "clip_rho_threshold", "clip_pg_rho_threshold", "popart")
-_OWNERS = {
-    **dict.fromkeys(_VTRACE, "impala"),
-    **{name: "ppo" for name, field in FIELDS.items() if field.metadata["group"] == PPO},
-    **{name: "dqn" for name, field in FIELDS.items() if field.metadata["group"] == DQN},
-}
 _TO_SAVE_MEMORY = {
     "unrolls": "Lower --num_actors, --batch_size or --unroll_length.",
     "network": "Shrink the observation, as with --env_wrappers, or lower --batch_size, "
@@ -56,26 +48,21 @@ def refuse_contradictions(config: Config) -> None:
 def refuse_what_levels_lack(config: Config, levels: Levels) -> None:
     """Refuses settings that these levels would silently ignore."""
     family, level = levels.family, config.level_name
-    applies = {GAMES: family.is_game, EXCHANGE: family.name == "exchange", REMOTE: family.is_remote}
-    unused = [name for name, f in FIELDS.items() if not applies.get(f.metadata["group"], True)]
+    applies = {
+        GAMES: family.is_game,
+        EXCHANGE: family.name == "exchange",
+        REMOTE: family.name == "remote",
+    }
+    unused = [
+        n for group in applies if not applies[group] for n in settings_with(group=group.title)
+    ]
     unused += ["reward_shaping"] if family.name != "pommerman" else []
     unused += ["eval_levels", "info_keys"] if family.is_game else []
     for name in unused:
-        if getattr(config, name) != FIELDS[name].metadata["default"]:
+        if not config.is_default(name):
             raise UserError(f"--{name} would have no effect on {level}. Leave it out.")
-    if config.mode != "train":
-        return
-    if config.progress_signal != "none" and len(levels.names) < 2:
+    if config.mode == "train" and config.progress_signal != "none" and len(levels.names) < 2:
         raise UserError(f"A teacher picks among levels, and {level} is only one. Give a list.")
-    if not family.is_game or config.target_return is None:
-        return
-    if not config.eval_every:
-        raise UserError("In a game, --target_return goes by evaluations. Pass --eval_every.")
-    if not config.eval_opponents and opponents_in_tests(config)[0].kind is Kind.LIVE:
-        raise UserError(
-            "Say against whom --target_return counts: --eval_opponents=random in a contest, or "
-            "--eval_opponents=naive for a team."
-        )
 
 
 def refuse_what_the_algorithm_lacks(config: Config, spaces: Iterable[Spaces]) -> None:
@@ -89,8 +76,10 @@ def refuse_what_the_algorithm_lacks(config: Config, spaces: Iterable[Spaces]) ->
         raise UserError(f"{algorithm} learns on one device. Leave out --num_devices.")
     if ":" in algorithm:
         return check_name(algorithm, "algorithm")
-    for name, owner in _OWNERS.items():
-        if owner != algorithm and getattr(config, name) != FIELDS[name].metadata["default"]:
+    for name, field in FIELDS.items():
+        if (owner := field.metadata["algorithm"]) not in ("", algorithm) and not config.is_default(
+            name
+        ):
             raise UserError(f"--{name} is for --algorithm={owner}, not {algorithm}. Leave it out.")
     if config.mode != "train":
         return
@@ -105,23 +94,24 @@ def refuse_what_the_algorithm_lacks(config: Config, spaces: Iterable[Spaces]) ->
         _check_dqn(config, list(spaces))
 
 
-def refuse_what_memory_lacks(config: Config, layouts: Sequence[Layout]) -> None:
+def refuse_what_memory_lacks(config: Config, layouts: Sequence[RowLayout]) -> None:
     """`layouts` has each policy's rows, over all workers."""
     length = config.unroll_length + 1
     is_dqn = config.algorithm == "dqn"
     samples = 2 * config.replay_batch_size if is_dqn else length * config.batch_size
     samples //= config.minibatches if config.algorithm == "ppo" else 1
+    network = config.select(NetworkSettings)
     needs: collections.Counter[str] = collections.Counter()
     for layout in layouts:
         observation, action, _ = layout.spaces
         # Every row's unroll, and the batches being filled, queued, staged and trained on.
-        unrolls = (layout.pool or layout.rows) + 4 * config.batch_size
+        unrolls = (layout.total_rows or layout.rows) + 4 * config.batch_size
         needs["unrolls"] += length * unrolls * layout.bytes_in_a_row()
         # A GPU holds the activations in its own memory.
-        on_cpu = 0 if hardware.has_gpu_device() else samples
-        needs["network"] += training_bytes(observation, action, config, on_cpu)
+        on_cpu = 0 if machine.has_gpu_device() else samples
+        needs["network"] += training_bytes(observation, action, network, on_cpu, has_target=is_dqn)
         needs["replay"] += is_dqn * config.replay_size * _new_bytes_in_a_step(observation)
-    if (needed := needs.total()) > (memory := hardware.memory_bytes()):
+    if (needed := needs.total()) > (memory := machine.memory_bytes()):
         ((largest, size),) = needs.most_common(1)
         raise UserError(
             f"This run needs {needed / 2**30:,.1f} GiB of memory, and has {memory / 2**30:,.1f}. "

@@ -6,13 +6,15 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from impala.config import Config
+from impala.config.paths import absolute
+from impala.config.schema import Config
 from impala.errors import UserError
-from impala.paths import absolute
 from impala.result import Result
-from impala.runs import starts
-from impala.runs.folder import RunFolder, is_own_json, require_writable, write_json
-from impala.runs.stored import StoredAgent, open_agent
+from impala.runs import machine
+from impala.runs.load import build_stored
+from impala.storage.files import is_own_json, require_writable, write_json
+from impala.storage.folder import RunFolder
+from impala.storage.stored_run import StoredRun, open_run
 
 logger = logging.getLogger("impala")
 
@@ -30,7 +32,7 @@ _PREPROCESSING = ("num_action_repeats", "width", "height", "env_kwargs", "env_wr
 
 
 def run_export(given: Config) -> Result:
-    stored = open_agent(RunFolder.at(given.logdir), given.checkpoint)
+    stored = open_run(RunFolder.at(given.logdir), given.checkpoint)
     target = absolute(given.output) if given.output else stored.folder.path / "export"
     _refuse_others_files(require_writable(target, "output"))
     modules, interfaces = {}, {}
@@ -43,7 +45,7 @@ def run_export(given: Config) -> Result:
     for name in () if others else ("weights", "act", "act_greedy", "initial_state"):
         setattr(module, name, getattr(modules[only], name))
     progress = stored.checkpoint.progress
-    starts.record(stored.folder, given, progress.frames)
+    machine.record_start(stored.folder, given, progress.frames)
     interface = {
         "format_version": EXPORT_FORMAT_VERSION,
         "usage": _USAGE,
@@ -74,14 +76,14 @@ def _refuse_others_files(target: Path) -> None:
         )
 
 
-def _as_module(stored: StoredAgent, policy: str) -> tuple[Any, dict[str, Any]]:
+def _as_module(stored: StoredRun, policy: str) -> tuple[Any, dict[str, Any]]:
     """Returns the object to save, and a description of its interface."""
-    agent, spaces = stored.build(policy), stored.spaces[policy]
+    network, spaces = build_stored(stored, policy), stored.spaces[policy]
     import tensorflow as tf
 
-    from impala.networks.serving import ServedAgent
+    from impala.networks.serving import ServedPolicy
 
-    served = ServedAgent(agent, spaces.observation)
+    served = ServedPolicy(network, spaces.observation)
 
     def fresh_seed() -> Any:
         # `tf.random.uniform` would save this process's global seed with the graph, so that every
@@ -106,7 +108,7 @@ def _as_module(stored: StoredAgent, policy: str) -> tuple[Any, dict[str, Any]]:
         return served.initial_state(batch_size)
 
     module = tf.Module()
-    module.weights = list(agent.named_weights().values())
+    module.weights = list(network.named_weights().values())
     module.act, module.act_greedy = acting(greedy=False), acting(greedy=True)
     size = tf.TensorSpec([], tf.int32)
     module.initial_state = tf.function(initial_state, [size], autograph=False)

@@ -1,69 +1,86 @@
-"""Resolves a run's settings from the caller's, the stored ones and the presets."""
+"""Fills in a run's settings: from the caller's, the stored ones, the presets and the machine."""
 
-from typing import Any
+import logging
+import math
+import os
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import yaml
 
-from impala.config import FIELDS, Config
-from impala.config_files import format_yaml, parse_yaml
+from impala.config.fields import Scope
+from impala.config.files import format_yaml, parse_yaml
+from impala.config.opponents import RUN_PREFIX, SCHEMES
+from impala.config.paths import DEFAULT_RUNS, absolute, default_logdir
+from impala.config.schema import FIELDS, Config, settings_with
 from impala.environments import atari
 from impala.environments.dmlab import scores_are_comparable
 from impala.environments.dmlab.dataset import has_images
 from impala.environments.families import FACTORY_LEVEL, expand, preset
-from impala.environments.games.opponents import RUN_PREFIX, SCHEMES
 from impala.errors import UserError
-from impala.paths import absolute
-from impala.runs import sizes
-from impala.runs.folder import RunFolder
+from impala.runs import machine
+from impala.runs.checks import refuse_contradictions
+from impala.storage import checkpoints
+from impala.storage.checkpoints import Checkpoint
+from impala.storage.files import require_writable
+from impala.storage.folder import RunFolder
+from impala.storage.stored_run import StoredRun, open_run
 
 Changes = dict[str, tuple[Any, Any]]
 
-# These describe one start of the program, so the next does not inherit them.
-_NOT_INHERITED = (
-    "logdir",
-    "output",
-    "mode",
-    "debug",
-    "profile",
-    "checkpoint",
-    "video",
-    "accept_anyone",
-    "job_name",
-    "task",
-    "ray_address",
-    "num_devices",
-)
-_NETWORK = (
-    "torso",
-    "core",
-    "mlp_sizes",
-    "mlp_activation",
-    "text_gates",
-    "stacked_images",
-    "core_size",
-    "normalize_observations",
-    "policies",
-)
-# The stored weights make no sense if one of these changes.
-_FIXED_WITH_WEIGHTS = (*_NETWORK, "algorithm", "popart", "dueling")
-# With another of these, a resumed run would be another experiment under the same curves.
-_FIXED_IN_TRAINING = (
-    "level_name",
-    "seed",
-    "env_kwargs",
-    "env_wrappers",
-    "action_mask_key",
-    "init_from",
-    "num_action_repeats",
-    "width",
-    "height",
-    "sticky_actions",
-    "noop_max",
-    "full_action_space",
-    "terminal_on_life_loss",
-    "all_buttons",
-    "candles",
-)
+_NOT_INHERITED, _NETWORK = settings_with(scope=Scope.START), settings_with(scope=Scope.NETWORK)
+
+logger = logging.getLogger("impala")
+_SHORTEST_UNROLL = 16
+_ENGINE_BYTES = 600 * 2**20  # One DeepMind Lab process, on its largest levels.
+_MEMORY_FOR_ENGINES = 0.7
+_SHARE_OF_EXPLORATION = 0.2
+
+
+class Start(NamedTuple):
+    """What a start of a run knows before it looks at the levels."""
+
+    given: Config  # As the caller passed it.
+    config: Config  # With every setting filled in.
+    folder: RunFolder
+    checkpoint: Checkpoint | None
+    checkpoint_files: Sequence[Path]  # Those that existed when it was read.
+    changes: Changes  # The settings that differ from the stored ones: (old, new).
+    init_from: StoredRun | None
+
+
+def resolve(given: Config, has_factory: bool) -> Start:
+    """Reads the run folder and fills in the settings. It changes nothing on the disk."""
+    config = checked(given, has_factory)
+    is_test = config.mode == "test"
+    folder = RunFolder.at(config.logdir)
+    if not is_test:
+        require_writable(folder.path, "logdir")
+    elif config.output or config.video:
+        require_writable(absolute(config.output or config.logdir), "output")
+    stored = folder.stored_settings()
+    checkpoint_files = checkpoints.newest_first(folder.checkpoints)
+    checkpoint = checkpoints.load(folder.checkpoints, config.checkpoint if is_test else "latest")
+    if is_test and checkpoint is None:
+        raise UserError(f"{folder.path} has no checkpoint to test. Check --logdir, or train first.")
+
+    # A start that never trained has nothing to protect, so its command may be corrected freely.
+    has_trained = checkpoint or folder.has_lines("metrics.jsonl")
+    before = Config(**stored) if stored and has_trained else None
+    source = None
+    changes: Changes = {}
+    init_from = config.init_from or (before.init_from if before else "")
+    if init_from and not checkpoint:
+        source = open_run(RunFolder(absolute(init_from)), config.checkpoint)
+    if before:
+        config, changes = for_stored_run(config, before, folder)
+    else:
+        config = for_new_run(config, source.config if source else None)
+    refuse_contradictions(config)
+    config = config.replace(logdir=str(folder.path))
+    return Start(given, config, folder, checkpoint, checkpoint_files, changes, source)
 
 
 def checked(given: Config, has_factory: bool) -> Config:
@@ -103,7 +120,7 @@ def for_new_run(given: Config, source: Config | None) -> Config:
     chances = {atari.sticky_actions(name, config.sticky_actions) for name in names}
     if family is atari.FAMILY and len(chances) == 1:  # So that the run's files record the value.
         config = config.replace(sticky_actions=chances.pop())
-    config = sizes.for_new_run(config, given, Config(**base))
+    config = fit_new_run(config, given, Config(**base))
     for name in _NETWORK if source else ():
         if (new := getattr(config, name)) != (old := getattr(source, name)):
             raise UserError(
@@ -117,7 +134,7 @@ def for_stored_run(given: Config, before: Config, folder: RunFolder) -> tuple[Co
     """Lays `given` over the run's own settings, and returns what that changes too."""
     inherited = {k: v for k, v in before.given().items() if k not in _NOT_INHERITED}
     config = _with_torso_of(before, given.over(inherited))
-    config = sizes.with_batches_for_actors(config, given, before)
+    config = with_batches_for_actors(config, given, before)
     changes = {
         name: (old, new)
         for name in FIELDS
@@ -132,11 +149,11 @@ def for_stored_run(given: Config, before: Config, folder: RunFolder) -> tuple[Co
         )
     _refuse_unread(given, config, before)
     is_test = config.mode == "test"
-    for name in _FIXED_WITH_WEIGHTS if is_test else _FIXED_IN_TRAINING + _FIXED_WITH_WEIGHTS:
-        if name in changes:
-            old, new = changes[name]
-            if name == "level_name" and expand(old)[0] == expand(new)[0]:
-                continue
+    for name, (old, new) in changes.items():
+        is_free = FIELDS[name].metadata["scope"] <= (
+            Scope.EXPERIMENT if is_test else Scope.TRAINING
+        )
+        if not (is_free or (name == "level_name" and expand(old)[0] == expand(new)[0])):
             fix = "Leave the flag out." if is_test else "Use a new --logdir, or leave the flag out."
             raise UserError(f"The run in {folder.path} has {name}={old}, not {new}. {fix}")
     return config, changes
@@ -168,3 +185,77 @@ def _with_torso_of(trained: Config | None, config: Config) -> Config:
 def _as_stored(value: Any) -> Any:
     """YAML gives back a tuple inside env_kwargs as a list."""
     return parse_yaml(format_yaml({"value": value}), "a setting")
+
+
+def with_logdir(config: Config, factory: Callable[..., Any] | None) -> Config:
+    given = config.given()
+    if "logdir" in given:
+        if not config.logdir:
+            raise UserError("logdir is empty. Pass --logdir=FOLDER, or leave it out.")
+        return config
+    if factory:
+        name = getattr(getattr(factory, "func", factory), "__name__", "")
+        folder = default_logdir(f"{FACTORY_LEVEL}-{name}")
+    elif config.mode == "train" or "level_name" in given:
+        folder = default_logdir(config.level_name)
+    else:
+        folder = max(absolute(DEFAULT_RUNS).glob("*/"), key=_last_saved, default=Path(DEFAULT_RUNS))
+    former_default = Path(tempfile.gettempdir(), "agent")
+    if not _last_saved(folder) and _last_saved(former_default):
+        logger.warning(
+            "Runs now go to runs/LEVEL. To resume or test the one in %s, pass --logdir=%s.",
+            *[former_default] * 2,
+        )
+    return config.replace(logdir=folder)
+
+
+def _last_saved(folder: Path) -> float:
+    """Returns the time of a run's last checkpoint, or 0."""
+    try:
+        with os.scandir(folder / "checkpoints") as files:
+            return max((f.stat().st_mtime for f in files if f.name.endswith(".npz")), default=0)
+    except OSError:
+        return 0
+
+
+def fit_new_run(config: Config, given: Config, preset: Config) -> Config:
+    chosen = given.given()
+    if "exploration_frames" not in chosen and config.algorithm == "dqn":
+        most = math.ceil(_SHARE_OF_EXPLORATION * config.total_environment_frames)
+        config = config.replace(exploration_frames=min(config.exploration_frames, most))
+    follows_machine = not (config.deterministic or config.has_fleet)
+    if "num_actors" not in chosen and follows_machine and _has_engines(config):
+        most = max(1, int(_MEMORY_FOR_ENGINES * machine.memory_bytes() / _ENGINE_BYTES))
+        config = config.replace(num_actors=min(config.num_actors, most))
+    return with_batches_for_actors(config, given, preset)
+
+
+def with_batches_for_actors(config: Config, given: Config, before: Config) -> Config:
+    """Keeps the policy lag as it was `before`, if there are now over twice as many actors.
+
+    Batches get wider, and unrolls shorter, so that a frame budget still has some updates.
+    """
+    chosen = given.given()
+    # DQN learns from old steps anyway.
+    if "batch_size" in chosen or config.mode != "train" or config.algorithm == "dqn":
+        return config
+    if config.num_actors <= 2 * before.num_actors:
+        return config
+    lag = max(1, before.num_actors / before.batch_size)  # In updates.
+    parts = config.num_devices * (config.minibatches if config.algorithm == "ppo" else 1)
+    batch_size = parts * math.ceil(config.num_actors / lag / parts)
+    length = config.unroll_length
+    # An LSTM's gradient and REINFORCE's return reach only as far as the unroll does.
+    if "unroll_length" not in chosen and config.core == "none" and config.algorithm != "reinforce":
+        length = max(min(length, _SHORTEST_UNROLL), length * config.batch_size // batch_size)
+    return config.replace(batch_size=batch_size, unroll_length=length)
+
+
+def engines_beside(training: int) -> int:
+    """Returns how many engines an evaluation may start while those of training are open."""
+    room = int(0.9 * machine.memory_bytes() / _ENGINE_BYTES) - training
+    return min(training, max(2, room))
+
+
+def _has_engines(config: Config) -> bool:
+    return expand(config.level_name)[1].one_per_process

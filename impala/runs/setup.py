@@ -1,11 +1,18 @@
-"""Everything that is settled, or refused, before a worker starts or the disk changes."""
+"""What a run plays, and how its workers, actor and scores are made.
 
-from collections.abc import Mapping, Sequence
+`Setup` is the plain case: one player, in environments that the run starts by itself. Games and
+remote simulators subclass it in their own rooms.
+"""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from impala.actors.guide import Weights
-from impala.config import Config
+from impala.actors.curriculum import Curriculum, CurriculumState
+from impala.actors.teacher import LevelScheduler, TeacherSettings
+from impala.config.paths import absolute, unused
+from impala.config.schema import Config
 from impala.environments.families import (
     EnvFactory,
     Levels,
@@ -13,136 +20,207 @@ from impala.environments.families import (
     names_held_out_level,
     recorded,
 )
-from impala.environments.games.opponents import opponents_in_tests
-from impala.environments.games.seating import Seating
-from impala.environments.pool import layouts_for
-from impala.environments.probe import probe_together
-from impala.environments.spaces import Spaces
 from impala.errors import UserError
-from impala.networks.choice import VALUE_HEAD, choose_torso
-from impala.paths import absolute, unused
-from impala.runs import checkpoints, checks, fleet, games, settings
-from impala.runs.checkpoints import Checkpoint
-from impala.runs.folder import RunFolder, require_writable
-from impala.runs.remote_spaces import remote_spaces
-from impala.runs.stored import (
-    StoredAgent,
-    describe_spaces,
-    fits,
-    masks_as_trained,
-    open_agent,
-    spaces_in,
-)
-from impala.spaces import mask_key
-from impala.trajectory import DEFAULT_POLICY
+from impala.networks.architecture import VALUE_HEAD, NetworkSettings, choose_torso
+from impala.reporting import scores
+from impala.reporting.scores import Evaluation, PlayedEpisodes, Results
+from impala.reporting.suites import ScoreSettings
+from impala.runs import checks, machine
+from impala.runs.settings import Changes, Start
+from impala.specs.spaces import Spaces, mask_key
+from impala.specs.trajectory import DEFAULT_POLICY, Episode, Trajectory, Weights
+from impala.storage.checkpoints import Checkpoint
+from impala.storage.folder import RunFolder
+from impala.storage.stored_run import StoredRun, describe_spaces, fits, masks_as_trained, spaces_in
+from impala.workers.hosts import SerialHost, VectorHost
+from impala.workers.plan import LevelBalancer, RowPlan, Seeds, split_among_workers
+from impala.workers.pool import EnvironmentPool, PoolSettings
+from impala.workers.probe import ProbeSettings, probe
+from impala.workers.step_buffer import RowLayout
+
+if TYPE_CHECKING:  # Workers start before TensorFlow is imported, and load while it does.
+    from impala.actors.actor import Actor
+    from impala.actors.source import TrajectorySource
+    from impala.networks.policy_network import PolicyNetwork
+    from impala.reporting.logs import Events
 
 
-class Setup(NamedTuple):
-    given: Config  # As the caller passed it.
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Setup:
+    """All that is settled, or refused, before a worker starts or the disk changes."""
+
+    # Whether higher returns in training mean a better policy.
+    returns_show_progress: ClassVar[bool] = True
+    # Whether the run can start further environments, to score its weights in.
+    can_start_copies: ClassVar[bool] = True
+    episode_type: ClassVar[type[Episode]] = Episode
+
     config: Config
-    folder: RunFolder
     levels: Levels
     spaces: Mapping[str, Spaces]  # By policy.
-    seating: Seating | None  # In a game.
-    rivals: list[games.Rival]
-    vectorized: bool
-    factory: EnvFactory | None
+    factory: EnvFactory | None = None
+    vectorized: bool = False
+    videos: Path | None = None
+    # These are as in `Start`.
+    given: Config = dataclasses.field(default_factory=Config)
     checkpoint: Checkpoint | None = None
-    checkpoint_files: Sequence[Path] = ()  # Those that existed when it was read.
-    changes: Mapping[str, tuple[Any, Any]] = {}  # Settings unlike the stored ones: (old, new).
+    checkpoint_files: Sequence[Path] = ()
+    changes: Changes = dataclasses.field(default_factory=dict)
     initial_weights: Weights | None = None  # From `init_from`.
     evaluation: "Setup | None" = None  # For `eval_every`.
-    videos: Path | None = None
 
+    @classmethod
+    def prepare(cls, start: Start, factory: EnvFactory | None = None) -> Self:
+        """Probes the levels, and checks the settings and the checkpoint against them."""
+        config, checkpoint, videos = start.config, start.checkpoint, None
+        if checkpoint and config.video:
+            output = absolute(config.output or config.logdir)
+            videos = unused(output / "videos" / f"frames-{checkpoint.progress.frames}")
+        setup = cls.probe(config, factory, videos)
+        spaces = setup.spaces
+        checks.refuse_what_the_algorithm_lacks(config, spaces.values())
+        if checkpoint:
+            spaces = masks_as_trained(spaces, spaces_in(checkpoint))
+            _require_fit(checkpoint, start.folder, spaces, config)
+        config = config.replace(torso=_torso_for(spaces, config.select(NetworkSettings)))
+        setup = setup.replace(
+            given=start.given,
+            config=config,
+            spaces=spaces,
+            checkpoint=checkpoint,
+            checkpoint_files=start.checkpoint_files,
+            changes=start.changes,
+            initial_weights=start.init_from and _initial_weights(start.init_from, spaces, config),
+        )
+        if config.mode == "test":
+            return setup
+        environments = 1 if config.has_fleet else config.num_actors
+        checks.refuse_what_memory_lacks(config, setup.layouts(environments))
+        return setup.replace(evaluation=setup.for_evaluations()) if config.eval_every else setup
 
-def prepare(given: Config, factory: EnvFactory | None = None) -> Setup:
-    """Fills in the settings, probes the levels and reads the checkpoint. Raises `UserError`."""
-    config = settings.checked(given, has_factory=factory is not None)
-    is_test = config.mode == "test"
-    folder = RunFolder.at(config.logdir)
-    if not is_test:
-        require_writable(folder.path, "logdir")
-    elif config.output or config.video:
-        require_writable(absolute(config.output or config.logdir), "output")
-    stored = folder.stored_settings()
-    checkpoint_files = checkpoints.newest_first(folder.checkpoints)
-    checkpoint = checkpoints.load(folder.checkpoints, config.checkpoint if is_test else "latest")
-    if is_test and checkpoint is None:
-        raise UserError(f"{folder.path} has no checkpoint to test. Check --logdir, or train first.")
-
-    # A start that never trained has nothing to protect, so its command may be corrected freely.
-    has_trained = checkpoint or folder.has_lines("metrics.jsonl")
-    before = Config(**stored) if stored and has_trained else None
-    source = None
-    changes: settings.Changes = {}
-    init_from = config.init_from or (before.init_from if before else "")
-    if init_from and not checkpoint:
-        source = open_agent(RunFolder(absolute(init_from)), config.checkpoint)
-    if before:
-        config, changes = settings.for_stored_run(config, before, folder)
-    else:
-        config = settings.for_new_run(config, source.config if source else None)
-    checks.refuse_contradictions(config)
-
-    if fleet.has_fleet(config):
-        fleet.check(config)
-    videos = None
-    if checkpoint and config.video:
-        output = absolute(config.output or config.logdir)
-        videos = unused(output / "videos" / f"frames-{checkpoint.progress.frames}")
-    setup = for_levels(config, factory, videos)
-    if checkpoint:
-        setup = setup._replace(spaces=masks_as_trained(setup.spaces, spaces_in(checkpoint)))
-    spaces, family = setup.spaces, setup.levels.family
-    if fleet.has_fleet(config):
-        fleet.check_levels(setup)
-    checks.refuse_what_the_algorithm_lacks(config, spaces.values())
-    if checkpoint:
-        _require_fit(checkpoint, folder, spaces, config)
-    config = config.replace(torso=_torso_for(spaces, config), logdir=str(folder.path))
-    if not is_test:
-        environments = 1 if fleet.has_fleet(config) else config.num_actors
-        layouts = layouts_for(spaces, family, setup.seating, environments)
-        checks.refuse_what_memory_lacks(config, layouts)
-    setup = setup._replace(
-        given=given,
-        config=config,
-        checkpoint=checkpoint,
-        checkpoint_files=checkpoint_files,
-        changes=changes,
-        videos=videos,
-        initial_weights=_initial_weights(source, spaces, config) if source else None,
-    )
-    if config.eval_every and not is_test:
-        return setup._replace(evaluation=_evaluation(setup, factory))
-    return setup
-
-
-def for_levels(config: Config, factory: EnvFactory | None, videos: Path | None = None) -> Setup:
-    """Returns the part that needs no run folder, for settings that are already filled in."""
-    is_test = config.mode == "test"
-    levels = find_levels(config, is_test, factory)
-    checks.refuse_what_levels_lack(config, levels)
-    seating, vectorized = None, False
-    if levels.family.is_game:
-        spaces, seating = games.take_seats(config, levels, videos)
-    elif levels.family.is_remote:
-        spaces = {DEFAULT_POLICY: remote_spaces(config)}
-    else:
+    @classmethod
+    def probe(cls, config: Config, factory: EnvFactory | None, videos: Path | None = None) -> Self:
+        """Returns the part that needs no run folder, for settings that are filled in."""
+        is_test = config.mode == "test"
+        levels = find_levels(config, is_test, factory)
+        checks.refuse_what_levels_lack(config, levels)
         levels = recorded(levels, videos) if videos else levels
-        own, has_vector_env = probe_together(levels.names, levels.recipes, config)
-        spaces = {DEFAULT_POLICY: own}
-        # A vector environment gives neither `info` nor masks row by row.
-        needs_info = config.info_keys or own.has_action_mask
-        vectorized = has_vector_env and config.native_vector_env and not (is_test or needs_info)
-    folder, rivals = RunFolder(absolute(config.logdir)), games.open_rivals(seating, spaces)
-    return Setup(config, config, folder, levels, spaces, seating, rivals, vectorized, factory)
+        spaces, has_vector_env = probe(levels, config.select(ProbeSettings))
+        # A vector environment cannot give `info` or masks, or reset, row by row.
+        needs_rows = config.info_keys or spaces.has_action_mask or config.max_episode_steps
+        return cls(
+            config=config,
+            levels=levels,
+            spaces={DEFAULT_POLICY: spaces},
+            factory=factory,
+            vectorized=has_vector_env and config.native_vector_env and not (is_test or needs_rows),
+            videos=videos,
+        )
+
+    @property
+    def folder(self) -> RunFolder:
+        return RunFolder(absolute(self.config.logdir))
+
+    @property
+    def num_groups(self) -> int:
+        """How many values of `Episode.group` a test plays: here, one for each level."""
+        return len(self.levels.names)
+
+    def replace(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, **changes)
+
+    def with_settings(self, **changes: Any) -> Self:
+        return self.replace(config=self.config.replace(**changes))
+
+    def for_evaluations(self) -> Self:
+        """Returns what `eval_every` plays. Held-out levels are for test mode, unless named."""
+        config = self.config
+        setup = self.with_settings(mode="test", level_name=config.eval_levels or config.level_name)
+        if not config.eval_levels:
+            return setup
+        levels = find_levels(setup.config, names_held_out_level(config.eval_levels), self.factory)
+        if levels.family.is_game:
+            raise UserError(f"{config.eval_levels} has several players. Pass other --eval_levels.")
+        found = probe(levels, config.select(ProbeSettings)).spaces
+        if found[:2] != (own := self.spaces[DEFAULT_POLICY])[:2]:
+            raise UserError(
+                f"The agent has {own}, but {config.eval_levels} has {found}. Pass other "
+                "--eval_levels."
+            )
+        return setup.replace(levels=levels)
+
+    def layouts(self, environments: int) -> list[RowLayout]:
+        """Returns each policy's rows in a worker that has so many environments."""
+        return [RowLayout(spaces, environments) for spaces in self.spaces.values()]
+
+    def batch_specs(self) -> dict[str, Trajectory]:
+        from impala.actors.source import batch_spec
+
+        config = self.config
+        sizes = config.select(NetworkSettings), config.unroll_length, config.batch_size
+        layouts = zip(self.spaces, self.layouts(1), strict=True)
+        return {policy: batch_spec(layout, *sizes) for policy, layout in layouts}
+
+    def new_pool(
+        self, plans: list[RowPlan], seeds: Seeds, level_id: int | None = None
+    ) -> EnvironmentPool:
+        """Returns workers that play these plans or, with a `level_id`, a teacher's levels."""
+        names, balancer = self.levels.names, None
+        if len(names) > 1 and level_id is None and not seeds.is_test:
+            steps = self.checkpoint and self.checkpoint.progress.level_steps
+            balancer = LevelBalancer([plan.levels[0] for plan in plans], steps or [0] * len(names))
+        host = VectorHost if self.vectorized and not seeds.is_test else SerialHost
+        return EnvironmentPool(host, *self._pool_arguments(plans, seeds), level_id, balancer)
+
+    def new_actor(self, pool: EnvironmentPool, seeds: Seeds, device: machine.Device) -> "Actor":
+        from impala.actors.actor import Actor, ActorSettings
+
+        networks = {policy: self._networks(policy, device.precision) for policy in self.spaces}
+        settings, seed = self.config.select(ActorSettings), seeds.for_sampling()
+        return Actor(pool, networks, settings, seed, device.use_xla, seeds.is_test)
+
+    def new_curriculum(self, seed: int, stops: Callable[[], bool]) -> Curriculum:
+        """`stops` says when to cut short any episodes that it plays for itself."""
+        stored = self.checkpoint.curriculum if self.checkpoint else CurriculumState()
+        if self.config.progress_signal == "none":
+            return Curriculum(stored)
+        return LevelScheduler(self.levels.names, self.config.select(TeacherSettings), seed, stored)
+
+    def write_events(self, source: "TrajectorySource", events: "Events", frames: int) -> None:
+        """Adds to TensorBoard whatever the environments have sent for it."""
+
+    def results(self, played: PlayedEpisodes) -> Results:
+        return scores.by_level(self.levels.names, played)
+
+    def table(self, results: Results) -> str:
+        return scores.table(list(results.items()))
+
+    def sum_up(self, results: Results) -> Evaluation:
+        return scores.sum_up(results, self.config.select(ScoreSettings))
+
+    def _pool_arguments(
+        self, plans: list[RowPlan], seeds: Seeds
+    ) -> tuple[Levels, list[RowLayout], list[list[RowPlan]], Seeds, PoolSettings]:
+        is_vectorized = self.vectorized and not seeds.is_test
+        workers = machine.count_workers(
+            self.config, self.levels.family.one_per_process, is_vectorized
+        )
+        by_worker = split_among_workers(plans, workers)
+        layouts = self.layouts(len(by_worker[0]))
+        return self.levels, layouts, by_worker, seeds, self.config.select(PoolSettings)
+
+    def _networks(self, policy: str, precision: str) -> list["PolicyNetwork"]:
+        """Returns the networks that act in this policy's rows, the one in training first."""
+        from impala.learner.algorithms import build_network
+
+        options = {"for_acting": True, "explores": self.config.mode == "train"}
+        return [build_network(self.spaces[policy], self.config, precision, **options)]
 
 
-def _torso_for(spaces: Mapping[str, Spaces], config: Config) -> str:
+def _torso_for(spaces: Mapping[str, Spaces], settings: NetworkSettings) -> str:
     for own in spaces.values():
-        mask_key(own.observation, own.action, config.action_mask_key)
-    torsos = {choose_torso(own.observation, config) for own in spaces.values()}
+        mask_key(own.observation, own.action, settings.action_mask_key)
+    torsos = {choose_torso(own.observation, settings) for own in spaces.values()}
     return torsos.pop() if len(torsos) == 1 else "auto"  # Then each policy picks its own.
 
 
@@ -157,7 +235,7 @@ def _require_fit(
         )
 
 
-def _initial_weights(source: StoredAgent, spaces: Mapping[str, Spaces], config: Config) -> Weights:
+def _initial_weights(source: StoredRun, spaces: Mapping[str, Spaces], config: Config) -> Weights:
     _require_fit(source.checkpoint, source.folder, masks_as_trained(spaces, source.spaces), config)
     # Under PopArt, the value head's outputs are in the units of particular levels.
     left_out = f"{VALUE_HEAD}/" if config.popart or source.config.popart else ()
@@ -165,24 +243,3 @@ def _initial_weights(source: StoredAgent, spaces: Mapping[str, Spaces], config: 
         policy: {name: weight for name, weight in own.items() if not name.startswith(left_out)}
         for policy, own in source.checkpoint.weights().items()
     }
-
-
-def _evaluation(setup: Setup, factory: EnvFactory | None) -> Setup:
-    config, seating = setup.config, setup.seating
-    config = config.replace(mode="test", level_name=config.eval_levels or config.level_name)
-    levels = setup.levels  # Held-out data is left for test mode, unless it is asked for by name.
-    if config.eval_levels:
-        levels = find_levels(config, names_held_out_level(config.eval_levels), factory)
-    if seating:
-        seating = seating._replace(opponents=opponents_in_tests(config))
-    elif levels.family.is_game:
-        raise UserError(f"{config.eval_levels} has several players. Pass other --eval_levels.")
-    elif config.eval_levels:
-        found = probe_together(levels.names, levels.recipes, config).spaces
-        if found[:2] != (own := setup.spaces[DEFAULT_POLICY])[:2]:
-            raise UserError(
-                f"The agent has {own}, but {config.eval_levels} has {found}. Pass other "
-                "--eval_levels."
-            )
-    rivals = games.open_rivals(seating, setup.spaces)
-    return setup._replace(config=config, levels=levels, seating=seating, rivals=rivals)

@@ -1,74 +1,288 @@
-"""Starts a training run: its actors, its learner and its reports, for `loop.py` to drive."""
+"""A training run: start the actors and the learner, then update, report and save until done."""
 
 import contextlib
+import gc
 import logging
-from collections.abc import Iterator
-from typing import Any
+import time
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
+from impala.actors.curriculum import Curriculum
+from impala.config.paths import unused
+from impala.config.schema import Config
 from impala.environments import atari
-from impala.environments.plan import RowPlan, Seeds, training_plans
-from impala.environments.pool import EnvironmentPool
 from impala.errors import UserError
+from impala.reporting import curves
 from impala.result import Result, SummaryCallback
-from impala.runs import checkpoints, fleet, hardware, runtime, starts
-from impala.runs.checkpoints import Progress
-from impala.runs.guides import choose_guide
+from impala.runs import machine
+from impala.runs.machine import Device
 from impala.runs.setup import Setup
 from impala.runs.signals import StopRequest
+from impala.storage import checkpoints
+from impala.storage.checkpoints import Checkpoint, Progress, Saver, SaveSettings
+from impala.workers.plan import Seeds, training_plans
+
+if TYPE_CHECKING:  # Workers start before TensorFlow is imported, and load while it does.
+    from impala.actors.source import Delivery, TrajectorySource
+    from impala.learner.learner import Learner
+    from impala.reporting.logs import Profiler
+    from impala.reporting.reporter import Reporter
 
 logger = logging.getLogger("impala")
 
+_CURVE_SECONDS = 300.0
+_WARM_UP_UPDATES = 200
 
-def run_training(setup: Setup, on_summary: SummaryCallback | None = None) -> Result:
-    config, checkpoint = setup.config, setup.checkpoint
-    progress = Progress()
-    if checkpoint:
-        progress = checkpoint.progress._replace(resumes=checkpoint.progress.resumes + 1)
+# Starts the actors, given the seeds and any teacher's first level, and then TensorFlow.
+OpenSource = Callable[
+    [Setup, Seeds, int | None], contextlib.AbstractContextManager[tuple["TrajectorySource", Device]]
+]
+
+
+@contextlib.contextmanager
+def open_local_source(
+    setup: Setup, seeds: Seeds, level_id: int | None
+) -> Iterator[tuple["TrajectorySource", Device]]:
+    config = setup.config
+    plans = training_plans(config.num_actors, len(setup.levels.names))
+    with setup.new_pool(plans, seeds, level_id) as pool:
+        device = machine.start_tensorflow(config)
+        from impala.actors.source import LocalSource
+
+        actor = setup.new_actor(pool, seeds, device)
+        yield LocalSource(actor, setup.batch_specs(), device.name, not config.debug), device
+
+
+def run_training(
+    setup: Setup,
+    on_summary: SummaryCallback | None = None,
+    open_source: OpenSource = open_local_source,
+) -> Result:
+    config, progress = setup.config, Progress()
+    if setup.checkpoint:
+        progress = setup.checkpoint.progress._replace(resumes=setup.checkpoint.progress.resumes + 1)
         if progress.frames >= config.total_environment_frames:
             logger.info(
                 "The run in %s has finished its %s frames. Raise --total_environment_frames to "
                 "train further.",
-                setup.folder.path,
+                config.logdir,
                 f"{config.total_environment_frames:,}",
             )
             return Result(setup.folder.path, progress.frames, progress.seconds, reason="Finished")
-        logger.info("Resuming from %s frames.", f"{progress.frames:,}")
-        for name, (old, new) in setup.changes.items():
-            logger.info("%s changes from %s to %s.", name, old, new)
-        if config.deterministic:
-            logger.warning("After this resume, the run differs from one that was never stopped.")
+        _announce_resume(setup, progress)
 
     seeds = Seeds(config.seed, progress.resumes, is_test=False)
     stop = StopRequest(config.max_seconds)
-    guide = choose_guide(setup, seeds.for_sampling(), stop.is_due)
-    actors: Any = (
-        fleet.open_fleet(setup, progress.resumes, guide.order)
-        if fleet.has_fleet(config)
-        else training_pool(setup, seeds, guide.order)
-    )
-    # Workers build their environments while TensorFlow loads.
-    with _claim(setup), actors as pool:
-        device = runtime.start_tensorflow(config)
-        runtime.warn_of_unused_gpu()
-        from impala.actors.feed import Feed
-        from impala.runs.loop import Loop
-        from impala.runs.reports import Reporter
-        from impala.runs.trainer import Trainer
+    curriculum = setup.new_curriculum(seeds.for_sampling(), stop.is_due)
+    with _claim(setup), open_source(setup, seeds, curriculum.level_id) as (source, device):
+        machine.warn_of_unused_gpu()
+        from impala.reporting.reporter import Reporter, ReportSettings
 
-        is_local = isinstance(pool, EnvironmentPool)
-        source = pool if is_local else pool.intake()
-        trainer = Trainer(setup, source, device, seeds.for_sampling(), guide)
-        feed = (
-            Feed(trainer.actor, device.name, not config.debug, trainer.hand_over)
-            if is_local
-            else source
+        learner = build_learner(setup, source, device, curriculum)
+        _record_start(setup, source.num_workers, device, progress.frames)
+        parts = setup.levels.names, source, learner, curriculum, progress
+        settings, cores = config.select(ReportSettings), machine.available_cores()
+        with contextlib.closing(Reporter(*parts, settings, cores, on_summary)) as reporter:
+            return _TrainingLoop(setup, source, learner, curriculum, reporter, stop).run()
+
+
+class _TrainingLoop:
+    def __init__(
+        self,
+        setup: Setup,
+        source: "TrajectorySource",
+        learner: "Learner",
+        curriculum: Curriculum,
+        reporter: "Reporter",
+        stop: StopRequest,
+    ) -> None:
+        from impala.runs.validation import Validator
+        from impala.storage import replays
+
+        self._setup, self._source, self._learner = setup, source, learner
+        self._curriculum, self._reporter, self._stop = curriculum, reporter, stop
+        folder = setup.folder.checkpoints
+        self._saver = Saver(
+            folder,
+            self._snapshot,
+            lambda: replays.save(folder, learner.algorithms),
+            learner.frames,
+            setup.config.select(SaveSettings),
         )
-        _record_start(setup, len(pool.group) if is_local else 0, device, progress.frames)
-        with contextlib.closing(Reporter(setup, source, trainer, progress, on_summary)) as reporter:
-            result = Loop(setup, trainer, reporter, feed, stop).run()
-        if not is_local:
-            pool.dismiss()
-        return result
+        self._validator = Validator(setup, source, learner, curriculum, reporter, self._saver, stop)
+        self._curve = setup.folder.path / "curve.png"
+        # In format 3, a run's curve had no mark to know it by.
+        if not setup.checkpoint or setup.checkpoint.format_version > 3:
+            self._curve = unused(self._curve, may_replace=curves.is_own_picture)
+
+    def run(self) -> Result:
+        from impala.reporting.logs import Profiler
+
+        config, folder = self._setup.config, self._setup.folder
+        with self._stop, Profiler(folder.path, config.profile) as profiler:
+            try:
+                with self._source:
+                    reason = self._train(profiler)
+                    if self._is_worth_saving():
+                        self._save_weights_at_once()
+                    self._validator.finish()
+                self._setup.write_events(self._source, self._reporter.events, self._learner.frames)
+                self._reporter.finish()
+            except BaseException:
+                self._save_after_failure()
+                raise
+            if self._is_worth_saving():
+                self._saver.save()
+            frames = self._learner.frames
+            logger.info("%s at %s frames. Saved in %s.", reason, f"{frames:,}", config.logdir)
+            self._draw_curve()
+        seconds = self._reporter.progress().seconds
+        return Result(folder.path, frames, seconds, self._reporter.returns.mean(), reason)
+
+    def _train(self, profiler: "Profiler") -> str:
+        """Returns why it stopped."""
+        drawn = time.monotonic()
+        while not (reason := self._reason_to_stop()):
+            if delivery := self._source.get():
+                self._learn(delivery)
+                profiler.count_update()
+                self._validator.poll()
+            self._reporter.poll()
+            self._setup.write_events(self._source, self._reporter.events, self._learner.frames)
+            self._saver.poll(self._learner.frames)
+            if time.monotonic() - drawn >= _CURVE_SECONDS:
+                self._draw_curve()
+                drawn = time.monotonic()
+        return reason
+
+    def _learn(self, delivery: "Delivery") -> None:
+        learner, (batch, episodes) = self._learner, delivery
+        metrics = learner.update(batch)
+        if not self._source.between_batches:
+            self._curriculum.apply(self._source)
+        self._reporter.add_update(learner.policy_of(batch), metrics, episodes)
+        gradient = float(metrics["gradient_norm"])
+        if line := self._curriculum.observe(learner.frames, episodes, gradient):
+            self._reporter.add_curriculum_line(line)
+
+    def _reason_to_stop(self) -> str | None:
+        config = self._setup.config
+        if self._stop.signal_name:
+            return f"Stopped by {self._stop.signal_name}"
+        if self._reporter.was_told_to_stop:
+            return "Stopped by the callback"
+        if self._validator.has_reached_target:
+            return f"Reached the target return of {config.target_return:g}"
+        if self._learner.frames >= config.total_environment_frames:
+            return "Finished"
+        if self._stop.time_is_up():
+            return f"Trained for {config.max_seconds:g} s"
+        return None
+
+    def _snapshot(self, flush: bool = True) -> Checkpoint:
+        policies, curriculum = self._learner.state(), self._curriculum.state()
+        if flush:
+            self._reporter.flush()
+        spaces = {policy: own.to_json() for policy, own in self._setup.spaces.items()}
+        return Checkpoint(policies, spaces, self._reporter.progress(), curriculum=curriculum)
+
+    def _is_worth_saving(self) -> bool:
+        # Untrained weights are worth nothing, and would stop the user from correcting the
+        # command in the same folder. Diverged ones would fail again on every resume.
+        has_begun = self._learner.frames or self._stop.signal_name
+        return bool(has_begun) and not self._learner.has_diverged
+
+    def _save_weights_at_once(self) -> None:
+        """Logs and a replay buffer may be slow to write, or fail, so they come afterwards."""
+        checkpoints.save(self._setup.folder.checkpoints, self._snapshot(flush=False))
+
+    def _save_after_failure(self) -> None:
+        try:
+            if self._is_worth_saving():
+                self._save_weights_at_once()
+                self._saver.save()
+                self._draw_curve()
+        except Exception as error:  # It must not hide the first cause.
+            logger.warning("The last weights could not be saved: %s", error)
+
+    def _draw_curve(self) -> None:
+        try:
+            curves.draw([self._setup.folder], self._curve)
+        except UserError as error:  # A picture is no reason to stop training.
+            logger.warning("The learning curve is not drawn: %s", error)
+        # A figure is megabytes of cycles, and training allocates too little to start a collection.
+        gc.collect()
+
+
+def build_learner(
+    setup: Setup, source: "TrajectorySource", device: Device, curriculum: Curriculum
+) -> "Learner":
+    """Starts from the checkpoint, the initial weights or afresh, and readies the source."""
+    from impala.learner.algorithms import build_network, find_algorithm
+    from impala.learner.learner import Learner, LearnerSettings, restore
+    from impala.learner.replicas import replicator
+    from impala.networks.graphs import compile_step
+    from impala.storage import replays
+
+    config, levels, warm_up = setup.config, len(setup.levels.names), _plan_warm_up(setup)
+    strategy = replicator(device.replicas) if device.replicas else None
+    algorithms, algorithm = {}, None
+    for index, (policy, spaces) in enumerate(setup.spaces.items()):
+        with strategy.scope() if strategy else contextlib.nullcontext():
+            network = build_network(spaces, config, device.precision, num_levels=levels)
+            algorithm = find_algorithm(config.algorithm)(network, config, counts_with=algorithm)
+        algorithms[policy] = algorithm
+        if warm_up:
+            algorithm.warm_up(*warm_up)
+        if setup.checkpoint:
+            restore(algorithm, setup.checkpoint.policies[policy])
+            replays.restore(setup.folder.checkpoints, index, algorithm)
+        elif setup.initial_weights:
+            # Another algorithm may have had other heads.
+            given, own = setup.initial_weights[policy], network.named_weights()
+            network.load_weights({name: given.get(name, w.numpy()) for name, w in own.items()})
+    settings = config.select(LearnerSettings)
+    learner = Learner(algorithms, source, settings, device.use_xla, strategy)
+    curriculum.begin(learner.frames, learner.weights)
+    curriculum.apply(source)
+    if config.deterministic:
+        publish_weights = compile_step(learner.publish_weights, settings.graphs)
+
+        def between_batches() -> None:
+            publish_weights()
+            curriculum.apply(source)
+
+        source.between_batches = between_batches
+    return learner
+
+
+def _plan_warm_up(setup: Setup) -> tuple[float, int, int] | None:
+    """Returns what `Algorithm.warm_up` takes, if resuming would make the learning rate jump."""
+    if not setup.checkpoint:
+        return None
+    config, progress = setup.config, setup.checkpoint.progress
+    before, now = progress.learning_rate, _scheduled_rate(config, progress.frames)
+    if before is None:  # Format 3 does not store it.
+        stored = config.replace(**{name: old for name, (old, _) in setup.changes.items()})
+        before = _scheduled_rate(stored, progress.frames)
+    if now <= 2 * before:
+        return None
+    in_an_update = config.batch_size * config.unroll_length * config.num_action_repeats
+    frames_left = config.total_environment_frames - progress.frames
+    frames = max(1, min(_WARM_UP_UPDATES * in_an_update, frames_left // 4))
+    logger.info(
+        "The learning rate had reached %.2g, and its schedule now gives %.2g. It warms up to that "
+        "over the next %s frames.",
+        before,
+        now,
+        f"{frames:,}",
+    )
+    return before, progress.frames, frames
+
+
+def _scheduled_rate(config: Config, frames: int) -> float:
+    is_linear = config.learning_rate_schedule == "linear"
+    return config.learning_rate * max(0.0, 1 - is_linear * frames / config.total_environment_frames)
 
 
 @contextlib.contextmanager
@@ -81,40 +295,27 @@ def _claim(setup: Setup) -> Iterator[None]:
         yield
 
 
-def training_pool(
-    setup: Setup, seeds: Seeds, order: int | None, plans: list[RowPlan] | None = None
-) -> EnvironmentPool:
-    config, levels = setup.config, setup.levels
-    plans = plans or training_plans(config.num_actors, len(levels.names))
-    workers = hardware.count_workers(config, levels.family.one_per_process, setup.vectorized)
-    played = setup.checkpoint.progress.level_steps if setup.checkpoint else ()
-    return EnvironmentPool(
-        levels,
-        setup.spaces,
-        plans,
-        seeds,
-        workers,
-        config,
-        setup.vectorized,
-        setup.seating,
-        order,
-        played,
-    )
+def _announce_resume(setup: Setup, progress: Progress) -> None:
+    logger.info("Resuming from %s frames.", f"{progress.frames:,}")
+    for name, (old, new) in setup.changes.items():
+        logger.info("%s changes from %s to %s.", name, old, new)
+    if setup.config.deterministic:
+        logger.warning("After this resume, the run differs from one that was never stopped.")
 
 
-def _record_start(setup: Setup, workers: int, device: runtime.Device, frames: int) -> None:
+def _record_start(setup: Setup, workers: int, device: Device, frames: int) -> None:
     config = setup.config
-    machine = {
-        "cores": hardware.available_cores(),
+    facts = {
+        "cores": machine.available_cores(),
         "device": device.name.strip("/"),
         "precision": device.precision,
-        "onednn": runtime.uses_onednn(),
+        "onednn": machine.uses_onednn(),
         "num_workers": workers,
-        "num_threads": hardware.count_threads(config),
+        "num_threads": machine.count_threads(config),
         "native_vector_env": setup.vectorized,
     }
-    setup.folder.store_settings(config, machine)
-    starts.record(setup.folder, setup.given, frames)
+    setup.folder.store_settings(config, facts)
+    machine.record_start(setup.folder, setup.given, frames)
     logger.info(
         "Training %s in %s: %d environments in %s, %s network%s, %s on %s%s.",
         config.level_name,
@@ -124,6 +325,6 @@ def _record_start(setup: Setup, workers: int, device: runtime.Device, frames: in
         config.torso,
         " with an LSTM" if config.core == "lstm" else "",
         device.precision,
-        machine["device"],
+        facts["device"],
         f"; {atari.describe_protocol(config)}" if setup.levels.family is atari.FAMILY else "",
     )

@@ -7,7 +7,6 @@ import pytest
 import tensorflow as tf
 
 from impala import RunError
-from impala.actors.feed import Feed
 from tests.pipeline import batches, learn, pipeline, set_weights
 from tests.processes import wait_until
 from tests.toy_levels import level
@@ -28,11 +27,8 @@ def test_the_learner_replays_exactly_what_the_actor_did(tmp_path, use_xla):
             seen.append(batch)
 
     def log_rhos(batch):
-        return np.abs(
-            trainer.trainees["default"]
-            .learner.evaluate(batch)
-            .log_rhos.numpy()[batch.steps.valid[1:]]
-        )
+        objective = trainer.algorithms["default"].evaluate(batch)
+        return np.abs(objective.log_rhos.numpy()[batch.steps.valid[1:]])
 
     assert max(log_rhos(batch).max() for batch in seen) < 1e-3
     # Not every batch needs its state: all of its unrolls may open with a new episode.
@@ -56,7 +52,7 @@ def test_a_scripted_level_gives_hand_computed_targets(tmp_path):
         # The value of an observation is the observation.
         set_weights(trainer, lambda name, w: np.full_like(w, "baseline" in name and w.ndim == 2))
         (batch,) = batches(trainer, 1)
-        targets = trainer.trainees["default"].learner.evaluate(batch)
+        targets = trainer.algorithms["default"].evaluate(batch)
         trainer.update(batch)
 
     assert batch.steps.observation.ravel().tolist() == [1, 2, 4, 10, 20, 40, 1, 2]
@@ -73,7 +69,7 @@ def test_a_scripted_level_gives_hand_computed_targets(tmp_path):
     advantages = [5.5 - 1, 5 - 2, 7 - 4, 210 - 10, 220 - 20, 0, 4 - 1]
     np.testing.assert_allclose(targets.pg_advantages.numpy().ravel(), advantages, rtol=1e-6)
     assert trainer.steps == 6
-    assert [episode[2:5] for episode in pool.episodes] == [
+    assert [tuple(episode.values()[2:]) for episode in pool.episodes] == [
         (15.0, 3, {"position": 999}),
         (300.0, 2, {"position": 40}),
     ]
@@ -115,10 +111,10 @@ def test_a_lasting_fault_ends_the_run_with_its_cause(tmp_path, fault, cause):
     settings = {"level_name": level("Faulty"), "env_kwargs": {"fault": fault}}
     with (
         pipeline(tmp_path, **settings) as (trainer, _, _),
-        Feed(trainer.actor, "/CPU:0") as feed,
+        trainer.source as source,
         pytest.raises(RunError, match=cause),
     ):
-        wait_until(lambda: (delivery := feed.get()) and not trainer.update(delivery.batch))
+        wait_until(lambda: (delivery := source.get()) and not trainer.update(delivery.batch))
     assert all(np.isfinite(weight).all() for weight in trainer.state()["default"].weights.values())
 
 
@@ -145,9 +141,9 @@ def test_a_full_queue_makes_the_actor_wait(tmp_path):
     settings = {"num_actors": 1, "batch_size": 1, "unroll_length": 6}
     with (
         pipeline(tmp_path, level_name=level("Recall"), **settings) as (trainer, pool, _),
-        Feed(trainer.actor, "/CPU:0") as feed,
+        trainer.source as source,
     ):
-        wait_until(lambda: feed.seconds().learner > 0.5)
+        wait_until(lambda: source.seconds().learner > 0.5)
         assert not pool.episodes
         # One unroll in the queue, and one waiting for room.
         assert int(trainer.actor._rounds) == 2 * 6 + 1

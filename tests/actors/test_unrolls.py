@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from impala.actors.unrolls import UnrollBuffer
+from impala.actors.actor import UnrollBuffer
 
 rounds = st.lists(
     st.tuples(st.lists(st.integers(0, 4), unique=True), st.integers(0, 30)), max_size=40

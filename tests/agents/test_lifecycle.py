@@ -10,7 +10,7 @@ from gymnasium.spaces import Box, Discrete
 
 from impala import UserError, agents
 from impala.agents import Agent, AgentHook, CartPoleConfig, EpsilonGreedy
-from impala.environments.spaces import Spaces
+from impala.specs.spaces import Spaces
 from tests.agents.kinds import CLASSES, QUIET, build, changed, weights
 
 
@@ -61,12 +61,12 @@ def test_updates_and_saves_go_by_the_index():
 
 def test_equality_sees_one_weight():
     agent = build("dqn")
-    twin = agent.clone()
-    assert twin == agent
-    twin.target_model.named_weights()["policy/b"].assign([0, 1e-6])
-    assert twin != agent
-    twin.update_target_model()
-    assert twin == agent
+    build_copy = agent.clone()
+    assert build_copy == agent
+    build_copy.target_model.named_weights()["policy/b"].assign([0, 1e-6])
+    assert build_copy != agent
+    build_copy.update_target_model()
+    assert build_copy == agent
 
 
 def test_the_limit_overrides_the_environments_own_and_is_not_terminal():

@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 import pytest
 
-from impala.config import Config
+from impala.config.schema import Config
 from impala.environments import atari
 from impala.environments.atari import FAMILY, PyProcessAtari
 from impala.environments.atari_frames import FrameStack
@@ -124,7 +124,7 @@ def test_the_third_of_three_arguments_is_the_seed():
 
 def test_recipe_carries_the_settings():
     config = Config(width=42, height=50, full_action_space=True)
-    env = FAMILY.recipe("PongNoFrameskip-v4", config, False).build(3)
+    env = FAMILY.maker("PongNoFrameskip-v4", config, False).build(3)
     assert env.initial().shape == env.observation_space.shape == (50, 42, 4)
     assert env.action_space.n == 18
     env.close()
@@ -188,5 +188,5 @@ def test_check_accepts_games_that_share_all_actions():
 )
 def test_an_id_has_the_sticky_actions_that_it_has_elsewhere(given, chance):
     config = settings.for_new_run(Config(**given), None)
-    env = find_levels(config, is_test=False).recipes[0].build(1)
+    env = find_levels(config, is_test=False).makers[0].build(1)
     assert env._ale.getFloat("repeat_action_probability") == chance

@@ -9,13 +9,10 @@ import tensorflow as tf
 from impala import Config
 from impala.environments import create_atari_environment, create_environment
 from impala.environments.families import find_levels, preset
-from impala.environments.host import Assignment
-from impala.environments.plan import Seeds, evaluation_plans, training_plans
-from impala.environments.probe import probe
-from impala.environments.serial_host import SerialHost
-from impala.environments.sheet import Layout, RowStatus
-from impala.environments.vector_host import VectorHost
 from impala.py_process import PyProcessHook
+from impala.workers.hosts import Assignment, HostSettings, SerialHost, VectorHost
+from impala.workers.plan import Seeds, evaluation_plans, training_plans
+from impala.workers.step_buffer import RowLayout, RowStatus
 
 LEVELS = [
     "CartPole-v1",
@@ -31,10 +28,10 @@ LEVELS = [
 
 def host_for(level, cls=SerialHost, seed=1):
     config = Config(level_name=level).over(preset(level))
-    recipes = find_levels(config, is_test=False).recipes
-    spaces = probe(recipes, in_process=True)[0].spaces
-    seeds = Seeds(seed, 0, False)
-    return cls(Assignment(recipes, [Layout(spaces, 1)], training_plans(1, 1), [0], seeds, (), True))
+    makers = find_levels(config, is_test=False).makers
+    layouts, plans = [RowLayout(makers[0].find_spaces(), 1)], training_plans(1, 1)
+    settings = config.replace(debug=True).select(HostSettings)
+    return cls(Assignment(makers, layouts, plans, [0], Seeds(seed, 0, False), settings))
 
 
 def take_step(host, action):
@@ -71,7 +68,7 @@ def test_a_host_shows_exactly_what_a_lone_environment_does(lab, level):
     """Every action that is trained on reaches the simulator, and no other does."""
     host = host_for(level)
     assignment = host._assignment
-    lone = assignment.recipes[0].build(assignment.seeds.for_row(0, builds=1))
+    lone = assignment.makers[0].build(assignment.seeds.for_row(0, builds=1))
     actions = np.random.default_rng(0)
     try:
         status, step, _ = take_step(host, 0)
@@ -95,7 +92,7 @@ def test_a_host_shows_exactly_what_a_lone_environment_does(lab, level):
             assert bool(events.item()) == (terminated or truncated)
             if terminated or truncated:
                 (episode,) = json.loads(events.item())["episodes"]
-                assert (episode["episode_return"], episode["length"]) == (
+                assert (episode[2], episode[3]) == (
                     sum(rewards),
                     len(rewards),
                 )
@@ -121,7 +118,7 @@ def test_a_native_vector_environment_keeps_the_same_rules():
         length += int(step.valid[0])
         if events.item():
             (episode,) = json.loads(events.item())["episodes"]
-            assert episode["episode_return"] == episode["length"] == length
+            assert episode[2] == episode[3] == length
             endings.append((bool(step.terminated[0]), bool(step.truncated[0]), length == 500))
             length = 0
     assert endings == [(True, False, False), (False, True, True)] * 2

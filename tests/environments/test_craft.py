@@ -34,7 +34,7 @@ def holds(lab):
 
 def test_there_are_24_tasks_that_a_network_can_tell_apart():
     assert (len(SUITE), len(BOOK.kinds)) == (24, 31)
-    envs = [recipe.build(0) for recipe in find_levels(Config(level_name="craft"), False).recipes]
+    envs = [recipe.build(0) for recipe in find_levels(Config(level_name="craft"), False).makers]
     texts = tf.constant([env.initial()[1] for env in envs])
     assert len(set(word_ids(texts, envs[0].observation_space[1]).numpy()[:, 0])) == 24
 

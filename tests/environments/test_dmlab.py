@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from impala.config import Config
+from impala.config.schema import Config
 from impala.environments.dmlab import DMLAB30, FAMILY, PyProcessDmLab, held_out_level
 from impala.errors import UserError
 
@@ -32,8 +32,8 @@ def stand_in(monkeypatch):
 
 
 def build(level="rooms_watermaze", is_test=False, seed=1, **settings):
-    recipe = FAMILY.recipe(level, Config(**{**SMALL, **settings}), is_test)
-    return pickle.loads(pickle.dumps(recipe)).build(seed)
+    maker = FAMILY.maker(level, Config(**{**SMALL, **settings}), is_test)
+    return pickle.loads(pickle.dumps(maker)).build(seed)
 
 
 def play(env, action):
@@ -97,13 +97,13 @@ def test_the_nine_actions_reach_the_engine_in_the_original_order():
 
 
 def test_the_last_step_gives_its_reward_and_the_next_episodes_first_frame():
-    env, twin = build(), build()
+    env, build_copy = build(), build()
     paid_action = {0: 1, 85: 2, 170: 3, 255: 8}[env.initial()[0][0, 0, 0]]
     rewards, dones, observations = zip(*(env.step(paid_action) for _ in range(12)), strict=True)
     assert rewards == (1.0,) * 12
     assert dones == (False,) * 11 + (True,)
-    twin.initial()
-    np.testing.assert_array_equal(observations[-1][0], twin.initial()[0])
+    build_copy.initial()
+    np.testing.assert_array_equal(observations[-1][0], build_copy.initial()[0])
 
 
 def test_each_episode_has_a_fresh_seed_from_a_repeatable_sequence():
@@ -211,7 +211,7 @@ def test_which_names_are_owned():
     ],
 )
 def test_other_spellings_name_the_engines_script(name, script):
-    assert FAMILY.recipe(name, Config(), True).kwargs["level"] == script
+    assert FAMILY.maker(name, Config(), True).kwargs["level"] == script
 
 
 @pytest.mark.parametrize(
@@ -287,9 +287,9 @@ def test_a_missing_engine_gives_one_message_with_a_way_forward(monkeypatch):
 
 def test_checking_loads_neither_the_engine_nor_tensorflow():
     code = (
-        "import sys; from impala.config import Config; from impala.environments import dmlab\n"
+        "import sys; from impala import Config; from impala.environments import dmlab\n"
         "dmlab.FAMILY.check(['lt_chasm'], Config())\n"
-        "dmlab.FAMILY.recipe('lt_chasm', Config(), False)\n"
+        "dmlab.FAMILY.maker('lt_chasm', Config(), False)\n"
         "assert not {'deepmind_lab', 'tensorflow'} & set(sys.modules)"
     )
     path = os.pathsep.join([str(TESTS.parent), str(TESTS / "stand_ins")])

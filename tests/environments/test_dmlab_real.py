@@ -6,7 +6,7 @@ import sys
 import psutil
 import pytest
 
-from impala.config import Config
+from impala.config.schema import Config
 from impala.environments.dmlab import FAMILY
 
 pytestmark = pytest.mark.skipif(
@@ -29,7 +29,7 @@ def test_an_episode_on_the_real_engine(level, is_test, tmp_path):
     config = Config(level_cache_dir=str(tmp_path))
     FAMILY.check([level], config)
     sockets = psutil.Process().net_connections("udp")
-    env = FAMILY.recipe(level, config, is_test).build(seed=1)
+    env = FAMILY.maker(level, config, is_test).build(seed=1)
     try:
         assert not hasattr(sys.modules["deepmind_lab"], "IS_STAND_IN")
         frame, instruction = env.initial()

@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from impala.config import Config
+from impala.config.schema import Config
 from impala.environments.dmlab import DMLAB30, held_out_level, scores_are_comparable, suite_scores
-from impala.runs import suites
+from impala.reporting import suites
 
 DATA = Path(__file__).parents[1] / "data"
 PAPER = json.loads((DATA / "dmlab30_paper_returns.json").read_text())["returns"]

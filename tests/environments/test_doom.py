@@ -9,7 +9,7 @@ import psutil
 import pytest
 import vizdoom
 
-from impala.config import Config
+from impala.config.schema import Config
 from impala.environments.doom import FAMILY, LEVELS, PyProcessDoom
 from impala.errors import UserError
 
@@ -130,8 +130,8 @@ def test_seeds_give_different_episodes(start):
 
 
 def test_recipe_renders_at_the_smallest_size_that_covers_the_frame():
-    recipe = FAMILY.recipe("doom_basic", Config(width=128, height=128), False)
-    with contextlib.closing(recipe.build(1)) as env:
+    maker = FAMILY.maker("doom_basic", Config(width=128, height=128), False)
+    with contextlib.closing(maker.build(1)) as env:
         assert env.initial().shape == env.observation_space.shape == (128, 128, 3)
         assert (env._game.get_screen_width(), env._game.get_screen_height()) == (200, 150)
 

@@ -8,10 +8,10 @@ from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.envs.toy_text import FrozenLakeEnv
 
-from impala.config import Config
+from impala.config.schema import Config
 from impala.environments.gym import FAMILY, PyProcessGym
-from impala.environments.probe import probe
 from impala.errors import UserError
+from impala.workers.hosts import has_vector_env
 
 USER_ENV = """
 import gymnasium
@@ -123,13 +123,13 @@ def test_recipe_leaves_images_as_they_are(monkeypatch):
     space = spaces.Box(0, 255, (8, 12, 3), np.uint8)
     monkeypatch.setitem(gymnasium.registry, "Picture", EnvSpec("Picture", lambda: Echo(space)))
     assert FAMILY.owns("Picture")
-    assert FAMILY.recipe("Picture", Config(), False).build(1).observation_space == space
+    assert FAMILY.maker("Picture", Config(), False).build(1).observation_space == space
 
 
 @pytest.mark.parametrize(("level", "fits"), [("CartPole-v1", True), ("ale_py:ALE/Pong-v5", False)])
 def test_a_vector_environment_is_used_only_if_it_has_the_same_spaces(level, fits):
-    recipe = FAMILY.recipe(level, Config(num_action_repeats=1), False)
-    assert probe([recipe], in_process=True)[0].has_vector_env == fits
+    maker = FAMILY.maker(level, Config(num_action_repeats=1), False)
+    assert has_vector_env(maker, maker.find_spaces()) == fits
 
 
 class DrawnLake(gymnasium.Wrapper):
@@ -154,9 +154,9 @@ def test_only_the_constructor_imports_the_users_module(write_module):
     write_module(USER_ENV + "gymnasium.register('Counter-v0', Counter)")
     config = Config(env_kwargs={"start": 7})
     FAMILY.check(["users_envs:Counter-v0"], config)
-    recipe = FAMILY.recipe("users_envs:Counter-v0", config, False)
+    maker = FAMILY.maker("users_envs:Counter-v0", config, False)
     assert "users_envs" not in sys.modules
-    assert recipe.build(1).initial() == 7
+    assert maker.build(1).initial() == 7
     with pytest.raises(UserError, match=r"not register the id Countr-v0\. Did you mean Counter"):
         PyProcessGym("users_envs:Countr-v0")
 
@@ -169,15 +169,15 @@ def test_a_module_that_fails_to_import_is_named(write_module):
 
 @pytest.mark.parametrize("entry_point", ["Counter", "'__main__:Counter'"])
 def test_an_id_registered_in_a_script_works_in_another_process(entry_point):
-    recipe = run_python(f"""{USER_ENV}
+    maker = run_python(f"""{USER_ENV}
 import sys, cloudpickle
 from impala.config import Config
 from impala.environments.gym import FAMILY
 gymnasium.register("Counter-v0", {entry_point}, kwargs={{"start": 9}})
-sys.stdout.buffer.write(cloudpickle.dumps(FAMILY.recipe("Counter-v0", Config(), False)))
+sys.stdout.buffer.write(cloudpickle.dumps(FAMILY.maker("Counter-v0", Config(), False)))
 """)
     worker = "import pickle, sys; print(pickle.load(sys.stdin.buffer).build(1).initial())"
-    assert run_python(worker, recipe) == b"9\n"
+    assert run_python(worker, maker) == b"9\n"
 
 
 def test_cartpole_loads_no_heavy_package():

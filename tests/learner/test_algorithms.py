@@ -4,21 +4,21 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from impala.config import Config
-from impala.learner.objectives.common import Taken
-from impala.learner.objectives.dqn import dqn_objective
-from impala.learner.objectives.policy_gradient import actor_critic_objective
-from impala.learner.objectives.ppo import PpoTargets, ppo_objective, ppo_targets
-from impala.learner.transitions import Transition
-from impala.networks.agent import AgentOutputs
-from impala.networks.distributions import Categorical, EpsilonGreedy
-from impala.trajectory import Decision, Trajectory, bare_step
+from impala.config.schema import Config
+from impala.learner.algorithms.dqn import dqn_objective
+from impala.learner.algorithms.policy_gradient import actor_critic_objective
+from impala.learner.algorithms.ppo import PpoTargets, ppo_objective, ppo_targets
+from impala.learner.losses import ActionStatistics
+from impala.learner.replay import Transition
+from impala.networks.distributions import Categorical, EpsilonGreedyDistribution
+from impala.networks.policy_network import AgentOutputs
+from impala.specs.trajectory import Decision, Trajectory, bare_step
 from tests.learner.test_objective import column, flat
 
 
 def taken(log_probabilities, values):
     ones = tf.ones_like(log_probabilities)
-    return Taken(ones, log_probabilities, 0 * ones, None, values)
+    return ActionStatistics(ones, log_probabilities, 0 * ones, None, values)
 
 
 @pytest.mark.parametrize("behaviour", [0.5, 1.0])
@@ -75,7 +75,9 @@ def test_the_critic_has_a_huber_loss_and_none_of_the_policy_gradient():
 )
 def test_dqn_targets(double, baseline, allowed, error):
     def outputs(*rows):
-        policy = EpsilonGreedy(tf.constant(rows, tf.float32)[:, None], np.array(allowed, bool), 0.1)
+        policy = EpsilonGreedyDistribution(
+            tf.constant(rows, tf.float32)[:, None], np.array(allowed, bool), 0.1
+        )
         return AgentOutputs(policy, baseline and tf.fill([len(rows), 1], baseline))
 
     own = outputs(*[[1, 2, 6], [9, 5, 0]][: 1 + double])
@@ -86,7 +88,9 @@ def test_dqn_targets(double, baseline, allowed, error):
 
 @pytest.mark.parametrize(("epsilon", "chances"), [(0.2, [0.1, 0.9, 0]), (0.0, [0, 1, 0])])
 def test_exploration_keeps_to_the_mask(epsilon, chances):
-    policy = EpsilonGreedy(tf.tile([[1.0, 2, 3]], [5000, 1]), np.array([1, 1, 0], bool), epsilon)
+    policy = EpsilonGreedyDistribution(
+        tf.tile([[1.0, 2, 3]], [5000, 1]), np.array([1, 1, 0], bool), epsilon
+    )
     drawn = np.bincount(policy.sample(tf.constant([0, 0])), minlength=3) / 5000
     assert drawn == pytest.approx(chances, abs=0.02) and not drawn[2]
     assert np.isfinite(policy.entropy()).all()

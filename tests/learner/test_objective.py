@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from impala.config import Config
-from impala.learner.objectives.impala import impala_objective
-from impala.networks.agent import AgentOutputs
+from impala.config.schema import Config
+from impala.learner.algorithms.impala import impala_objective
 from impala.networks.distributions import Categorical
-from impala.trajectory import Decision, Step, Trajectory
+from impala.networks.policy_network import AgentOutputs
+from impala.specs.trajectory import Decision, Step, Trajectory
 
 LOG_2 = np.log(2)
 

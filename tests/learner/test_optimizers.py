@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from impala.config import Config
+from impala.config.schema import Config
 from impala.learner.optimizers import OPTIMIZERS
 
 

@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
 
-from impala.learner.replay import Replay
-from impala.learner.transitions import n_step_transitions
-from impala.trajectory import bare_step
+from impala.learner.replay import ReplayBuffer, n_step_transitions
+from impala.specs.trajectory import bare_step
 
 
 def test_n_step_transitions_stop_at_every_kind_of_end():
@@ -27,13 +26,13 @@ def test_stacked_frames_are_stored_once_and_come_back_whole(axis):
     def items(times):
         return {"time": times, "before": stacks[times], "after": stacks[times + 1]}
 
-    replay = Replay(items(np.arange(1)), capacity=30)
+    replay = ReplayBuffer(items(np.arange(1)), capacity=30)
     for times in np.split(np.arange(100), [7, 7, 50, 51, 90]):
         replay.add(items(times))
-    twin = Replay(items(np.arange(1)), capacity=30)
-    twin.restore(replay.state())
-    np.testing.assert_equal(twin.state(), replay.state())
-    for one in (replay, twin):
+    build_copy = ReplayBuffer(items(np.arange(1)), capacity=30)
+    build_copy.restore(replay.state())
+    np.testing.assert_equal(build_copy.state(), replay.state())
+    for one in (replay, build_copy):
         assert len(one) == 30 and len(one.store.frames) == 34
         drawn = one.sample(500, random).items
         assert set(drawn["time"]) == set(range(70, 100))
@@ -42,17 +41,20 @@ def test_stacked_frames_are_stored_once_and_come_back_whole(axis):
 
 @pytest.mark.parametrize(("capacity", "kept"), [(10, range(92, 102)), (50, range(70, 102))])
 def test_another_capacity_takes_the_newest_and_drops_the_oldest_first(capacity, kept):
-    replay = Replay(np.zeros(1, int), 30)
+    replay = ReplayBuffer(np.zeros(1, int), 30)
     for items in np.split(np.arange(100), 10):
         replay.add(items)
-    other = Replay(np.zeros(1, int), capacity, priority_exponent=0.5)
+    other = ReplayBuffer(np.zeros(1, int), capacity, priority_exponent=0.5)
     other.fill(*replay.contents())
     other.add(np.array([100, 101]))
     assert set(other.sample(2000, np.random.default_rng(0)).items) == set(kept)
 
 
 def test_draws_follow_the_priorities_and_weights_undo_them():
-    replay, random = Replay(np.zeros(1, int), 600, priority_exponent=0.5), np.random.default_rng(0)
+    replay, random = (
+        ReplayBuffer(np.zeros(1, int), 600, priority_exponent=0.5),
+        np.random.default_rng(0),
+    )
     replay.add(np.arange(550))
     replay.report_errors(np.arange(550), np.where(np.arange(550) < 500, 1.0, -100.0))
     drawn, _, weights = replay.sample(20_000, random)

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from impala.learner.learner import restore
+
 
 @pytest.mark.long
 def test_an_update_on_two_devices_equals_that_on_one(tmp_path):
@@ -35,16 +37,16 @@ def compare(folder):
             expected, found = single.update(batch), shared.update(batch)
             for name in expected:
                 np.testing.assert_allclose(found[name], expected[name], 1e-3, 1e-5, err_msg=name)
-        (state,), trainee = single.state().values(), shared.trainees["default"]
+        (state,), algorithm = single.state().values(), shared.algorithms["default"]
         assert np.abs(state.weights["policy/w"] - before).max() > 1e-3
-        variables = trainee.agent.named_weights() | trainee.learner.named_state()
+        variables = algorithm.model.named_weights() | algorithm.named_state()
         for name, expected in (state.weights | state.learner).items():
             assert [copy.device[-5:] for copy in variables[name].values] == ["CPU:0", "CPU:1"]
             for copy in variables[name].values:
                 np.testing.assert_allclose(copy.numpy(), expected, 1e-3, 1e-5, err_msg=name)
-        trainee.restore(state)
+        restore(algorithm, state)
         np.testing.assert_array_equal(variables["policy/w"].values[1], state.weights["policy/w"])
-        acting = shared.actor.rows[0].agents[0].named_weights()["policy/w"]
+        acting = shared.actor.rows["default"].networks[0].named_weights()["policy/w"]
         np.testing.assert_allclose(acting, state.weights["policy/w"], 1e-3, 1e-5)
 
 

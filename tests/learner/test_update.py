@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from benchmarks.synthetic import random_batch
 from impala.learner.algorithms import Impala
-from impala.learner.synthetic import random_batch
 from tests.networks.helpers import VECTOR, assert_near, build, lab
 
 

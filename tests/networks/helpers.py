@@ -4,8 +4,8 @@ import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
 
-from impala.config import Config
-from impala.networks.agent import Agent
+from impala.config.schema import Config
+from impala.networks.policy_network import PolicyNetwork
 
 VECTOR = spaces.Box(-10, 10, (4,))
 
@@ -21,13 +21,16 @@ def lab(height, width):
 def build(space, dtype=tf.float32, for_acting=False, actions=3, **settings):
     """Returns an agent whose weights are perturbed, so that zero biases hide no mistake."""
     config = Config(**{"torso": "auto", "core": "none", "core_size": 8, **settings})
-    agent = Agent(space, spaces.Discrete(actions), config, dtype)
+    agent = PolicyNetwork(space, spaces.Discrete(actions), config, dtype)
     random = np.random.default_rng(0)
     for name, weight in agent.named_weights().items():
         if name.endswith("/b") or name == "policy/w":
             weight.assign_add(0.1 * random.standard_normal(weight.shape, np.float32))
     if for_acting:
-        learner_agent, agent = agent, Agent(space, spaces.Discrete(actions), config, dtype, True)
+        learner_agent, agent = (
+            agent,
+            PolicyNetwork(space, spaces.Discrete(actions), config, dtype, True),
+        )
         tf.function(lambda: agent.load_weights(learner_agent.named_weights()), autograph=False)()
     return agent, config
 

@@ -3,11 +3,11 @@ import pytest
 import tensorflow as tf
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
+from benchmarks.synthetic import random_batch
 from impala import Config
-from impala.learner.synthetic import random_batch
 from impala.networks.actions import Actions
-from impala.networks.agent import Agent
-from impala.networks.weights import WeightStore
+from impala.networks.layers import WeightStore
+from impala.networks.policy_network import PolicyNetwork
 from tests.networks.helpers import VECTOR, at
 
 SEED, NO_MASK = tf.constant([1, 2]), tf.zeros([1, 0], tf.bool)
@@ -25,7 +25,7 @@ SPACES = [
 @pytest.mark.parametrize("core", ["none", "lstm"])
 @pytest.mark.parametrize("space", SPACES, ids=str)
 def test_actions_belong_to_their_space_and_the_learner_sees_the_same_policy(space, core):
-    agent = Agent(VECTOR, space, Config(torso="mlp", core=core, core_size=8))
+    agent = PolicyNetwork(VECTOR, space, Config(torso="mlp", core=core, core_size=8))
     head = agent.named_weights()["policy/w"]
     head.assign(np.random.default_rng(0).standard_normal(head.shape))  # Often out of bounds.
     state, steps, _ = random_batch(agent, VECTOR, unroll_length=1, batch_size=30)

@@ -5,9 +5,9 @@ import pytest
 import tensorflow as tf
 from gymnasium import spaces
 
-from impala.config import Config
-from impala.learner.synthetic import random_batch
-from impala.networks.agent import Agent
+from benchmarks.synthetic import random_batch
+from impala.config.schema import Config
+from impala.networks.policy_network import PolicyNetwork
 from tests.networks import reference
 from tests.networks.helpers import VECTOR, assert_near, at, build, image, lab
 
@@ -30,7 +30,7 @@ def with_observation(agent, observation):
     ],
 )
 def test_parameter_counts(space, torso, core, actions, count):
-    agent = Agent(space, spaces.Discrete(actions), Config(torso=torso, core=core))
+    agent = PolicyNetwork(space, spaces.Discrete(actions), Config(torso=torso, core=core))
     assert sum(w.shape.num_elements() for w in agent.named_weights().values()) == count
     assert sum(w.shape.num_elements() for w in agent.trainable_variables) == count
 
@@ -48,7 +48,9 @@ def test_weight_names_are_the_checkpoint_format():
 
 def test_initial_weights_depend_only_on_the_seed():
     def weights(seed):
-        agent = Agent(VECTOR, spaces.Discrete(2), Config(torso="mlp", core="none", seed=seed))
+        agent = PolicyNetwork(
+            VECTOR, spaces.Discrete(2), Config(torso="mlp", core="none", seed=seed)
+        )
         return agent.named_weights()["policy_mlp/linear_1/w"].numpy()
 
     assert np.array_equal(weights(1), weights(1))
@@ -60,7 +62,9 @@ def test_initial_weights_depend_only_on_the_seed():
 def test_the_seed_fixes_a_users_torso_too(torso):
     def weights(seed):
         config = Config(torso=f"tests.toy_torsos:{torso}", core="none", seed=seed)
-        named = Agent(spaces.MultiDiscrete([2, 2]), spaces.Discrete(2), config).named_weights()
+        named = PolicyNetwork(
+            spaces.MultiDiscrete([2, 2]), spaces.Discrete(2), config
+        ).named_weights()
         return np.concatenate([named["torso/0"].numpy(), named["torso/1"].numpy()], None)
 
     before = random.getstate()

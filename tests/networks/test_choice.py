@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from impala.config import Config
+from impala.config.schema import Config
 from impala.errors import UserError
-from impala.networks.choice import choose_torso
+from impala.networks.architecture import choose_torso
 from tests.networks.helpers import VECTOR, image, lab
 
 
@@ -46,5 +46,5 @@ def test_a_torso_that_cannot_read_the_space_is_refused(space, torso, message):
 
 
 def test_choosing_and_estimating_do_not_import_tensorflow():
-    code = "import sys, impala.networks.memory; sys.exit('tensorflow' in sys.modules)"
+    code = "import sys, impala.networks.architecture; sys.exit('tensorflow' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parents[2])

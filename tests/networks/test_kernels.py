@@ -11,9 +11,9 @@ import sonnet as snt
 import tensorflow as tf
 from gymnasium import spaces
 
-from impala.learner.synthetic import random_batch
-from impala.networks.serving import ServedAgent
-from impala.trajectory import bare_step
+from benchmarks.synthetic import random_batch
+from impala.networks.serving import ServedPolicy
+from impala.specs.trajectory import bare_step
 from tests.networks import reference
 from tests.networks.helpers import assert_near, at, build, image
 
@@ -41,7 +41,7 @@ def play_and_learn_on_single_rows():
         space = space_for(torso)
         agent, _ = build(space, torso=torso)
         steps = random_batch(agent, space, 1, 1).steps
-        step, served = at(steps, 0), ServedAgent(agent, space)
+        step, served = at(steps, 0), ServedPolicy(agent, space)
         print("case", torso, flush=True)
         arguments = step.observation, step.reward, step.first, served.initial_state(1)
         act = tf.function(served.act, autograph=False)
@@ -80,7 +80,7 @@ def test_a_row_alone_gives_what_it_gives_in_a_batch(torso, jit_compile):
         return agent.policy(bare_step(observation, tf.zeros([1, 0], tf.bool)), ())[0].logits
 
     any_batch = tf.function(
-        logits, ServedAgent(agent, space).input_specs[:1], autograph=False, jit_compile=jit_compile
+        logits, ServedPolicy(agent, space).input_specs[:1], autograph=False, jit_compile=jit_compile
     )
     expected = logits(observation)
     for rows in (slice(3), slice(1, 2)):

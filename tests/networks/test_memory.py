@@ -1,9 +1,9 @@
 import pytest
 from gymnasium import spaces
 
-from impala.config import Config
-from impala.networks.agent import Agent
-from impala.networks.memory import training_bytes
+from impala.config.schema import Config
+from impala.networks.architecture import training_bytes
+from impala.networks.policy_network import PolicyNetwork
 from tests.networks.helpers import VECTOR, image, lab
 
 NINE = spaces.Discrete(9)
@@ -24,11 +24,12 @@ NINE = spaces.Discrete(9)
 )
 def test_the_estimate_holds_six_copies_of_the_real_weights(space, actions, settings):
     config = Config(**{"torso": "auto", "core": "none", **settings})
-    weights = Agent(space, actions, config).named_weights().values()
+    weights = PolicyNetwork(space, actions, config).named_weights().values()
     count = sum(weight.shape.num_elements() for weight in weights)
     assert training_bytes(space, actions, config, 0) == pytest.approx(6 * 4 * count, rel=0.1)
-    dqn = config.replace(algorithm="dqn")
-    assert training_bytes(space, actions, dqn, 0) == pytest.approx(7 * 4 * count, rel=0.1)
+    assert training_bytes(space, actions, config, 0, has_target=True) == pytest.approx(
+        7 * 4 * count, rel=0.1
+    )
 
 
 def test_each_sample_adds_its_activations():

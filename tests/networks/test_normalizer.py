@@ -2,8 +2,8 @@ import numpy as np
 import tensorflow as tf
 from gymnasium.spaces import Box
 
-from impala.networks.normalizer import CLIP, Normalizer
-from impala.networks.weights import WeightStore
+from impala.networks.encoder import CLIP, Normalizer
+from impala.networks.layers import WeightStore
 
 
 def test_it_standardises_by_all_that_it_was_shown():

@@ -6,8 +6,8 @@ import tensorflow as tf
 from gymnasium import spaces
 
 import impala
-from impala.frames import overlap_axis
-from impala.learner.synthetic import random_batch
+from benchmarks.synthetic import random_batch
+from impala.specs.frames import overlap_axis
 from impala.train import train
 from tests.networks.helpers import assert_near, build, image
 from tests.networks.levels import Colours

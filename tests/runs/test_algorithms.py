@@ -117,7 +117,7 @@ def test_it_plays_a_game_with_masks_against_its_archive(tmp_path, algorithm):
     train(Config(logdir=tmp_path, **settings))
     # A forbidden move would end a game early.
     assert min(line["length"] for line in read_lines(tmp_path / "episodes.jsonl")) >= 2
-    assert len(latest(tmp_path).guide.archive) > 1
+    assert len(latest(tmp_path).curriculum.archive) > 1
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)

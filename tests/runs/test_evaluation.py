@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from impala import Config, RunError, UserError
-from impala.runs import checkpoints, evaluation
+from impala.runs import evaluation
+from impala.storage import checkpoints
 from impala.train import main, train
 from tests.pipeline import SMALL, events_in, latest, read_lines
 from tests.toy_levels import level

@@ -3,8 +3,8 @@ import os
 import pytest
 
 from impala import Config
-from impala.runs import hardware
-from impala.runs.hardware import available_cores
+from impala.runs import machine
+from impala.runs.machine import available_cores
 
 
 def write_files(folder, files):
@@ -45,10 +45,10 @@ def test_cores_follow_affinity_and_quotas(tmp_path, monkeypatch, membership, fil
     ],
 )
 def test_workers_and_threads_follow_the_cores(monkeypatch, cores, settings, workers, threads):
-    monkeypatch.setattr(hardware, "available_cores", lambda: cores)
+    monkeypatch.setattr(machine, "available_cores", lambda: cores)
     config = Config(**settings)
-    assert hardware.count_workers(config, one_per_process=False) == workers
-    assert hardware.count_threads(config) == threads
+    assert machine.count_workers(config, one_per_process=False) == workers
+    assert machine.count_threads(config) == threads
 
 
 @pytest.mark.parametrize(
@@ -63,4 +63,4 @@ def test_workers_and_threads_follow_the_cores(monkeypatch, cores, settings, work
 def test_memory_follows_limits(tmp_path, monkeypatch, membership, files, expected):
     monkeypatch.setattr(os, "sysconf", lambda _: 2**18)
     write_files(tmp_path, {"membership": membership, **files})
-    assert hardware.memory_bytes(tmp_path, tmp_path / "membership") == expected
+    assert machine.memory_bytes(tmp_path, tmp_path / "membership") == expected

@@ -7,7 +7,7 @@ import pytest
 
 from impala import Config
 from impala.train import train
-from tests.pipeline import agent_of, batches, learn, pipeline, read_lines
+from tests.pipeline import batches, learn, network_of, pipeline, read_lines
 from tests.toy_levels import level
 
 pytestmark = pytest.mark.long
@@ -59,7 +59,7 @@ def test_at_a_lag_of_20_only_vtrace_finds_the_true_value(tmp_path, correction, e
     sizes = {"num_actors": 64, "batch_size": 64, "num_workers": 1, "unroll_length": 12}
     with pipeline(tmp_path, level_name=level("Chain"), mlp_sizes=(), **settings, **sizes) as run:
         trainer, _, _ = run
-        weights = agent_of(trainer).named_weights()
+        weights = network_of(trainer).named_weights()
         for update, batch in enumerate(batches(trainer, 80)):
             weights["policy/w"].assign(np.zeros((4, 2)))
             weights["policy/b"].assign([0.0, 30.0 * (update // 20 % 2)])

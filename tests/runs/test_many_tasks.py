@@ -5,7 +5,7 @@ import pytest
 from impala import Config
 from impala.environments.atari_scores import ATARI57, game_scores
 from impala.environments.doom import SUITE
-from impala.runs import suites
+from impala.reporting import suites
 from impala.train import train
 from tests.pipeline import events_in, latest, read_lines
 from tests.toy_levels import level

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import tensorflow as tf
 
-from impala.runs import runtime
+from impala.runs import machine
 
 # Lines that TensorFlow 2.22 prints, with their tails cut short.
 NO_LIBRARIES = """\
@@ -45,8 +45,8 @@ def warnings(tmp_path, monkeypatch, caplog):
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text)
         with caplog.at_level(logging.WARNING, "impala"):
-            runtime.warn_of_unused_gpu(tmp_path)
-            runtime.warn_of_unused_gpu(tmp_path)
+            machine.warn_of_unused_gpu(tmp_path)
+            machine.warn_of_unused_gpu(tmp_path)
         return caplog.messages
 
     return start
@@ -71,7 +71,7 @@ def test_tensorflow_is_asked_for_its_reason(warnings):
     ids=["libraries", "driver", "other", "none"],
 )
 def test_the_reason_comes_with_its_fix(warnings, monkeypatch, log, expected):
-    monkeypatch.setattr(runtime, "_gpu_log", lambda: log)
+    monkeypatch.setattr(machine, "_gpu_log", lambda: log)
     (message,) = warnings(DEVICE_FILE)
     assert expected in message
 
@@ -81,7 +81,7 @@ def test_the_reason_comes_with_its_fix(warnings, monkeypatch, log, expected):
 )
 def test_a_variable_that_hides_the_gpu_is_named(warnings, monkeypatch, visible, expected):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    monkeypatch.setattr(runtime, "_gpu_log", lambda: "")
+    monkeypatch.setattr(machine, "_gpu_log", lambda: "")
     (message,) = warnings(DEVICE_FILE)
     assert f"CUDA_VISIBLE_DEVICES='{visible}' {expected}" in message
 
@@ -115,7 +115,7 @@ def test_nothing_is_said_of_a_gpu_in_use(warnings, monkeypatch):
 START_UNDER_A_LIMIT = """
 import os, resource, sys
 from impala import Config, UserError
-from impala.runs.runtime import start_tensorflow
+from impala.runs.machine import start_tensorflow
 
 limit = int(sys.argv[2])
 resource.setrlimit(getattr(resource, sys.argv[1]), (limit, limit))

@@ -2,9 +2,9 @@
 
 import pytest
 
-from impala import Config, UserError
-from impala.runs import hardware, settings, setup
-from impala.runs.folder import RunFolder
+from impala import Config, UserError, launch
+from impala.runs import machine, settings
+from impala.storage.folder import RunFolder
 from impala.train import train
 from tests.toy_levels import Huge
 
@@ -49,7 +49,7 @@ def test_cartpole_learns_with_2000_actors(tmp_path):
 def test_dmlab30_has_the_originals_recipe_with_the_actors_that_fit(
     monkeypatch, gibibytes, given, actors
 ):
-    monkeypatch.setattr(hardware, "memory_bytes", lambda: gibibytes * 2**30)
+    monkeypatch.setattr(machine, "memory_bytes", lambda: gibibytes * 2**30)
     config = new_run(level_name="dmlab30", **given)
     assert (config.num_actors, config.batch_size) == (actors, 32)
     assert (config.entropy_cost, config.learning_rate) == (0.00334, 0.000319)
@@ -84,7 +84,7 @@ def test_exploration_ends_well_inside_the_budget(level_name, budget):
     ],
 )
 def test_memory_counts_the_network_and_the_replay(tmp_path, monkeypatch, given, message):
-    monkeypatch.setattr(hardware, "memory_bytes", lambda: 8 * 2**30)
+    monkeypatch.setattr(machine, "memory_bytes", lambda: 8 * 2**30)
     factory = given.pop("env_factory", None)
     with pytest.raises(UserError, match=message):
-        setup.prepare(Config(logdir=tmp_path, **given), factory)
+        launch.prepare(Config(logdir=tmp_path, **given), factory)

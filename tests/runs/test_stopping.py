@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from impala import Config, UserError
-from impala.runs import checkpoints
+from impala.storage import checkpoints
 from impala.train import train
 from tests.pipeline import SMALL, events_in, latest, read_lines, start_command
 from tests.processes import shared_memory_of_engines, wait_until, wait_until_gone

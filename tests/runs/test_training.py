@@ -10,9 +10,10 @@ import pytest
 import tensorflow as tf
 import yaml
 
-from impala import Config, RunError, UserError
+from impala import Config, RunError, UserError, launch
 from impala.environments.dmlab import DMLAB30, held_out_level, suite_scores
-from impala.runs import checkpoints, setup, training
+from impala.runs import training
+from impala.storage import checkpoints
 from impala.train import train
 from tests.pipeline import SMALL, events_in, latest, read_lines
 from tests.toy_levels import Witness, level
@@ -93,7 +94,7 @@ def test_logs_without_a_checkpoint_are_protected(tmp_path):
 
 
 def test_a_checkpoint_saved_during_start_up_is_not_overrun(tmp_path):
-    prepared = setup.prepare(Config(level_name=level("Recall"), logdir=tmp_path))
+    prepared = launch.prepare(Config(level_name=level("Recall"), logdir=tmp_path))
     checkpoints.save(
         tmp_path / "checkpoints", checkpoints.Checkpoint({}, {}, checkpoints.Progress())
     )

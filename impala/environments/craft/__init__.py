@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from impala.config import Config
-from impala.environments.base import Family, Recipe
+from impala.config.schema import Config
+from impala.environments.base import EnvMaker, Family
 from impala.environments.craft.cookbook import read_cookbook
 from impala.environments.craft.lab import CraftLab, EnvironmentFactory
 from impala.environments.craft.level import PyProcessCraftLab
@@ -24,7 +24,7 @@ def _check(levels: Sequence[str], config: Config) -> None:
     require_known_keys(config.env_kwargs, ("max_steps", "reuse_environments"), "Craft's env_kwargs")
 
 
-def _recipe(level: str, config: Config, is_test: bool) -> Recipe:
+def _maker(level: str, config: Config, is_test: bool) -> EnvMaker:
     arguments = {
         "env_sampler": EnvironmentFactory(seed=config.seed, **config.env_kwargs),
         "initial_env_name": _TASKS[level],
@@ -32,7 +32,7 @@ def _recipe(level: str, config: Config, is_test: bool) -> Recipe:
         "config": {"labels": {task: name for name, task in _TASKS.items()}},
         "num_action_repeats": config.num_action_repeats,
     }
-    return Recipe(PyProcessCraftLab, arguments)
+    return EnvMaker(PyProcessCraftLab, arguments)
 
 
-FAMILY = Family("craft", lambda level: level.startswith("craft_"), SUITE.copy, _check, _recipe)
+FAMILY = Family("craft", lambda level: level.startswith("craft_"), SUITE.copy, _check, _maker)

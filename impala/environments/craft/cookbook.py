@@ -7,7 +7,7 @@ from collections.abc import Mapping, MutableSequence, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from impala.config_files import read_mapping
+from impala.config.files import read_mapping
 from impala.errors import UserError
 
 _SHIPPED = Path(__file__).parent

@@ -10,7 +10,7 @@ from impala.environments.base import Environment, Info
 from impala.environments.craft.features import feature_count, features
 from impala.environments.craft.lab import ACTIONS, EnvironmentFactory
 from impala.environments.level_checks import require_known_keys
-from impala.trajectory import Nest
+from impala.specs.trajectory import Nest
 
 _VIDEO_ZOOM = 3
 

@@ -4,8 +4,9 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from impala.config import Config
-from impala.environments.base import Family, Recipe
+from impala.config.paths import absolute
+from impala.config.schema import Config
+from impala.environments.base import EnvMaker, Family
 from impala.environments.dmlab.dataset import DUMMY, check_dataset, has_images, needs_images
 from impala.environments.dmlab.engine import is_installed, require_engine
 from impala.environments.dmlab.environment import PyProcessDmLab
@@ -20,7 +21,6 @@ from impala.environments.dmlab.levels import (
 )
 from impala.environments.level_checks import refuse_env_kwargs
 from impala.errors import UserError
-from impala.paths import absolute
 
 # The original trainer's value. It changes what each seed yields, so test episodes are unseen.
 _TEST_MIXER_SEED = 0x600D5EED
@@ -66,7 +66,7 @@ def _check_level(level: str, config: Config) -> None:
         )
 
 
-def _recipe(level: str, config: Config, is_test: bool) -> Recipe:
+def _maker(level: str, config: Config, is_test: bool) -> EnvMaker:
     settings: dict[str, Any] = {
         "width": config.width,
         "height": config.height,
@@ -83,7 +83,7 @@ def _recipe(level: str, config: Config, is_test: bool) -> Recipe:
         level = held_out_level(level)
         settings.update(allowHoldOutLevels=True, mixerSeed=_TEST_MIXER_SEED)
     cache = LevelCache(str(absolute(config.level_cache_dir))) if config.level_cache_dir else None
-    return Recipe(
+    return EnvMaker(
         PyProcessDmLab,
         {
             "level": script_name(level),
@@ -97,4 +97,4 @@ def _recipe(level: str, config: Config, is_test: bool) -> Recipe:
 
 
 # The engine holds the GIL through resets of many seconds, which would stall its neighbours.
-FAMILY = Family("dmlab", is_lab_level, _known_levels, _check, _recipe, one_per_process=True)
+FAMILY = Family("dmlab", is_lab_level, _known_levels, _check, _maker, one_per_process=True)

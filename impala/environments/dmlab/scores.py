@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Mapping, Sequence
 
-from impala.config import Config
+from impala.config.schema import Config
 from impala.environments.baselines import human_normalized
 from impala.environments.dmlab.dataset import has_images, needs_images
 from impala.environments.dmlab.levels import DMLAB30, training_level

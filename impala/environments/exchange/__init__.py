@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from impala.config import Config
-from impala.environments.base import Family, Recipe
+from impala.config.schema import Config
+from impala.environments.base import EnvMaker, Family
 from impala.environments.exchange.level import PyProcessExchEnv
 from impala.environments.exchange.settings import EnvConfig, read_config
 from impala.environments.level_checks import refuse_action_repeats, require_known_keys
@@ -19,9 +19,9 @@ def _check(levels: Sequence[str], config: Config) -> None:
     require_known_keys(config.env_kwargs, keys, "The exchange's env_kwargs")
 
 
-def _recipe(level: str, config: Config, is_test: bool) -> Recipe:
+def _maker(level: str, config: Config, is_test: bool) -> EnvMaker:
     settings = {**config.env_kwargs, "candles": config.candles, "is_test": is_test}
-    return Recipe(PyProcessExchEnv, {"config": read_config(settings)})
+    return EnvMaker(PyProcessExchEnv, {"config": read_config(settings)})
 
 
-FAMILY = Family(_LEVEL, lambda level: level == _LEVEL, lambda: [_LEVEL], _check, _recipe)
+FAMILY = Family(_LEVEL, lambda level: level == _LEVEL, lambda: [_LEVEL], _check, _maker)

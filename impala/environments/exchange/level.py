@@ -14,7 +14,7 @@ from impala.environments.exchange.overlap import WINDOW_KEYS
 from impala.environments.exchange.settings import EnvConfig, read_config
 from impala.environments.level_checks import require_extra
 from impala.errors import UserError
-from impala.trajectory import Nest
+from impala.specs.trajectory import Nest
 
 EPISODE_STEPS = 200
 CASH = 0

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from impala.config import Config
-from impala.environments.base import Family, Recipe
+from impala.config.schema import Config
+from impala.environments.base import EnvMaker, Family
 from impala.environments.level_checks import (
     refuse_action_repeats,
     refuse_env_kwargs,
@@ -29,10 +29,10 @@ def _check(levels: Sequence[str], config: Config) -> None:
     require_extra("pommerman", "numba", "pettingzoo")
 
 
-def _recipe(level: str, config: Config, is_test: bool) -> Recipe:
-    from impala.environments.pommerman.level import PommermanTable
+def _maker(level: str, config: Config, is_test: bool) -> EnvMaker:
+    from impala.environments.pommerman.level import PommermanGame
 
-    return Recipe(PommermanTable, {"variant": level.removeprefix(_PREFIX)})
+    return EnvMaker(PommermanGame, {"variant": level.removeprefix(_PREFIX)})
 
 
 FAMILY = Family(
@@ -40,6 +40,6 @@ FAMILY = Family(
     lambda level: level.startswith("pommerman"),
     _LEVELS.copy,
     _check,
-    _recipe,
+    _maker,
     is_game=True,
 )

@@ -5,15 +5,15 @@ from collections.abc import Mapping
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
-from impala.environments.games.table import Turn, Turns
-from impala.environments.spaces import Spaces
+from impala.environments.games.base import Turn, Turns
 from impala.errors import UserError
+from impala.specs.spaces import Spaces
 
 _PAIRS = 9  # A tenth code stands for a round that has not been played.
 
 
 class RockPaperScissors:
-    """The actions are rock, paper and scissors. A round pays 1, 0 or -1. It plays as a `Table`."""
+    """The actions are rock, paper and scissors. A round pays 1, 0 or -1."""
 
     def __init__(self, max_repetitions: int = 10, stacked_observations: int = 3) -> None:
         if max_repetitions < 1 or stacked_observations < 1:

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from impala.environments.games.opponents import SCHEMES
+from impala.config.opponents import SCHEMES
+from impala.config.user_code import resolve
 from impala.errors import UserError, suggestion
-from impala.spaces import choice_counts, flat_mask, map_parts, parts_of
-from impala.trajectory import Nest
-from impala.user_code import resolve
+from impala.specs.spaces import choice_counts, flat_mask, map_parts, parts_of
+from impala.specs.trajectory import Nest
 
 Act = Callable[[Nest, Nest], Nest]  # From an observation and a mask, or None, to an action.
 

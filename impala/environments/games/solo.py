@@ -5,21 +5,21 @@ import itertools
 
 import numpy as np
 
-from impala.environments.base import CheckedEnvironment, Info, Recipe
-from impala.environments.games.table import Turn, Turns
-from impala.trajectory import Nest
+from impala.environments.base import CheckedEnvironment, EnvMaker, Info
+from impala.environments.games.base import Turn, Turns
+from impala.specs.trajectory import Nest
 
 
 class Solo(CheckedEnvironment):
     """The caller's seat rotates among those with the first one's spaces."""
 
-    def __init__(self, recipe: Recipe, opponent: str, seed: int) -> None:
-        self._table, self._opponent = recipe.build(seed), opponent
+    def __init__(self, maker: EnvMaker, opponent: str, seed: int) -> None:
+        self._game, self._opponent = maker.build(seed), opponent
         self._random = np.random.default_rng(seed)
-        self._spaces = spaces = self._table.spaces()
+        self._spaces = spaces = self._game.spaces()
         self.observation_space, self.action_space, _ = spaces[0]
         self._seats = itertools.cycle(i for i, own in enumerate(spaces) if own == spaces[0])
-        self._table.script(opponent, 0, spaces[0], self._random)  # Refuses an unknown one now.
+        self._game.script(opponent, 0, spaces[0], self._random)  # Refuses an unknown one now.
 
     def uses_action_masks(self) -> bool:
         return self._spaces[0].has_action_mask
@@ -28,23 +28,23 @@ class Solo(CheckedEnvironment):
         while True:
             self._seat = next(self._seats)
             self._scripts = {
-                seat: self._table.script(self._opponent, seat, spaces, self._random)
+                seat: self._game.script(self._opponent, seat, spaces, self._random)
                 for seat, spaces in enumerate(self._spaces)
                 if seat != self._seat
             }
-            turn = self._own_turn(self._table.reset())
+            turn = self._own_turn(self._game.reset())
             if not (turn.terminated or turn.truncated):
                 return turn.observation, _info(turn)
 
     def advance(self, action: Nest) -> tuple[Nest, float, bool, bool, Info]:
-        turn = self._own_turn(self._table.advance({**self._moves, self._seat: action}))
+        turn = self._own_turn(self._game.advance({**self._moves, self._seat: action}))
         return turn.observation, turn.reward, turn.terminated, turn.truncated, _info(turn)
 
     def picture(self) -> np.ndarray:
-        return self._table.picture()
+        return self._game.picture()
 
     def close(self) -> None:
-        self._table.close()
+        self._game.close()
 
     def _own_turn(self, turns: Turns) -> Turn:
         while True:
@@ -54,9 +54,9 @@ class Solo(CheckedEnvironment):
                 if seat != self._seat and not (turn.terminated or turn.truncated)
             }
             if self._seat in turns or not self._moves:
-                # A table may draw each observation over the last.
+                # A game may draw each observation over the last.
                 return copy.deepcopy(turns.get(self._seat, Turn(None, terminated=True)))
-            turns = self._table.advance(self._moves)
+            turns = self._game.advance(self._moves)
 
 
 def _info(turn: Turn) -> Info:

@@ -10,22 +10,20 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from impala.config import Config
-from impala.environments.base import Family, Recipe
-from impala.environments.games.seating import role_of
-from impala.environments.games.table import Table, Turn, Turns
+from impala.config.schema import Config
+from impala.config.user_code import check_callable, check_module, resolve
+from impala.environments.base import EnvMaker, Family
+from impala.environments.games.base import MultiAgentEnv, Turn, Turns, role_of
 from impala.environments.level_checks import refuse_action_repeats, require_extra
-from impala.environments.spaces import Spaces
 from impala.errors import UserError, suggestion
-from impala.spaces import require_supported
-from impala.trajectory import Nest
-from impala.user_code import check_callable, check_module, resolve
+from impala.specs.spaces import Spaces, require_supported
+from impala.specs.trajectory import Nest
 
 PREFIX = "pettingzoo:"
 _MASK = "action_mask"
 
 
-class ZooTable(Table):
+class PettingZooEnv(MultiAgentEnv):
     def __init__(
         self, name: str, kwargs: Mapping[str, Any], wrappers: Sequence[str], seed: int
     ) -> None:
@@ -225,11 +223,13 @@ def _check(levels: Sequence[str], config: Config) -> None:
     require_extra("pettingzoo", "pettingzoo")
 
 
-def _recipe(level: str, config: Config, is_test: bool) -> Recipe:
+def _maker(level: str, config: Config, is_test: bool) -> EnvMaker:
     kwargs = {**config.env_kwargs, **({"render_mode": "rgb_array"} if config.video else {})}
-    return Recipe(ZooTable, {"name": level, "kwargs": kwargs, "wrappers": config.env_wrappers})
+    return EnvMaker(
+        PettingZooEnv, {"name": level, "kwargs": kwargs, "wrappers": config.env_wrappers}
+    )
 
 
 FAMILY = Family(
-    "pettingzoo", lambda level: level.startswith(PREFIX), list, _check, _recipe, is_game=True
+    "pettingzoo", lambda level: level.startswith(PREFIX), list, _check, _maker, is_game=True
 )

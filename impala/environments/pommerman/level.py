@@ -6,22 +6,22 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from impala.environments.base import Recipe
+from impala.environments.base import EnvMaker
+from impala.environments.games.base import MultiAgentEnv, Script, Turn, Turns
 from impala.environments.games.scripts import common_script
 from impala.environments.games.solo import Solo
-from impala.environments.games.table import Script, Table, Turn, Turns
 from impala.environments.level_checks import require_known_keys
 from impala.environments.pommerman import codes, planes, views
 from impala.environments.pommerman.game import Game
 from impala.environments.pommerman.shaping import FOR_A_LOSS, appraise
 from impala.environments.pommerman.simple_agent import SimpleAgent
 from impala.environments.pommerman.state import neighbours_on
-from impala.environments.spaces import Spaces
 from impala.errors import UserError, suggestion
-from impala.trajectory import Nest
+from impala.specs.spaces import Spaces
+from impala.specs.trajectory import Nest
 
 
-class PommermanTable(Table):
+class PommermanGame(MultiAgentEnv):
     """A seat leaves when its result is known, which is also its only reward."""
 
     leaving_settles = True
@@ -116,5 +116,5 @@ class PyProcessPommerMan(Solo):
         defaults: dict[str, Any] = {"variant": "ffa", "opponent": "simple", "seed": 0}
         settings = {**defaults, **(config or {})}
         require_known_keys(settings, defaults, "Pommerman's config")
-        recipe = Recipe(PommermanTable, {"variant": settings["variant"]})
-        super().__init__(recipe, settings["opponent"], settings["seed"] if seed is None else seed)
+        maker = EnvMaker(PommermanGame, {"variant": settings["variant"]})
+        super().__init__(maker, settings["opponent"], settings["seed"] if seed is None else seed)

@@ -1,15 +1,22 @@
 """The algorithms, and what a user's own is made of."""
 
+from typing import Any
+
+import tensorflow as tf
+
+from impala.config.schema import Config
+from impala.config.user_code import resolve
 from impala.errors import UserError
 from impala.learner.algorithms.base import Algorithm
 from impala.learner.algorithms.dqn import Dqn
 from impala.learner.algorithms.impala import Impala
 from impala.learner.algorithms.policy_gradient import ActorCritic, Reinforce
 from impala.learner.algorithms.ppo import Ppo
-from impala.learner.objectives.common import Objective
-from impala.networks.agent import AgentOutputs, Heads
-from impala.trajectory import Trajectory
-from impala.user_code import resolve
+from impala.learner.losses import Objective
+from impala.networks.architecture import NetworkSettings
+from impala.networks.policy_network import AgentOutputs, Heads, PolicyNetwork
+from impala.specs.spaces import Spaces
+from impala.specs.trajectory import Trajectory
 
 __all__ = ["AgentOutputs", "Algorithm", "Heads", "Impala", "Objective", "Trajectory"]
 
@@ -20,6 +27,15 @@ _BUILT_IN: dict[str, type[Algorithm]] = {
     "reinforce": Reinforce,
     "dqn": Dqn,
 }
+
+
+def build_network(
+    spaces: Spaces, config: Config, precision: str = "float32", **options: Any
+) -> PolicyNetwork:
+    """Returns a network with the heads that the algorithm asks for. It takes the `options`."""
+    heads = find_algorithm(config.algorithm).heads(spaces.observation, spaces.action, config)
+    settings, dtype = config.select(NetworkSettings), tf.as_dtype(precision)
+    return PolicyNetwork(spaces.observation, spaces.action, settings, dtype, heads=heads, **options)
 
 
 def find_algorithm(name: str) -> type[Algorithm]:

@@ -1,21 +1,77 @@
-"""What every algorithm has: a network, its optimiser, and counts of how far it has come."""
+"""The base of every algorithm: run the network on a batch, and descend the loss's gradient."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import gymnasium
 import numpy as np
 import tensorflow as tf
 from gymnasium.spaces import Discrete
 
-from impala.config import Config
-from impala.graphs import CompiledOnFirstCall
-from impala.learner.descent import Descent, Tensors
-from impala.learner.objectives.common import Objective
-from impala.networks.agent import Agent, AgentOutputs, Heads
-from impala.trajectory import Array, Trajectory
+from impala.config.schema import Config
+from impala.learner.losses import LossSettings, Objective
+from impala.learner.optimizers import OPTIMIZERS, OptimizerSettings
+from impala.learner.replicas import mean_over_replicas
+from impala.networks.graphs import CompiledOnFirstCall, GraphSettings
+from impala.networks.policy_network import AgentOutputs, Heads, PolicyNetwork
+from impala.specs.trajectory import Array, Trajectory
 
 Metrics = dict[str, np.ndarray]
+Tensors = dict[str, tf.Tensor]
+_Objective = TypeVar("_Objective", bound=Objective)
+
+
+class GradientDescent:
+    """Gradient steps on the trainable `weights`: clipped, and left out if they are not finite."""
+
+    def __init__(self, weights: Mapping[str, tf.Variable], settings: OptimizerSettings) -> None:
+        self._weights = {name: weight for name, weight in weights.items() if weight.trainable}
+        self._limit = settings.max_gradient_norm
+        self._optimizer = OPTIMIZERS[settings.optimizer](self._weights, settings)
+
+    def named_state(self) -> dict[str, tf.Variable]:
+        return self._optimizer.named_state()
+
+    def step(
+        self, evaluate: Callable[[], _Objective], learning_rate: Array, enabled: Array = None
+    ) -> tuple[_Objective, Tensors]:
+        """Returns the objective and its metrics. Unless `finite` and `enabled`, nothing moves."""
+        objective, total_loss, gradients = self._differentiate(evaluate)
+        norm = tf.sqrt(2.0 * tf.add_n([tf.nn.l2_loss(g) for g in gradients.values()]))
+        finite = tf.math.is_finite(norm + total_loss)
+        moves = finite if enabled is None else finite & enabled
+        limit = self._limit
+        scale = tf.where(moves, 1.0 if limit is None else limit / tf.maximum(norm, limit), 0.0)
+        # One pass both clips and, with a scale of zero, wipes out NaN and infinity.
+        gradients = {name: tf.math.multiply_no_nan(g, scale) for name, g in gradients.items()}
+        self._optimizer.apply(gradients, learning_rate, moves)
+        metrics = {"total_loss": total_loss, **objective.losses, **objective.metrics}
+        return objective, {**metrics, "gradient_norm": norm, "finite": finite}
+
+    def find_non_finite(self, evaluate: Callable[[], Objective]) -> str:
+        """Says where a step on this objective first meets a NaN or an infinity."""
+        objective, _, gradients = self._differentiate(evaluate)
+        for kind, tensors in (
+            ("the weights", self._weights),
+            ("the losses", objective.losses),
+            ("the gradients of", gradients),
+        ):
+            names = [name for name, x in tensors.items() if not np.isfinite(x.numpy()).all()]
+            if names:
+                return f"{kind} {', '.join(names)}"
+        return "the gradient's norm"
+
+    def _differentiate(
+        self, evaluate: Callable[[], _Objective]
+    ) -> tuple[_Objective, tf.Tensor, Tensors]:
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(list(self._weights.values()))
+            objective = evaluate()
+            total_loss = tf.add_n(list(objective.losses.values()))
+        # A user's torso may leave a variable unused, and an embedding's gradient arrives sparse.
+        gradients = tape.gradient(total_loss, self._weights, unconnected_gradients="zero")
+        dense = {name: tf.convert_to_tensor(gradient) for name, gradient in gradients.items()}
+        return objective, total_loss, mean_over_replicas(dense)
 
 
 class Algorithm:
@@ -26,14 +82,16 @@ class Algorithm:
         frames: int64, those steps times the action repeat.
         updates: int64, the batches trained on.
 
-    The algorithms of one run count steps and frames together, each with its `counts_with`.
+    A run with several policies has an algorithm for each. They share the counts of steps and
+    frames with `counts_with`.
     """
 
     def __init__(
-        self, model: Agent, config: Config, counts_with: "Algorithm | None" = None
+        self, model: PolicyNetwork, config: Config, counts_with: "Algorithm | None" = None
     ) -> None:
         self.model, self.config = model, config
-        self.descent = Descent(model.named_weights(), config)
+        self.descent = GradientDescent(model.named_weights(), config.select(OptimizerSettings))
+        self.loss_settings = config.select(LossSettings)
         self.frames: tf.Variable = counts_with.frames if counts_with else counter()
         self.steps: tf.Variable = counts_with.steps if counts_with else counter()
         self.updates = counter()
@@ -54,7 +112,7 @@ class Algorithm:
         counters = {"frames": self.frames, "steps": self.steps, "updates": self.updates}
         return {**counters, **self.descent.named_state()}
 
-    def rehearse(self, batch: Trajectory) -> Metrics:
+    def run_minibatches(self, batch: Trajectory) -> Metrics:
         """Runs in Python before `update`, for algorithms that take many steps on a batch."""
         return {}
 
@@ -123,8 +181,8 @@ class Algorithm:
         return metrics
 
 
-class Rehearsing(Algorithm):
-    """Takes its gradient steps in `rehearse`, so that `update` only counts."""
+class MinibatchAlgorithm(Algorithm):
+    """Takes many gradient steps for each batch, in `run_minibatches`. `update` only counts."""
 
     _failed_on: Callable[[], Objective]
 
@@ -136,7 +194,7 @@ class Rehearsing(Algorithm):
         return self.descent.find_non_finite(self._failed_on)
 
     def _compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return CompiledOnFirstCall(function, self.config)
+        return CompiledOnFirstCall(function, self.config.select(GraphSettings))
 
 
 def averaged(history: Sequence[Metrics]) -> Metrics:

@@ -1,33 +1,75 @@
-"""DQN: batches go into a replay, and gradient steps follow at a fixed ratio."""
+"""DQN (Mnih et al. 2015), double (van Hasselt et al. 2016) or not.
 
+Batches go into a replay buffer, and gradient steps on its samples follow at a fixed ratio.
+"""
+
+import dataclasses
 import functools
 
 import gymnasium
 import numpy as np
 import tensorflow as tf
 
-from impala.config import Config
-from impala.learner.algorithms.base import Algorithm, Metrics, Rehearsing, averaged, counter
-from impala.learner.descent import Tensors
-from impala.learner.objectives.common import training_rewards
-from impala.learner.objectives.dqn import DqnObjective, dqn_objective
-from impala.learner.replay import Replay
-from impala.learner.transitions import Seen, Transition, n_step_transitions
-from impala.networks.agent import Agent, AgentOutputs, Heads
-from impala.trajectory import Array, Trajectory, bare_step
+from impala.config.schema import Config
+from impala.learner.algorithms.base import (
+    Algorithm,
+    Metrics,
+    MinibatchAlgorithm,
+    Tensors,
+    averaged,
+    counter,
+)
+from impala.learner.losses import Objective, training_rewards
+from impala.learner.replay import MaskedObservation, ReplayBuffer, Transition, n_step_transitions
+from impala.networks.policy_network import AgentOutputs, Heads, PolicyNetwork
+from impala.specs.trajectory import Array, Trajectory, bare_step
 
 
-class Dqn(Rehearsing):
+@dataclasses.dataclass(frozen=True)
+class DqnObjective(Objective):
+    errors: tf.Tensor  # [B], which prioritised replay goes by
+
+
+def action_values(outputs: AgentOutputs) -> tf.Tensor:
+    """Returns [T, B, A]. A baseline makes the network a dueling one (Wang et al. 2016)."""
+    values = outputs.policy.values  # type: ignore[attr-defined]
+    if outputs.baseline is None:
+        return values
+    return values + (outputs.baseline - tf.reduce_mean(values, -1))[..., None]
+
+
+def dqn_objective(
+    outputs: AgentOutputs, target_outputs: AgentOutputs, sample: Transition, weights: tf.Tensor
+) -> DqnObjective:
+    """Returns the mean of [B] `weights` times the squared errors.
+
+    Args:
+        outputs: For the observations in row 0. With the next ones in row 1, this network picks the
+            next action, which is double Q-learning.
+        target_outputs: For the next observations, in its only row.
+    """
+    values, next_values = action_values(outputs), action_values(target_outputs)[0]
+    picker = outputs if values.shape[0] == 2 else target_outputs
+    best = _at(next_values, picker.policy.mode()[-1])
+    value = _at(values[0], sample.action)
+    errors = tf.stop_gradient(sample.reward + sample.discount * best) - value
+    loss = tf.reduce_mean(weights * tf.square(errors))
+    return DqnObjective({"q_loss": loss}, {"mean_q": tf.reduce_mean(value)}, errors)
+
+
+class Dqn(MinibatchAlgorithm):
     """Its replay takes its form from the first batch, and then takes in any `saved_replay`."""
 
-    def __init__(self, model: Agent, config: Config, counts_with: Algorithm | None = None) -> None:
+    def __init__(
+        self, model: PolicyNetwork, config: Config, counts_with: Algorithm | None = None
+    ) -> None:
         super().__init__(model, config, counts_with)
-        self.target_model = model.twin()
+        self.target_model = model.build_copy()
         self.gradient_steps = counter()
-        self.replay: Replay | None = None
+        self.replay: ReplayBuffer | None = None
         self.saved_replay: tuple[dict[str, np.ndarray], list[bytes]] | None = None
         self._samples_owed = 0.0
-        self._rewards = self._compiled(lambda steps: training_rewards(steps, config))
+        self._rewards = self._compiled(lambda steps: training_rewards(steps, self.loss_settings))
         self._step = self._compiled(self.descend)
         self.update_target_model = self._compiled(
             lambda: self.target_model.load_weights(model.named_weights())
@@ -43,13 +85,13 @@ class Dqn(Rehearsing):
         target = {f"target/{name}": w for name, w in self.target_model.named_weights().items()}
         return {**super().named_state(), **target, "gradient_steps": self.gradient_steps}
 
-    def rehearse(self, batch: Trajectory) -> Metrics:
+    def run_minibatches(self, batch: Trajectory) -> Metrics:
         config = self.config
         steps, actions = tf.nest.map_structure(np.asarray, (batch.steps, batch.decisions.action))
         rewards = self._rewards(batch.steps).numpy()
         fresh = n_step_transitions(steps, actions, rewards, config.discounting, config.n_step)
         if self.replay is None:
-            self.replay = Replay(fresh, config.replay_size, config.priority_exponent)
+            self.replay = ReplayBuffer(fresh, config.replay_size, config.priority_exponent)
             if self.saved_replay:
                 self.replay.fill(*self.saved_replay)
                 self.saved_replay = None
@@ -83,7 +125,7 @@ class Dqn(Rehearsing):
 
     def _replay_once(
         self,
-        replay: Replay,
+        replay: ReplayBuffer,
         random: np.random.Generator,
         importance_exponent: float,
         enabled: bool,
@@ -111,6 +153,10 @@ class Dqn(Rehearsing):
         return dqn_objective(outputs, target_outputs, sample, weights)
 
 
-def _read(model: Agent, rows: list[Seen]) -> AgentOutputs:
+def _read(model: PolicyNetwork, rows: list[MaskedObservation]) -> AgentOutputs:
     seen = tf.nest.map_structure(lambda *parts: tf.stack(parts), *rows)
     return model.unroll(bare_step(seen.observation, seen.action_mask), ())
+
+
+def _at(values: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_sum(values * tf.one_hot(actions, values.shape[-1]), -1)

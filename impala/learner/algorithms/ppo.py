@@ -1,26 +1,80 @@
-"""PPO: several epochs over each batch, in minibatches of whole unrolls."""
+"""PPO (Schulman et al. 2017): several epochs over each batch, in minibatches of whole unrolls.
+
+Its two uses of the old policy are kept apart (Hilton et al. 2022). The ratio that is clipped
+compares with the learner's policy as the batch arrived. The ratio of that to the behaviour policy,
+truncated at 1, weighs the advantages. Without lag this is plain PPO.
+"""
 
 import functools
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from impala.config import Config
-from impala.learner.algorithms.base import Algorithm, Metrics, Rehearsing, averaged
-from impala.learner.descent import Tensors
-from impala.learner.objectives.common import Objective, Taken
-from impala.learner.objectives.ppo import PpoTargets, ppo_objective, ppo_targets
-from impala.networks.agent import Agent
-from impala.trajectory import Array, Trajectory
+from impala.config.schema import Config
+from impala.learner.algorithms.base import Algorithm, Metrics, MinibatchAlgorithm, Tensors, averaged
+from impala.learner.losses import (
+    ActionStatistics,
+    LossSettings,
+    Objective,
+    estimated_kl,
+    log_ratios,
+    policy_objective,
+    vtrace_returns,
+)
+from impala.networks.policy_network import AgentOutputs, PolicyNetwork
+from impala.specs.trajectory import Array, Trajectory
 
 
-class Ppo(Rehearsing):
-    def __init__(self, model: Agent, config: Config, counts_with: Algorithm | None = None) -> None:
+class PpoTargets(NamedTuple):
+    """[T, B] each, held still through all epochs."""
+
+    log_probabilities: tf.Tensor
+    advantages: tf.Tensor  # Standardised over the batch.
+    returns: tf.Tensor
+
+
+def ppo_targets(outputs: AgentOutputs, batch: Trajectory, settings: LossSettings) -> PpoTargets:
+    statistics = ActionStatistics.in_unroll(outputs, batch)
+    log_rhos = log_ratios(statistics, batch)
+    returns = vtrace_returns(outputs.baseline, log_rhos, batch.steps, settings).vs
+    # This difference is GAE, times the step's truncated ratio. Its mean needs the same weights.
+    advantages, rhos = returns - statistics.values, tf.exp(tf.minimum(log_rhos, 0.0))
+    advantages -= rhos * tf.math.divide_no_nan(statistics.mean(advantages), statistics.mean(rhos))
+    advantages *= statistics.weights * tf.math.rsqrt(statistics.variance(advantages) + 1e-12)
+    return PpoTargets(statistics.log_probabilities, advantages, returns)
+
+
+def ppo_objective(
+    statistics: ActionStatistics, targets: PpoTargets, settings: LossSettings
+) -> Objective:
+    log_ratio = statistics.weights * (statistics.log_probabilities - targets.log_probabilities)
+    ratio = tf.exp(log_ratio)
+    clipped = tf.clip_by_value(ratio, 1 - settings.clip_ratio, 1 + settings.clip_ratio)
+    gains = tf.minimum(ratio * targets.advantages, clipped * targets.advantages)
+    policy, errors = (
+        policy_objective(statistics, gains, settings),
+        targets.returns - statistics.values,
+    )
+    value_loss = settings.baseline_cost * statistics.total(0.5 * tf.square(errors), settings)
+    metrics = {
+        **policy.metrics,
+        "explained_variance": statistics.explained_variance(targets.returns, errors),
+        "update_kl": estimated_kl(statistics, log_ratio),
+        "clipped_ratio_share": statistics.mean(tf.cast(ratio != clipped, tf.float32)),
+    }
+    return Objective({**policy.losses, "baseline_loss": value_loss}, metrics)
+
+
+class Ppo(MinibatchAlgorithm):
+    def __init__(
+        self, model: PolicyNetwork, config: Config, counts_with: Algorithm | None = None
+    ) -> None:
         super().__init__(model, config, counts_with)
         self.targets = self._compiled(self._targets)
         self._step = self._compiled(self._descend)
 
-    def rehearse(self, batch: Trajectory) -> Metrics:
+    def run_minibatches(self, batch: Trajectory) -> Metrics:
         random = np.random.default_rng([self.config.seed, int(self.updates)])
         return self.fit(batch, self.targets(batch), random)
 
@@ -36,7 +90,9 @@ class Ppo(Rehearsing):
         return averaged(history)
 
     def _targets(self, batch: Trajectory) -> PpoTargets:
-        return ppo_targets(self.model.unroll(batch.steps, batch.initial_state), batch, self.config)
+        return ppo_targets(
+            self.model.unroll(batch.steps, batch.initial_state), batch, self.loss_settings
+        )
 
     def _descend(self, batch: Trajectory, targets: PpoTargets, columns: Array) -> Tensors:
         evaluate = functools.partial(self._on_minibatch, batch, targets, columns)
@@ -48,5 +104,5 @@ class Ppo(Rehearsing):
             lambda part: tf.gather(part, columns, axis=1), (batch.steps, batch.decisions, targets)
         )
         outputs = self.model.unroll(steps, state)
-        taken = Taken.in_unroll(outputs, Trajectory(state, steps, decisions))
-        return ppo_objective(taken, targets, self.config)
+        statistics = ActionStatistics.in_unroll(outputs, Trajectory(state, steps, decisions))
+        return ppo_objective(statistics, targets, self.loss_settings)

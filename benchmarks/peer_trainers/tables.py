@@ -1,0 +1,132 @@
+"""Markdown tables of the results."""
+
+import math
+from collections.abc import Iterable, Sequence
+from statistics import median
+
+from peer_trainers.results import Record, hardware
+from peer_trainers.trainers import LABELS, OURS, PEERS
+
+
+def grouped(runs: Iterable[Record], workload: str) -> dict[str, list[Record]]:
+    """Returns a workload's runs by trainer, in the order of LABELS."""
+    runs = [run for run in runs if run["workload"] == workload]
+    groups = {name: [run for run in runs if run["trainer"] == name] for name in LABELS}
+    return {name: group for name, group in groups.items() if group}
+
+
+def workloads(results: Record) -> list[str]:
+    return list(dict.fromkeys(run["workload"] for run in results["runs"]))
+
+
+def speed_tables(results: Record) -> str:
+    lines = [f"Agent steps trained on a second; medians. {hardware(results)}."]
+    for workload in workloads(results):
+        groups = grouped(results["runs"], workload)
+        speeds = {name: _values(runs, "steps_per_second") for name, runs in groups.items()}
+        medians = {name: median(values) for name, values in speeds.items() if values}
+        best = max((medians[name] for name in medians if name in PEERS), default=None)
+        limit = medians.get("limit")
+        rows = []
+        for name, runs in groups.items():
+            if name not in medians:
+                rows.append([LABELS[name], "failed", "", "0", "", "", "", "", ""])
+                continue
+            # The limit is for our compared entry's environment, network and precision.
+            share = f"{medians[name] / limit:.0%}" if limit and name == OURS else ""
+            rows.append(
+                [
+                    LABELS[name],
+                    f"{medians[name]:,.0f}",
+                    f"{min(speeds[name]):,.0f} to {max(speeds[name]):,.0f}",
+                    str(len(speeds[name])),
+                    f"{medians[name] / best:.2f}" if best else "",
+                    share,
+                    _median_text(runs, "startup_seconds", ".1f"),
+                    _median_text(runs, "peak_megabytes", ",.0f"),
+                    ", ".join(f"{key} {value}" for key, value in runs[0]["layout"].items()),
+                ]
+            )
+        header = (
+            "Trainer|Steps/s|Range|Runs|x best peer|Of limit|Start-up, s|Peak PSS, MB|RowLayout"
+        )
+        lines += ["", f"### {workload}", "", *_table(header.split("|"), rows)]
+        if len({run["began"] for runs in groups.values() for run in runs}) > 1:
+            lines += ["", "These rows come from separate calls, so they were not interleaved."]
+    return "\n".join(lines) + "\n"
+
+
+def learning_table(results: Record) -> str:
+    rows = []
+    for workload in workloads(results):
+        groups = grouped(results["runs"], workload)
+        times = {name: _to_target(runs, "seconds") for name, runs in groups.items()}
+        best = min((median(times[name]) for name in times if name in PEERS), default=math.inf)
+        caps = [run["cap_seconds"] for name in groups if name in PEERS for run in groups[name]]
+        for name, runs in groups.items():
+            seconds = median(times[name])
+            rows.append(
+                [
+                    f"{workload} to {runs[0]['target']:g}",
+                    LABELS[name],
+                    _finite_text(seconds),
+                    ", ".join(map(_outcome, runs)),
+                    _finite_text(median(_to_target(runs, "frames"))),
+                    _time_ratio(seconds, best, caps),
+                ]
+            )
+    header = ["Task", "Trainer", "Seconds", "By seed", "Frames", "x best peer's time"]
+    title = f"Time to the target, start-up included; medians. {hardware(results)}."
+    return "\n".join([title, "", *_table(header, rows)]) + "\n"
+
+
+def scores_table(results: Record) -> str:
+    rows = []
+    for workload in workloads(results):
+        runs = grouped(results["runs"], workload)[OURS]
+        scores = [run["scores"] for run in runs if "scores" in run]
+        by_seed = [
+            f"{name}: {', '.join(f'{own[name]:.3g}' for own in scores)}"
+            for name in (scores[0] if scores else ())
+        ]
+        by_seed += [f"seed {run['seed']} failed" for run in runs if "error" in run]
+        costs = (_median_text(runs, key, ",.0f") for key in ("seconds", "frames"))
+        rows.append([workload, *costs, "; ".join(by_seed), runs[0]["target"]])
+    header = ["Task", "Seconds", "Frames", "Test scores, by seed", "Target"]
+    title = f"After the preset's training, start-up included; medians. {hardware(results)}."
+    return "\n".join([title, "", *_table(header, rows)]) + "\n"
+
+
+def _time_ratio(seconds: float, best: float, caps: Sequence[float]) -> str:
+    if not (caps and math.isfinite(seconds)):
+        return ""
+    return f"{seconds / best:.2f}" if math.isfinite(best) else f"under {seconds / min(caps):.2f}"
+
+
+def _to_target(runs: Sequence[Record], key: str) -> list[float]:
+    """A miss counts as slower than any hit: leaving it out would flatter the median."""
+    return [run[key] if run.get("reached") else math.inf for run in runs]
+
+
+def _outcome(run: Record) -> str:
+    if "error" in run:
+        return "failed"
+    seconds = f"{min(run['seconds'], run['cap_seconds']):,.0f}"
+    return seconds if run["reached"] else f"over {seconds}"
+
+
+def _finite_text(value: float) -> str:
+    return f"{value:,.0f}" if math.isfinite(value) else "not reached"
+
+
+def _values(runs: Sequence[Record], key: str) -> list[float]:
+    return [run[key] for run in runs if key in run]
+
+
+def _median_text(runs: Sequence[Record], key: str, style: str) -> str:
+    values = _values(runs, key)
+    return format(median(values), style) if values else ""
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
+    return [f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows)]

@@ -1,0 +1,215 @@
+"""Where a learner gets its batches: the interface, and the source that acts on this machine."""
+
+import abc
+import contextlib
+import queue
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+import tensorflow as tf
+
+from impala.actors.actor import Actor
+from impala.actors.inference import decision_specs
+from impala.networks.architecture import NetworkSettings
+from impala.networks.encoder import prepare
+from impala.networks.lstm import LstmState
+from impala.specs.trajectory import Array, Episode, Trajectory
+from impala.workers.step_buffer import RowLayout
+
+_POLL_SECONDS = 0.1
+
+
+class ActorSeconds(NamedTuple):
+    """The actor's time so far, by what it was waiting for. Every step passes through all three."""
+
+    environments: float
+    inference: float
+    learner: float
+
+
+class Delivery(NamedTuple):
+    batch: Trajectory
+    episodes: list[Episode]  # Those that ended while it was played.
+
+
+class TrajectorySource(abc.ABC):
+    """All that a learner knows of acting: batches and episodes come out, and weights go in.
+
+    It acts while it is entered as a context.
+
+    Attributes:
+        batch_specs: By policy, the shapes and dtypes of its batches.
+        between_batches: If set, acting and learning take turns. It is called when the source has
+            finished a batch and the learner has finished the one before, while neither runs.
+        num_workers: The environment processes that it has started on this machine.
+    """
+
+    batch_specs: Mapping[str, Trajectory]
+    between_batches: Callable[[], object] | None = None
+    num_workers = 0
+
+    @abc.abstractmethod
+    def __enter__(self) -> Self: ...
+
+    @abc.abstractmethod
+    def __exit__(self, *error: object) -> None: ...
+
+    @abc.abstractmethod
+    def get(self) -> Delivery | None:
+        """Returns the next batch, or None after a moment without one. Raises if acting has failed.
+
+        Calling it says that the learner is done with the last one.
+        """
+
+    @abc.abstractmethod
+    def set_weights(self, policy: str, weights: Mapping[str, Array], version: Array) -> None:
+        """Has the actors use these from now on. It may be called inside a graph."""
+
+    @abc.abstractmethod
+    def set_level(self, level_id: int) -> None:
+        """Has new episodes play this level. The source must have been started with one."""
+
+    @abc.abstractmethod
+    def seconds(self) -> ActorSeconds: ...
+
+    @abc.abstractmethod
+    def restarts(self) -> int:
+        """Returns how many environments and workers have been replaced after faults."""
+
+    @abc.abstractmethod
+    def scalars(self) -> dict[str, float]:
+        """Returns values for the run's summaries."""
+
+
+def batch_spec(
+    layout: RowLayout, network: NetworkSettings, unroll_length: int, batch_size: int
+) -> Trajectory:
+    """Returns the `tf.TensorSpec`s of a policy's batches, which follow from its spaces."""
+    packing, spaces = layout.packing(), layout.spaces
+    step = tf.nest.map_structure(tf.constant, packing.views(packing.allocate(1)).step)
+    step = step._replace(observation=prepare(step.observation, spaces.observation))
+
+    def over_time(shape: Sequence[int], dtype: Any) -> tf.TensorSpec:
+        return tf.TensorSpec([unroll_length + 1, batch_size, *shape], dtype)
+
+    memory = tf.TensorSpec([batch_size, network.core_size])
+    return Trajectory(
+        LstmState(memory, memory) if network.core == "lstm" else (),
+        tf.nest.map_structure(lambda part: over_time(part.shape[1:], part.dtype), step),
+        tf.nest.map_structure(lambda x: over_time(x.shape, x.dtype), decision_specs(spaces.action)),
+    )
+
+
+def on_device(batch: Trajectory, device: str) -> Trajectory:
+    with tf.device(device):
+        return tf.nest.map_structure(tf.identity, batch)
+
+
+class LocalSource(TrajectorySource):
+    """Runs an actor in a thread beside the learner. A full queue makes the actor wait.
+
+    Args:
+        device: Where batches are put. With None, they stay NumPy arrays.
+        concurrent: If false there is no thread: `get` does the acting, for debugging.
+    """
+
+    def __init__(
+        self,
+        actor: Actor,
+        batch_specs: Mapping[str, Trajectory],
+        device: str | None,
+        concurrent: bool = True,
+    ) -> None:
+        self.actor, self.batch_specs = actor, batch_specs
+        self.num_workers = len(actor.pool.group)
+        self._device = device
+        # One waiting batch keeps the learner busy; more would only add policy lag.
+        self._queue: queue.Queue[Delivery] = queue.Queue(maxsize=1 if concurrent else 0)
+        self._turn = threading.Semaphore(1)
+        self._is_learning = False
+        self._stop = threading.Event()
+        self._error: BaseException | None = None
+        self._thread = threading.Thread(target=self._work, name="actor", daemon=True)
+        self._concurrent = concurrent
+        self._seconds = ActorSeconds(0.0, 0.0, 0.0)
+
+    def __enter__(self) -> Self:
+        self._started = time.monotonic()
+        if self._concurrent:
+            self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop.set()
+        if self._concurrent:
+            with contextlib.suppress(queue.Empty):
+                self._queue.get_nowait()  # Wakes an actor that waits for room.
+            self._thread.join()
+
+    def get(self) -> Delivery | None:
+        if self._is_learning:
+            self._is_learning = False
+            self._turn.release()
+        if not self._concurrent and self._queue.empty():
+            self._act(self._queue.put)
+        if self._error:
+            raise self._error
+        with contextlib.suppress(queue.Empty):
+            delivery = self._queue.get(timeout=_POLL_SECONDS)
+            self._is_learning = True
+            return delivery
+        return None
+
+    def set_weights(self, policy: str, weights: Mapping[str, Array], version: Array) -> None:
+        self.actor.rows[policy].load_weights(weights, version)
+
+    def set_level(self, level_id: int) -> None:
+        self.actor.pool.level_id = level_id
+
+    def seconds(self) -> ActorSeconds:
+        return self._seconds
+
+    def restarts(self) -> int:
+        return self.actor.pool.restarts
+
+    def scalars(self) -> dict[str, float]:
+        return self.actor.pool.scalars()
+
+    def _work(self) -> None:
+        try:
+            while not self._stop.is_set():
+                self._act(self._put)
+        except BaseException as error:
+            self._error = error
+
+    def _act(self, put: Callable[[Delivery], None]) -> None:
+        started, waited_before = time.monotonic(), self.actor.environment_seconds
+        self._count_wait_for_learner()
+        batches = self.actor.act()
+        waited = self.actor.environment_seconds - waited_before
+        environments, inference, learner = self._seconds
+        self._started = time.monotonic()
+        busy = max(0.0, self._started - started - waited)
+        self._seconds = ActorSeconds(environments + waited, inference + busy, learner)
+        while batches:
+            # Copying here overlaps with the update that is running.
+            batch = on_device(batches.pop(0), self._device) if self._device else batches.pop(0)
+            put(Delivery(batch, self.actor.take_episodes()))
+
+    def _put(self, delivery: Delivery) -> None:
+        while self.between_batches and not self._stop.is_set():
+            if self._turn.acquire(timeout=_POLL_SECONDS):
+                self.between_batches()
+                break
+            self._count_wait_for_learner()
+        while not self._stop.is_set():
+            with contextlib.suppress(queue.Full):
+                return self._queue.put(delivery, timeout=_POLL_SECONDS)
+            self._count_wait_for_learner()
+
+    def _count_wait_for_learner(self) -> None:
+        before, self._started = self._started, time.monotonic()
+        learner = self._seconds.learner + self._started - before
+        self._seconds = self._seconds._replace(learner=learner)

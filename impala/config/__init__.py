@@ -1,0 +1,1 @@
+"""Settings: their schema, flags, files and presets."""

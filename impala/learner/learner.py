@@ -1,0 +1,153 @@
+"""The update step: train on a batch, then give the new weights to the actors."""
+
+import collections
+import logging
+import time
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, NoReturn
+
+import numpy as np
+import tensorflow as tf
+
+from impala.actors.source import TrajectorySource
+from impala.errors import RunError
+from impala.learner.algorithms.base import Algorithm, Metrics
+from impala.learner.replicas import replicate
+from impala.networks.graphs import GraphSettings, compile_step
+from impala.specs.trajectory import Array, PolicyState, Trajectory, Weights
+
+logger = logging.getLogger("impala")
+
+
+class LearnerSettings(NamedTuple):
+    forced_policy_lag: int
+    graphs: GraphSettings
+
+
+class Learner:
+    """Trains the policies of a run on the batches of one source.
+
+    Args:
+        algorithms: One for each policy, by its name, with its weights as training is to start.
+        strategy: Shares each update among the devices in whose scope the algorithms were built.
+
+    Attributes:
+        frames, steps: Trained on so far, by all policies together.
+        updates: Each policy's count of batches, which is also the version of its weights.
+        update_seconds: The time spent in updates.
+    """
+
+    def __init__(
+        self,
+        algorithms: Mapping[str, Algorithm],
+        source: TrajectorySource,
+        settings: LearnerSettings,
+        use_xla: bool = False,
+        strategy: tf.distribute.Strategy | None = None,
+    ) -> None:
+        self.algorithms, self._source, self._settings = algorithms, source, settings
+        self._first = first = next(iter(algorithms.values()))
+        self.frames, self.steps = int(first.frames.numpy()), int(first.steps.numpy())
+        self.updates = {policy: int(own.updates.numpy()) for policy, own in algorithms.items()}
+        self.update_seconds = 0.0
+        self.has_diverged = False
+        self._held_back = {policy: collections.deque[tuple]() for policy in algorithms}
+        self._graphs = {policy: self._compile(policy, use_xla, strategy) for policy in algorithms}
+        self.publish_weights()
+
+    def update(self, batch: Trajectory) -> Metrics:
+        """Trains the policy that played this batch, and returns the metrics."""
+        policy, started = self.policy_of(batch), time.monotonic()
+        algorithm = self.algorithms[policy]
+        metrics = algorithm.run_minibatches(batch)
+        if metrics.get("finite", True):
+            results = self._graphs[policy](*tf.nest.flatten(batch))
+            metrics |= {name: value.numpy() for name, value in results.items()}
+        self.update_seconds += time.monotonic() - started
+        if not metrics.pop("finite"):
+            self._give_up(algorithm.find_non_finite(batch))
+        self.frames, self.steps = int(metrics.pop("frames")), int(metrics.pop("steps"))
+        self.updates[policy] += 1
+        if self._settings.forced_policy_lag:
+            self._publish_late(policy)
+        return metrics
+
+    def publish_weights(self) -> None:
+        """Gives the source the present weights of every policy. It may run in a graph."""
+        for policy in self.algorithms:
+            self._publish(policy)
+
+    def policy_of(self, batch: Trajectory) -> str:
+        names = list(self.algorithms)
+        return names[np.asarray(batch.decisions.policy).item(0) if len(names) > 1 else 0]
+
+    def learning_rate(self) -> float:
+        return float(self._first.scheduled_rate())
+
+    def weights(self) -> Weights:
+        return {name: _values(own.model.named_weights()) for name, own in self.algorithms.items()}
+
+    def state(self) -> dict[str, PolicyState]:
+        """Returns what a checkpoint holds. Raises if the last step overflowed any of it."""
+        states = {
+            policy: PolicyState(weights, _values(self.algorithms[policy].named_state()))
+            for policy, weights in self.weights().items()
+        }
+        for state in states.values():
+            arrays = {**state.weights, **state.learner}
+            if names := [name for name, array in arrays.items() if not np.isfinite(array).all()]:
+                self._give_up(", ".join(names))
+        return states
+
+    def _compile(
+        self, policy: str, use_xla: bool, strategy: tf.distribute.Strategy | None
+    ) -> Callable[..., dict[str, tf.Tensor]]:
+        """Returns one graph that updates the weights and publishes them."""
+        algorithm, spec = self.algorithms[policy], self._source.batch_specs[policy]
+        graphs = self._settings.graphs
+        update = tf.function(algorithm.update, jit_compile=True) if use_xla else algorithm.update
+        if strategy:
+            update = replicate(strategy, algorithm.model, algorithm.update, use_xla)
+
+        def step(*arrays: tf.Tensor) -> dict[str, tf.Tensor]:
+            metrics = update(tf.nest.pack_sequence_as(spec, arrays))
+            # A deterministic run publishes later, while its actor waits.
+            if not (self._settings.forced_policy_lag or graphs.deterministic):
+                self._publish(policy)
+            frames, steps = algorithm.frames.read_value(), algorithm.steps.read_value()
+            return {**metrics, "frames": frames, "steps": steps}
+
+        # The order in which a sum meets its terms can otherwise depend on the threads' timing.
+        return compile_step(step, graphs, *tf.nest.flatten(spec), in_order=graphs.deterministic)
+
+    def _publish(self, policy: str) -> None:
+        algorithm = self.algorithms[policy]
+        self._source.set_weights(policy, algorithm.model.named_weights(), algorithm.updates)
+
+    def _publish_late(self, policy: str) -> None:
+        held_back = self._held_back[policy]
+        held_back.append((self.weights()[policy], np.int64(self.updates[policy])))
+        if len(held_back) > self._settings.forced_policy_lag:
+            self._source.set_weights(policy, *held_back.popleft())
+
+    def _give_up(self, place: str) -> NoReturn:
+        self.has_diverged = True
+        raise RunError(
+            f"Training has diverged: there is a NaN or an infinity in {place}. These weights are "
+            "not saved. Run again with a lower --learning_rate or with --max_gradient_norm, to go "
+            "on from the last checkpoint, or start a new run with a lower --reward_scale."
+        )
+
+
+def restore(algorithm: Algorithm, state: PolicyState) -> None:
+    """Loads a policy's part of a checkpoint."""
+    algorithm.model.load_weights(state.weights)
+    variables = algorithm.named_state()
+    for name in variables.keys() & state.learner.keys():
+        variables[name].assign(state.learner[name])
+    if variables.keys() - state.learner.keys():
+        logger.warning("The optimiser has changed, so its statistics start afresh.")
+
+
+def _values(variables: Mapping[str, tf.Variable]) -> dict[str, Array]:
+    return {name: variable.numpy() for name, variable in variables.items()}

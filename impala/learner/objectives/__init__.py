@@ -1,1 +1,0 @@
-"""Objectives: pure functions from network outputs and a trajectory batch to named losses."""

@@ -1,0 +1,1 @@
+"""Games of several players: seats, opponents and self-play."""

@@ -1,0 +1,319 @@
+"""Games in a worker process, and the trainer's pool of such workers."""
+
+import contextlib
+import dataclasses
+import math
+import random
+import statistics
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from impala.config.opponents import Opponent, OpponentKind
+from impala.environments.games.base import MultiAgentEnv, Script, Turn, Turns
+from impala.environments.video import VideoRecorder
+from impala.multiagent.seating import GameEpisode, Seating
+from impala.py_process import PyProcess
+from impala.specs.trajectory import Nest
+from impala.specs.values import non_finite
+from impala.workers.hosts import Assignment, Host, Hosted
+from impala.workers.pool import EnvironmentPool
+from impala.workers.step_buffer import LIVE, NOBODY, CheckedWriter, RowStatus, StepBuffer, Write
+
+_IDLE, _CONTINUES, _STARTS, _ = map(int, RowStatus)
+
+
+@dataclasses.dataclass(slots=True)
+class _Seat:
+    player: int
+    policy: int
+    row: int = -1
+    write: Write = dataclasses.field(init=False)  # Stores its observations, if it has a row.
+    script: Script | None = None
+    is_playing: bool = False
+    has_left: bool = False
+    total: float = 0.0
+    moves: int = 0
+
+
+class Match:
+    """One game in play: its seats, their scripts and totals, and the rows that hold their turns.
+
+    The others play on when the learner has left, unless that has settled the outcome.
+
+    Args:
+        index_in_worker: Gives the game its rows in each of `buffers`.
+        side: The seats that the learner takes, unless it is its own opponent.
+        opponent_id: Says which network plays an opponent from the archive.
+        limit: The game is truncated when a seat that has made so many moves is to move again.
+    """
+
+    def __init__(
+        self,
+        game: MultiAgentEnv,
+        seating: Seating,
+        buffers: Sequence[StepBuffer],
+        checkers: Sequence[CheckedWriter],
+        index_in_worker: int,
+        side: Sequence[int],
+        opponent: Opponent,
+        opponent_id: int,
+        random: np.random.Generator,
+        recorder: VideoRecorder | None,
+        limit: int | None,
+    ) -> None:
+        self.opponent, self.opponent_id = opponent, opponent_id
+        self.is_over = self._is_cut = False
+        self._checkers, self._limit = checkers, limit
+        self._game, self._seating, self._buffers, self._recorder = game, seating, buffers, recorder
+        other = seating.player_for(opponent, opponent_id)
+        self._seats = [
+            _Seat(LIVE if seat in side else other, policy)
+            for seat, policy in enumerate(seating.policy_of)
+        ]
+        self._learners = [seat for seat in self._seats if seat.player == LIVE]
+        # The learner's seats take the first rows, so their unrolls never wait out a whole game.
+        for policy, buffer in enumerate(buffers):
+            own = [seat for seat in self._seats if seat.policy == policy and seat.player != NOBODY]
+            own.sort(key=lambda seat: seat.player)
+            for row, seat in enumerate(own, index_in_worker * buffer.seats):
+                seat.row = row
+        for index, spaces in enumerate(seating.roster.spaces.values()):
+            if (seat := self._seats[index]).player == NOBODY:
+                seat.script = game.script(opponent.name, index, spaces, random)
+            else:
+                seat.write = checkers[seat.policy].writer(seat.row, game.observation_spaces[index])
+        self._scripted: dict[int, Nest] = {}
+        self._asked: list[int] = []
+
+    def begin(self, turns: Turns) -> None:
+        """Takes what the game's `reset` gave."""
+        self._play_until_asked(turns)
+
+    def advance(self, actions: Sequence[Sequence[Nest]]) -> None:
+        """Takes each buffer's actions by row, of which only those that were asked for count."""
+        moves = self._scripted
+        for index in self._asked:
+            seat = self._seats[index]
+            moves[index] = actions[seat.policy][seat.row]
+        self._play_until_asked(self._game.advance(moves))
+
+    def result(self, row: int) -> GameEpisode:
+        own = statistics.fmean(seat.total for seat in self._learners)
+        outcome = None
+        others = [
+            statistics.fmean(self._seats[index].total for index in side)
+            for side in self._seating.roster.sides
+            if self._seats[side[0]].player != LIVE
+        ]
+        if self.opponent.kind is not OpponentKind.LIVE and others:
+            outcome = "win" if own > max(others) else "loss" if own < max(others) else "tie"
+        seats = zip(self._seating.roster.spaces, self._seats, strict=True)
+        return GameEpisode(
+            row=row,
+            level=0,
+            episode_return=own,
+            length=(self._is_cut and self._limit) or max(seat.moves for seat in self._learners),
+            info={},
+            seats={name: (s.total, s.moves) for name, s in seats if s.player == LIVE},
+            opponent=self.opponent.name,
+            opponent_id=self.opponent_id if self.opponent.kind is OpponentKind.ARCHIVE else None,
+            outcome=outcome,
+        )
+
+    def _play_until_asked(self, turns: Turns) -> None:
+        while True:
+            if self._recorder:
+                self._recorder.add(self._game.picture())
+            self._scripted, self._asked = {}, []
+            if self._limit:
+                turns = self._within_limit(turns)
+            for index, turn in turns.items():
+                self._take(index, turn)
+            has_movers = self._asked or self._scripted
+            # Several other sides may yet all tie, which ratings against frozen copies must count.
+            plays_on = len(self._game.sides) > 2 and self.opponent.kind is not OpponentKind.SCRIPT
+            has_left = all(seat.has_left for seat in self._learners)
+            is_settled = self._game.leaving_settles and has_left and not plays_on
+            self.is_over = not has_movers or is_settled
+            if self.is_over or self._asked:
+                return
+            turns = self._game.advance(self._scripted)
+
+    def _within_limit(self, turns: Turns) -> Turns:
+        moves = (self._seats[index].moves for index, turn in turns.items() if not turn.has_left)
+        if not any(count == self._limit for count in moves):
+            return turns
+        self._is_cut, turns = True, self._game.waiting() | turns
+        return {index: turn._replace(truncated=True) for index, turn in turns.items()}
+
+    def _take(self, index: int, turn: Turn) -> None:
+        seat = self._seats[index]
+        if not math.isfinite(turn.reward):
+            raise non_finite("reward", turn.reward)
+        seat.total += float(turn.reward)
+        seat.has_left = turn.has_left
+        seat.moves += not seat.has_left
+        if seat.script:
+            if not seat.has_left:
+                self._scripted[index] = seat.script(turn)
+            return
+        if seat.is_playing or not seat.has_left:
+            self._write(seat, turn)
+        seat.is_playing = not seat.has_left
+        if seat.is_playing:
+            self._asked.append(index)
+
+    def _write(self, seat: _Seat, turn: Turn) -> None:
+        buffer, row = self._buffers[seat.policy], seat.row
+        step, observation, mask = buffer.step, turn.observation, turn.action_mask
+        if not (turn.terminated or (turn.truncated and observation is None)):
+            seat.write(observation)
+        if step.action_mask.size:
+            step.action_mask[row] = True
+        elif isinstance(observation, dict) and mask is observation.get("action_mask"):
+            mask = None  # The network reads it there.
+        if mask is not None and not turn.terminated:
+            self._checkers[seat.policy].write_mask(row, mask)
+        step.reward[row], step.bonus[row] = turn.reward, turn.bonus * self._seating.shaping
+        step.first[row], step.valid[row] = not seat.is_playing, seat.is_playing
+        step.terminated[row] = turn.terminated
+        step.truncated[row] = turn.truncated and not turn.terminated
+        if not seat.has_left:
+            buffer.player[row] = seat.player
+        if seat.player == LIVE:
+            buffer.status[row] = _CONTINUES
+
+
+class GameHost(Host):
+    """A row holds only its own seat's turns. In a test, a plan's levels stand for opponents."""
+
+    def __init__(self, assignment: Assignment, seating: Seating) -> None:
+        super().__init__(assignment)
+        self._seating = seating
+        self._draws = random.Random(self._seed)
+        self._for_scripts = np.random.default_rng(self._seed)
+        self._has_no_past = [np.ones(len(buffer.status), bool) for buffer in self._buffers]
+        self._recorders: dict[int, VideoRecorder] = {}  # By the row of the game's plan.
+        self._opponent_id = 0
+        self._oldest_opponent_id: int | None = None
+        self._for_each(range(len(self._hosted)), self._prepare)
+
+    def _advance(self, actions: Sequence[np.ndarray], opponent_id: Any = None) -> None:
+        self._opponent_id = int(opponent_id or 0)
+        self._actions, parts = [], iter(actions)
+        for buffer in self._buffers:
+            # Copies, since a turn-based game may keep an action until the others have moved.
+            own = [next(parts).copy() for _ in buffer.last_actions]
+            for stored, values in zip(buffer.last_actions, own, strict=True):
+                stored[buffer.player != NOBODY] = values[buffer.player != NOBODY]
+            self._actions.append(buffer.by_row(own))
+            buffer.status[:], buffer.player[:] = _IDLE, NOBODY
+        self._for_each(range(len(self._hosted)), self._move)
+        self._fail_bad_values()
+        matches = [hosted.playing for hosted in self._hosted]
+        self._for_each((i for i, one in enumerate(matches) if one and one.is_over), self._finish)
+        for buffer, has_no_past in zip(self._buffers, self._has_no_past, strict=True):
+            starts = has_no_past & (buffer.status != _IDLE)
+            buffer.status[starts], has_no_past[starts] = _STARTS, False
+        if opponent_id is not None and self._oldest_opponent_id != self._opponent_id:
+            self._report_oldest_opponent()
+
+    def _prepare(self, index: int) -> MultiAgentEnv:
+        hosted = self._hosted[index]
+        if hosted.environment is None:
+            self._build(index, level=0)
+            if self._seating.videos:
+                seed = self._assignment.seeds.for_row(hosted.plan.row, hosted.builds)
+                self._recorders[hosted.plan.row] = VideoRecorder(self._seating.videos, str(seed))
+        return hosted.environment
+
+    def _move(self, index: int) -> None:
+        hosted, seating = self._hosted[index], self._seating
+        if hosted.playing:
+            return hosted.playing.advance(self._actions)
+        if hosted.plan.repeats:
+            shares = [opponent.share for opponent in seating.opponents]
+            opponent = self._draws.choices(seating.opponents, shares)[0]
+        elif (number := hosted.plan.level(hosted.episodes_done)) is not None:
+            opponent = seating.opponents[number]
+        else:
+            return
+        game, sides = self._prepare(index), seating.roster.sides
+        hosted.playing = Match(
+            game,
+            seating,
+            self._buffers,
+            self._checkers,
+            index,
+            sides[(hosted.plan.start + hosted.episodes_done) % len(sides)],
+            opponent,
+            self._opponent_id,
+            self._for_scripts,
+            self._recorders.get(hosted.plan.row),
+            self._settings.max_episode_steps,
+        )
+        turns = game.reset()
+        self.report_playing(hosted.plan.row, 0, opponent.name)
+        hosted.playing.begin(turns)
+
+    def _finish(self, index: int) -> None:
+        hosted = self._hosted[index]
+        result = hosted.playing.result(hosted.plan.row)
+        if recorder := self._recorders.get(result.row):
+            label = f"{'-'.join(result.seats)}-against-{result.opponent}"
+            recorder.finish(label, result.episode_return)
+        self.report("episodes", result.values())
+        self.report_playing(result.row)
+        hosted.episodes_done += 1
+        hosted.playing = None
+
+    def _report_oldest_opponent(self) -> None:
+        """Tells the league when an archived copy is no longer played, and so may be replaced."""
+        matches = (hosted.playing for hosted in self._hosted if hosted.playing)
+        ids = (one.opponent_id for one in matches if one.opponent.kind is OpponentKind.ARCHIVE)
+        if (oldest := min(ids, default=self._opponent_id)) != self._oldest_opponent_id:
+            self._oldest_opponent_id = oldest
+            self.report("oldest_opponent_id", oldest)
+
+    def _fail(self, index: int, error: Exception) -> None:
+        super()._fail(index, error)
+        for buffer, has_no_past in zip(self._buffers, self._has_no_past, strict=True):
+            has_no_past[index * buffer.seats : (index + 1) * buffer.seats] = True
+
+    def _discard(self, hosted: Hosted) -> None:
+        if recorder := self._recorders.pop(hosted.plan.row, None):
+            with contextlib.suppress(Exception):  # The game must still be closed.
+                recorder.close()
+        super()._discard(hosted)
+
+
+class GamePool(EnvironmentPool):
+    """A pool of `GameHost`s.
+
+    Attributes:
+        opponent_id: With a league, the number of the opponent that new games meet.
+        oldest_opponent_ids: By worker, the oldest of those that it may still be playing.
+    """
+
+    _episode_type = GameEpisode
+
+    def __init__(self, seating: Seating, *arguments: Any) -> None:
+        super().__init__(GameHost, *arguments)
+        self._seating = seating
+        self.opponent_id = 0 if seating.of_kind(OpponentKind.ARCHIVE) else None
+        self.oldest_opponent_ids = [0] * len(self._plans)
+
+    def step_argument(self, workers: np.ndarray) -> np.ndarray | None:
+        if self.opponent_id is None:
+            return None
+        return np.full(len(workers), self.opponent_id, np.int32)
+
+    def _read_events(self, worker: int, events: dict[str, list]) -> None:
+        super()._read_events(worker, events)
+        for oldest in events.get("oldest_opponent_id", ()):
+            self.oldest_opponent_ids[worker] = oldest
+
+    def _new_process(self, assignment: Assignment) -> PyProcess:
+        return PyProcess(GameHost, assignment, self._seating)

@@ -1,0 +1,1 @@
+"""The server that trains on simulators which connect to it over a socket."""

@@ -1,0 +1,103 @@
+"""Sums up the episodes of a test or an evaluation: for test.json, as a table, and as one score."""
+
+import collections
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from impala.environments.exchange import overlap
+from impala.reporting import suites
+from impala.reporting.suites import Returns, ScoreSettings
+from impala.specs.trajectory import Episode
+from impala.storage.checkpoints import Score
+
+Results = dict[str, dict[str, Any]]  # By level: its entry in test.json.
+
+
+class PlayedEpisodes(NamedTuple):
+    finished: Sequence[Episode]
+    lost: collections.Counter[tuple]  # Those that a fault cut off, by `Episode.group`.
+
+    def with_lost_as_worst(self) -> "PlayedEpisodes":
+        """A lost episode may have been going badly, so leaving it out could flatter the agent."""
+        episodes = list(self.finished)
+        for group, count in self.lost.items():
+            alike = [one for one in self.finished if one.group == group]
+            episodes += sorted(alike, key=lambda one: one.episode_return)[:1] * count
+        return self._replace(finished=episodes)
+
+
+class Evaluation(NamedTuple):
+    score: Score
+    mean_return: float  # Over levels.
+    standard_error: float
+    lost: int
+    level_means: dict[str, float]
+    scalars: dict[str, float]  # For the summaries.
+    text: str
+
+
+def by_level(names: Sequence[str], played: PlayedEpisodes) -> Results:
+    levels = {}
+    for level, name in enumerate(names):
+        own = [episode for episode in played.finished if episode.level == level]
+        levels[name] = describe_returns([episode.episode_return for episode in own])
+        levels[name]["lost"] = sum(n for group, n in played.lost.items() if group[0] == level)
+        if all(key in episode.info for episode in own for key in overlap.WINDOW_KEYS):
+            infos = [episode.info for episode in own]
+            levels[name]["standard_error"] = overlap.standard_error(levels[name]["returns"], infos)
+    return levels
+
+
+def describe_returns(returns: list[float]) -> dict[str, Any]:
+    error = statistics.stdev(returns) / math.sqrt(len(returns)) if len(returns) > 1 else None
+    return {"returns": returns, "mean": statistics.fmean(returns), "standard_error": error}
+
+
+def sum_up(levels: Results, settings: ScoreSettings) -> Evaluation:
+    means = {name: level["mean"] for name, level in levels.items()}
+    returns = {name: level["returns"] for name, level in levels.items()}
+    mean, lost = statistics.fmean(means.values()), sum(level["lost"] for level in levels.values())
+    error = math.hypot(*(level["standard_error"] or 0 for level in levels.values())) / len(levels)
+    scalars = {"mean_return": mean, "lost_episodes": lost}
+    scalars |= {f"{level}/mean_return": mean for level, mean in means.items()}
+    if suite := suites.scored_suite(settings):
+        suite_scores = suites.suite_scores(suite, returns, settings)
+        scalars |= {f"{suite}/{name}": score for name, score in suite_scores.items()}
+    text = ", ".join(f"{name} {mean:.2f}" for name, mean in means.items())
+    return Evaluation(_score(returns, suite, settings), mean, error, lost, means, scalars, text)
+
+
+def table(rows: Sequence[tuple[str, Mapping[str, Any]]], counts: Sequence[str] = ()) -> str:
+    """Takes labelled results, and the keys of further columns, which show if any row has them."""
+    width = max(len("level"), *(len(label) for label, _ in rows))
+    counts = [key for key in counts if any(key in entry for _, entry in rows)]
+    counts += ["lost"] if any(entry.get("lost") for _, entry in rows) else []
+    lines = [f"{'level':<{width}}  episodes  mean return  standard error"]
+    lines[0] += "".join(f"  {key:>6}" for key in counts)
+    for label, entry in rows:
+        error = "-" if entry["standard_error"] is None else f"{entry['standard_error']:.2f}"
+        line = f"{label:<{width}}  {len(entry['returns']):>8}  {entry['mean']:>11.2f}  {error:>14}"
+        lines.append(line + "".join(f"  {entry.get(key, ''):>6}" for key in counts))
+    return "\n".join(map(str.rstrip, lines))
+
+
+def _score(returns: Returns, suite: str | None, settings: ScoreSettings) -> Score:
+    """Returns a score in which no level counts for more because its rewards are larger."""
+    measured_on = settings.level_name + ", greedy" * settings.greedy
+    if settings.max_episode_steps:
+        measured_on += f", at most {settings.max_episode_steps} steps"
+    mean = statistics.fmean(map(statistics.fmean, returns.values()))
+    if len(returns) == 1:
+        return Score(mean, measured_on)
+    normalized = suites.level_scores(returns, settings)
+    if not (suite or normalized.keys() == returns.keys()):
+        levels = [(statistics.fmean(own), statistics.pstdev(own)) for own in returns.values()]
+        return Score(mean, f"{measured_on}, level by level", levels)
+    # Each suite's customary figure.
+    values = [min(x, 100) if suite else x for x in normalized.values()]
+    value = (
+        statistics.median(normalized.values()) if suite == "atari57" else statistics.fmean(values)
+    )
+    return Score(value, f"{measured_on}, human-normalised")

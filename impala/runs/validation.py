@@ -1,0 +1,252 @@
+"""Scores the weights during training: evaluations, the best checkpoint and the target return.
+
+The mean of the last training episodes belongs to earlier weights, and a policy can change greatly
+in a few updates. So that mean only says when to look. What counts is a validation: episodes of the
+training levels, played with the present weights frozen. It is played in place, by the training
+environments, if they play as a test would. Otherwise it is played apart, in workers of its own.
+"""
+
+import logging
+import math
+import time
+from typing import cast
+
+import numpy as np
+
+from impala.actors.curriculum import Curriculum
+from impala.actors.source import LocalSource, TrajectorySource
+from impala.environments.families import names_held_out_level
+from impala.errors import RunError
+from impala.learner.learner import Learner
+from impala.reporting.reporter import Reporter
+from impala.reporting.returns import RECENT_EPISODES
+from impala.reporting.scores import Evaluation, PlayedEpisodes
+from impala.runs import evaluation
+from impala.runs.evaluation import EndlessEpisode, Purpose
+from impala.runs.settings import engines_beside
+from impala.runs.setup import Setup
+from impala.runs.signals import StopRequest
+from impala.specs.trajectory import Episode
+from impala.storage.checkpoints import Milestones, Saver
+from impala.workers.pool import EnvironmentPool
+
+logger = logging.getLogger("impala")
+
+_EPISODES_FOR_THE_BEST = 30
+_SHARE_FOR_THE_BEST = 0.02  # Of a run's steps, at most.
+_SECONDS_IN_PLACE, _SECONDS_APART = 30.0, 150.0  # Between two. Starting workers takes about 3 s.
+_PATIENCE = 10  # A validation in place ends at so many times its expected steps.
+
+
+class Validator:
+    """Call `poll` after each update.
+
+    Attributes:
+        has_reached_target: Whether the present weights were confirmed to score `target_return`.
+    """
+
+    def __init__(
+        self,
+        setup: Setup,
+        source: TrajectorySource,
+        learner: Learner,
+        curriculum: Curriculum,
+        reporter: Reporter,
+        saver: Saver,
+        stop: StopRequest,
+    ) -> None:
+        self.has_reached_target = False
+        self._setup, self._config = setup, setup.config
+        self._learner, self._reporter, self._saver = learner, reporter, saver
+        self._returns, self._source, self._stop = reporter.returns, source, stop
+        self._curriculum = curriculum
+        config = setup.config
+        self._evaluations = Milestones(config.eval_every, learner.frames)
+        self._evaluations_choose = bool(config.eval_every) and not (
+            config.eval_levels and names_held_out_level(config.eval_levels)
+        )
+        self._validations_choose = setup.returns_show_progress and not self._evaluations_choose
+        self._is_a_list = len(setup.levels.names) > 1
+        self._in_place = not setup.can_start_copies or self._trains_as_a_test_plays()
+        self._validated_at = time.monotonic(), learner.steps
+        self._highest_mean = -math.inf
+        self._episodes_for_target = 0  # The count that training must reach before another try.
+        self._episodes_for_evaluation = self._tries = 0
+        self._can_confirm = True
+
+    def poll(self) -> None:
+        evaluated = self._evaluate() if self._evaluations.passed(self._learner.frames) else None
+        target = self._config.target_return
+        if not self._setup.returns_show_progress:
+            if evaluated and target is not None and evaluated.mean_return >= target:
+                self._confirm(target)
+        elif target is not None and self._seems_to_reach(target):
+            self._confirm(target)
+        elif self._is_time_to_compare():
+            self._highest_mean = self._returns.score() or 0.0
+            self._validate(_EPISODES_FOR_THE_BEST)
+
+    def finish(self) -> None:
+        """Gives the last weights their chance to be the best, unless somebody is waiting."""
+        if not self._can_compare() or self._stop.signal_name:
+            return
+        if not self._setup.can_start_copies or self._validated_at[1] == self._learner.steps:
+            return
+        if self._learner.frames >= self._config.total_environment_frames:
+            self._validate(_EPISODES_FOR_THE_BEST)
+        elif self._highest_mean > -math.inf:  # Then this start was long enough to afford one.
+            self._stop.lift_time_limit()
+            self._validate(_EPISODES_FOR_THE_BEST)
+
+    def _trains_as_a_test_plays(self) -> bool:
+        """If so, the training environments can validate, and no second copies need start."""
+        config = self._config
+        explores = any(
+            "epsilon" in one.model.named_weights() for one in self._learner.algorithms.values()
+        )
+        acts_otherwise = explores or config.greedy or config.forced_policy_lag
+        # Validations follow the clock, so a deterministic run's environments must not see them.
+        return self._can_play_in_place() and not (acts_otherwise or config.deterministic)
+
+    def _can_play_in_place(self) -> bool:
+        is_local = isinstance(self._source, LocalSource)
+        return is_local and self._setup.returns_show_progress and not self._is_a_list
+
+    def _pool(self) -> EnvironmentPool:
+        return cast(LocalSource, self._source).actor.pool
+
+    def _seems_to_reach(self, target: float) -> bool:
+        if self._returns.count < self._episodes_for_target:
+            return False
+        return (mean := self._returns.score()) is not None and mean >= target
+
+    def _can_compare(self) -> bool:
+        return self._validations_choose and self._returns.score() is not None
+
+    def _is_time_to_compare(self) -> bool:
+        moment, steps = self._validated_at
+        if time.monotonic() - moment < (_SECONDS_IN_PLACE if self._in_place else _SECONDS_APART):
+            return False
+        if not self._can_compare():
+            return False
+        # In a list, that mean would follow the level with the largest rewards.
+        if not self._is_a_list and (self._returns.score() or 0.0) < self._highest_mean:
+            return False
+        affordable = _SHARE_FOR_THE_BEST * (self._learner.steps - steps)
+        return affordable >= self._expected_steps(_EPISODES_FOR_THE_BEST)
+
+    def _expected_steps(self, episodes: int) -> float:
+        config = self._config
+        if not self._in_place:
+            return max(episodes, 2 * len(self._setup.levels.names)) * self._returns.mean_length()
+        # Episodes in progress have to end first, and all environments play on until the last.
+        rows = self._pool().active_environments or config.num_actors
+        in_flight = 3 * config.batch_size * config.unroll_length
+        return (episodes + rows) * self._returns.mean_length() + in_flight
+
+    def _evaluate(self) -> Evaluation | None:
+        setup = self._setup.evaluation
+        assert setup is not None
+        if self._returns.count < self._episodes_for_evaluation:
+            return None
+        self._reporter.pause()
+        if not (played := self._play_apart(setup, Purpose.EVALUATION)):
+            return None
+        result = setup.sum_up(setup.results(played.with_lost_as_worst()))
+        self._report("Evaluation", "eval", result)
+        self._curriculum.observe_evaluation(result.level_means)
+        if self._evaluations_choose:
+            self._saver.offer(result.score)
+        return result
+
+    def _confirm(self, target: float) -> None:
+        result = self._validate(RECENT_EPISODES) if self._can_confirm else None
+        self._tries += 1
+        self._episodes_for_target = self._returns.count + self._tries * RECENT_EPISODES
+        if result:
+            # Without a margin, one of many tries would pass by luck.
+            self.has_reached_target = result.mean_return - result.standard_error >= target
+        if result and not self.has_reached_target:
+            logger.info("That does not confirm the target of %g, so training goes on.", target)
+
+    def _validate(self, episodes: int) -> Evaluation | None:
+        setup = self._setup if self._setup.returns_show_progress else self._setup.evaluation
+        assert setup is not None
+        self._reporter.pause()
+        if self._in_place:
+            played = self._play_in_place(episodes)
+        else:
+            each = max(2, math.ceil(episodes / setup.num_groups))
+            setup = setup.with_settings(mode="test", test_num_episodes=each)
+            try:
+                played = self._play_apart(setup, Purpose.VALIDATION)
+            except RunError as error:
+                self._do_without_second_copies(error)
+                played = None
+        self._validated_at = time.monotonic(), self._learner.steps
+        if not played:
+            return None
+        result = setup.sum_up(setup.results(played.with_lost_as_worst()))
+        text = f"{result.mean_return:.2f} ± {result.standard_error:.2f}"
+        text += f" over {len(played.finished)} episodes with the weights frozen"
+        self._report("Validation", "validation", result._replace(text=text))
+        is_comparable = self._evaluations_choose and not self._config.eval_levels
+        if self._validations_choose or is_comparable:
+            self._saver.offer(result.score)
+        return result
+
+    def _do_without_second_copies(self, error: RunError) -> None:
+        """A simulator that holds a port or a device may not start beside training's own."""
+        self._validations_choose = False
+        self._in_place = self._can_confirm = self._can_play_in_place()
+        logger.warning(
+            "A validation has failed, so no best checkpoint is picked, and %s any target. %s",
+            "the training environments will confirm" if self._in_place else "nothing can confirm",
+            error,
+        )
+
+    def _report(self, title: str, prefix: str, result: Evaluation) -> None:
+        lost = f"; {result.lost} were lost to faults, and count as the worst"
+        logger.info("%s: %s%s", title, result.text, lost if result.lost else "")
+        self._reporter.add_scalars({f"{prefix}/{name}": x for name, x in result.scalars.items()})
+
+    def _play_apart(self, setup: Setup, purpose: Purpose) -> PlayedEpisodes | None:
+        """Plays in new workers, as a test does. Returns None if that was cut short."""
+        if setup.levels.family.one_per_process:
+            engines = engines_beside(self._config.num_actors)
+            setup = setup.with_settings(num_actors=engines)
+        weights, seeds = self._learner.weights(), (purpose, self._learner.frames)
+        try:
+            return evaluation.play(setup, weights, lambda *_: not self._stop.is_due(), seeds)
+        except EndlessEpisode as error:
+            logger.warning("%s Training goes on.", error)
+            self._episodes_for_evaluation = self._returns.count + 1
+            return None
+
+    def _play_in_place(self, count: int) -> PlayedEpisodes | None:
+        """Lets the actors play on with no updates. Returns None if that was cut short.
+
+        It takes the first episodes to begin, since the first to end would be the short ones.
+        """
+        pool, (version,) = self._pool(), self._learner.updates.values()
+        lost, steps_left = pool.lost_episodes.copy(), _PATIENCE * self._expected_steps(count)
+        episodes: list[Episode] = []
+        counted_rows: set[int] = set()
+        has_weights = False
+        while len(episodes) < count and steps_left > 0:
+            if self._stop.is_due():
+                return None
+            if not (delivery := self._source.get()):
+                continue
+            steps_left -= np.count_nonzero(delivery.batch.steps.valid[1:])
+            for episode in delivery.episodes if has_weights else ():
+                if episode.row in counted_rows:
+                    counted_rows.remove(episode.row)
+                    episodes.append(episode)
+                if len(episodes) + len(counted_rows) < count:
+                    counted_rows.add(episode.row)  # Its next episode is beginning.
+            has_weights |= bool(np.max(delivery.batch.decisions.version) == version)
+        # Environments that the run did not start may leave between two episodes.
+        if len(episodes) < (count if self._setup.can_start_copies else count / 2):
+            return None
+        return PlayedEpisodes(episodes, pool.lost_episodes.copy() - lost)

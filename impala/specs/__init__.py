@@ -1,0 +1,1 @@
+"""Trajectory types, spaces and array layouts. Nothing here imports TensorFlow."""

@@ -1,0 +1,84 @@
+"""Keeps a step's many small arrays as one row of bytes.
+
+Between a worker and a batch, every array costs tens of microseconds whatever its size, which is
+more than a quick simulator's step. So small ones travel together, and frames and text apart.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tree
+
+from impala.specs.trajectory import Array, Nest
+
+_LARGEST_PACKED_BYTES = 1024
+_ALIGNMENT = 8
+
+
+class Packed(NamedTuple):
+    record: Array  # [..., size] uint8
+    apart: tuple[Array, ...]
+
+
+class Slot(NamedTuple):
+    start: int
+    stop: int
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+
+class Packing:
+    """The layout for a nest whose leaves each have the `shape` and NumPy `dtype` of one row.
+
+    Attributes:
+        slots: By index into the flattened nest, in the order in which they lie in a record.
+        apart: The indices of the other leaves.
+    """
+
+    def __init__(self, specs: Nest, largest: float = _LARGEST_PACKED_BYTES) -> None:
+        self.specs = specs
+        self._leaves = leaves = tree.flatten(specs)
+        self.slots: dict[int, Slot] = {}
+        self.used = 0
+        # Widest first, so that each is aligned.
+        for index, leaf in sorted(enumerate(leaves), key=lambda item: -item[1].dtype.itemsize):
+            size = leaf.dtype.itemsize * math.prod(leaf.shape)
+            if leaf.dtype.kind != "O" and size <= largest:
+                self.slots[index] = Slot(self.used, self.used + size, leaf.shape, leaf.dtype)
+                self.used += size
+        self.size = self.used + -self.used % _ALIGNMENT
+        self.apart = [index for index in range(len(leaves)) if index not in self.slots]
+
+    def allocate(self, rows: int) -> Packed:
+        apart = (self._leaves[index] for index in self.apart)
+        return Packed(
+            np.zeros((rows, self.size), np.uint8),
+            tuple(
+                np.full((rows, *leaf.shape), "" if leaf.dtype.kind == "O" else 0, leaf.dtype)
+                for leaf in apart
+            ),
+        )
+
+    def views(self, packed: Packed) -> Nest:
+        """Returns the nest of NumPy arrays, which share their memory with `packed`."""
+        record, leading = packed.record, packed.record.shape[:-1]
+        fields = [
+            record[..., slot.start : slot.stop].view(slot.dtype).reshape(*leading, *slot.shape)
+            for slot in self.slots.values()
+        ]
+        return self.assemble(fields, packed.apart)
+
+    def assemble(self, fields: Sequence[Any], apart: Sequence[Any]) -> Nest:
+        """Returns the nest, from a value for each slot and for each leaf that is apart."""
+        leaves = dict(zip([*self.slots, *self.apart], [*fields, *apart], strict=True))
+        return tree.unflatten_as(self.specs, [leaves[index] for index in sorted(leaves)])
+
+    def column_of(self, pick: Callable[[Nest], int]) -> int:
+        """Returns where in a record the leaf starts that `pick` takes from the nest."""
+        return self.slots[pick(tree.unflatten_as(self.specs, range(len(self._leaves))))].start
+
+    def pick_apart(self, nest: Nest) -> tuple[Array, ...]:
+        leaves = tree.flatten(nest)
+        return tuple(leaves[index] for index in self.apart)

@@ -1,0 +1,269 @@
+"""What a checkpoint holds, and which of them a run keeps and opens. No TensorFlow."""
+
+import contextlib
+import logging
+import math
+import os
+import re
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from impala.actors.curriculum import CurriculumState
+from impala.errors import UserError
+from impala.specs.trajectory import PolicyState, Weights
+from impala.storage.files import DAMAGE, read_archive, read_description, under, write_archive
+from impala.storage.folder import FORMAT_VERSION
+
+logger = logging.getLogger("impala")
+
+KEPT = 3
+_FIRST_SECONDS = 30.0  # Until the first checkpoint of a start, at most.
+
+_BEST, _HISTORY, _FORMER_BEST = "best.npz", "kept", "former-best"
+
+
+class Progress(NamedTuple):
+    """How far a run has come, over all its starts."""
+
+    frames: int = 0
+    seconds: float = 0.0
+    resumes: int = 0
+    restarts: int = 0
+    log_sizes: Mapping[str, int] = {}  # Bytes of each log that these weights account for.
+    learning_rate: float | None = None  # Where the schedule stood.
+    level_steps: Sequence[int] = ()  # The steps of each level's finished episodes.
+
+
+class Score(NamedTuple):
+    """What checkpoints are compared by."""
+
+    value: float
+    measured_on: str  # Only scores of the same origin are compared.
+    # For levels whose returns share no scale: the mean and standard deviation of each one's.
+    levels: Sequence[Sequence[float]] = ()
+
+    def beats(self, old: "Score") -> bool:
+        if not self.levels:
+            return self.value > old.value
+        # Each level's gain is in units of the spread of its returns, over both sets of episodes.
+        gains = (
+            (mean - before) / math.hypot(spread, spread_before, mean - before)
+            for (mean, spread), (before, spread_before) in zip(self.levels, old.levels, strict=True)
+            if mean != before
+        )
+        return sum(gains) > 0
+
+
+class Checkpoint(NamedTuple):
+    policies: Mapping[str, PolicyState]
+    spaces: Mapping[str, Any]  # By policy, as JSON.
+    progress: Progress
+    score: Score | None = None  # What made it the best.
+    curriculum: CurriculumState = CurriculumState()
+    format_version: int = FORMAT_VERSION
+
+    def weights(self) -> Weights:
+        return {policy: state.weights for policy, state in self.policies.items()}
+
+
+class Milestones:
+    """Says when the frames have passed another multiple of `every`."""
+
+    def __init__(self, every: int | None, frames: int) -> None:
+        self._every = every or math.inf
+        self._passed = frames // self._every
+
+    def passed(self, frames: int) -> bool:
+        before, self._passed = self._passed, frames // self._every
+        return self._passed > before
+
+
+class SaveSettings(NamedTuple):
+    checkpoint_seconds: float
+    keep_checkpoint_every: int | None
+
+
+class Saver:
+    """Writes a training run's checkpoints: the latest, the best, and those that are kept for good.
+
+    Args:
+        snapshot: Returns the run as it is now.
+        save_more: Follows each latest checkpoint, for what is stored beside it.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        snapshot: Callable[[], Checkpoint],
+        save_more: Callable[[], object],
+        frames: int,
+        settings: SaveSettings,
+    ) -> None:
+        self._folder, self._snapshot, self._save_more = folder, snapshot, save_more
+        self._seconds = settings.checkpoint_seconds
+        self._due = time.monotonic() + min(_FIRST_SECONDS, self._seconds)
+        self._to_keep = Milestones(settings.keep_checkpoint_every, frames)
+        self._best = best_score(folder)
+
+    def poll(self, frames: int) -> None:
+        if self._to_keep.passed(frames):
+            save_for_good(self._folder, self._snapshot())
+        if frames and time.monotonic() >= self._due:
+            self.save()
+
+    def save(self) -> None:
+        save(self._folder, self._snapshot())
+        self._save_more()
+        self._due = time.monotonic() + self._seconds
+
+    def offer(self, score: Score) -> None:
+        """Saves the present weights as the best, unless an earlier score of this kind beats it."""
+        if self._best and self._best.measured_on != score.measured_on:
+            path, self._best = set_best_aside(self._folder), None
+            logger.info("Scores are measured another way now. The best so far stays as %s.", path)
+        if self._best is None or score.beats(self._best):
+            save_best(self._folder, self._snapshot()._replace(score=score))
+            self._best = score
+
+
+def save(folder: Path, checkpoint: Checkpoint) -> None:
+    """Writes a checkpoint, and only then removes the oldest."""
+    path = folder / _name(checkpoint)
+    _write(path, checkpoint)
+    # Any newer file was found damaged on resuming. It must not push out a good one.
+    for old in [other for other in newest_first(folder) if other <= path][KEPT:]:
+        old.unlink()
+
+
+def save_best(folder: Path, checkpoint: Checkpoint) -> None:
+    _write(folder / _BEST, checkpoint)
+
+
+def set_best_aside(folder: Path) -> Path:
+    """Copies the best checkpoint to where no other replaces it, and returns that place."""
+    best = _load(folder / _BEST)
+    _write(path := folder / _FORMER_BEST / _name(best), best)
+    return path
+
+
+def save_for_good(folder: Path, checkpoint: Checkpoint) -> None:
+    _write(folder / _HISTORY / _name(checkpoint), checkpoint)
+
+
+def load(folder: Path, which: str) -> Checkpoint | None:
+    """Returns the latest, the best, or the one nearest a frame count; None if there are none."""
+    if which.lower() == "latest":
+        return load_latest(folder)
+    paths = _all_newest_first(folder)
+    if which.lower() == "best":
+        path = folder / _BEST
+        if paths and not path.exists():
+            logger.info("No checkpoint has been scored yet, so the latest stands for the best.")
+            return load_latest(folder)
+    else:
+        frames = _parse_frames(which)
+        path = min(paths, key=lambda path: abs(_frames_of(path) - frames), default=folder)
+    try:
+        return _load(path) if path.is_file() else None
+    except DAMAGE as error:
+        raise UserError(f"{path} is damaged ({error!r}). Pick another --checkpoint.") from None
+
+
+def load_latest(folder: Path) -> Checkpoint | None:
+    """Returns the newest checkpoint of any kind that is whole, or None if none was ever written."""
+    paths = _all_newest_first(folder)
+    for path in paths:
+        try:
+            return _load(path)
+        except DAMAGE as error:
+            if not os.path.lexists(path):  # A trainer has moved on meanwhile.
+                return load_latest(folder)
+            logger.warning("The checkpoint %s is damaged and is passed over: %r", path, error)
+    if paths:
+        raise UserError(f"Every checkpoint in {folder} is damaged. Restore one from a backup.")
+    return None
+
+
+def best_score(folder: Path) -> Score | None:
+    try:
+        best = _load(folder / _BEST)
+    except DAMAGE:
+        return None  # Any score may then replace it.
+    # In format 3 it was picked on a test's own episodes, or by the mean of earlier weights.
+    if best.score and best.format_version == 3:
+        return best.score._replace(measured_on="an earlier format")
+    return best.score
+
+
+def newest_first(folder: Path) -> list[Path]:
+    paths = folder.glob("frames-*.npz")
+    return sorted((path for path in paths if re.fullmatch(r"frames-\d+", path.stem)), reverse=True)
+
+
+def _all_newest_first(folder: Path) -> list[Path]:
+    paths = [*newest_first(folder), *newest_first(folder / _HISTORY), *folder.glob(_BEST)]
+    # A former best comes last, since it may be from training that a resume has abandoned.
+    return sorted(paths, key=_frames_of, reverse=True) + newest_first(folder / _FORMER_BEST)
+
+
+def _name(checkpoint: Checkpoint) -> str:
+    return f"frames-{checkpoint.progress.frames:012d}.npz"
+
+
+def _frames_of(path: Path) -> float:
+    if path.name != _BEST:
+        return int(path.stem.removeprefix("frames-"))
+    try:
+        description = read_description(path)
+    except DAMAGE:
+        return -math.inf
+    # In format 3 it lacks the teacher and the archive, so any other is better to resume from.
+    return description["progress"]["frames"] if description["format_version"] > 3 else -math.inf
+
+
+def _parse_frames(which: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 <= (frames := float(which.replace(",", ""))) < math.inf:
+            return frames
+    raise UserError(f"checkpoint must be latest, best or a frame count, not {which!r}.")
+
+
+def _write(path: Path, checkpoint: Checkpoint) -> None:
+    arrays: dict[str, Any] = {}
+    for policy, state in checkpoint.policies.items():
+        for part, named in state._asdict().items():
+            arrays |= {f"policies/{policy}/{part}/{name}": array for name, array in named.items()}
+    for index, member in enumerate(checkpoint.curriculum.archive):
+        for policy, named in member.items():
+            arrays |= {f"archive/{index}/{policy}/{name}": array for name, array in named.items()}
+    description = {
+        "format_version": FORMAT_VERSION,
+        "policies": list(checkpoint.policies),
+        "spaces": checkpoint.spaces,
+        "progress": checkpoint.progress._asdict(),
+        "score": checkpoint.score and checkpoint.score._asdict(),
+        "guide": checkpoint.curriculum.facts,
+        "archived": len(checkpoint.curriculum.archive),
+    }
+    write_archive(path, description, arrays)
+
+
+def _load(path: Path) -> Checkpoint:
+    description, arrays = read_archive(path)
+    policies = {
+        policy: PolicyState(
+            *(under(f"policies/{policy}/{p}/", arrays) for p in PolicyState._fields)
+        )
+        for policy in description["policies"]
+    }
+    progress, score = Progress(**description["progress"]), description["score"]
+    version = description["format_version"]
+    spaces = description["spaces"]
+    members = tuple(
+        {policy: under(f"archive/{index}/{policy}/", arrays) for policy in policies}
+        for index in range(description["archived"])
+    )
+    curriculum = CurriculumState(description["guide"], members)
+    return Checkpoint(policies, spaces, progress, score and Score(**score), curriculum, version)

@@ -1,0 +1,1 @@
+"""Runs environments in worker processes, and replaces those that fail. No TensorFlow."""
