@@ -53,7 +53,7 @@ class Server:
         address: tuple[str, int],
         idle: float,
         accept_anyone: bool,
-        admit: Callable[["Connection"], Listener],
+        admit: Callable[["ClientConnection"], Listener],
         refused: Callable[[str, str], None],
     ) -> None:
         self.admit, self.refused = admit, refused

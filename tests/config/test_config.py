@@ -1,4 +1,7 @@
+import contextlib
 import dataclasses
+import importlib
+import re
 from pathlib import Path
 
 import pytest
@@ -7,7 +10,10 @@ import impala
 from impala import Config, UserError
 from impala.config.files import format_yaml, parse_yaml, read_settings
 from impala.config.flags import parse_flags
+from impala.config.schema import FIELDS
 from impala.environments.families import preset
+from impala.runs.settings import for_stored_run
+from impala.storage.folder import RunFolder
 
 
 def test_the_original_flags_keep_their_defaults():
@@ -134,3 +140,35 @@ def test_text_that_looks_like_a_number_survives_storing():
 def test_presets_hold_valid_settings(path):
     settings = read_settings(path)
     assert Config(**settings).given().keys() == settings.keys()
+
+
+def test_every_part_selects_settings_that_exist_with_their_types():
+    found = []
+    for path in Path(impala.__file__).parent.rglob("*.py"):
+        module = ".".join(path.relative_to(Path(impala.__file__).parents[1]).with_suffix("").parts)
+        for name in re.findall(r"^class (\w+Settings)\(NamedTuple", path.read_text(), re.MULTILINE):
+            found.append(kind := getattr(importlib.import_module(module), name))
+            selected = Config(seed=7, unroll_length=9).select(kind)
+            for field in kind._fields & FIELDS.keys():
+                assert kind.__annotations__[field] == FIELDS[field].type, (name, field)
+            assert getattr(selected, "seed", 7) == 7 and getattr(selected, "unroll_length", 9) == 9
+    assert len(found) > 10
+
+
+@pytest.mark.parametrize(
+    ("change", "in_training", "in_a_test"),
+    [
+        ({"learning_rate": 0.1}, True, True),
+        ({"seed": 2}, False, True),
+        ({"reward_scale": 0.5}, False, False),
+        ({"core_size": 8}, False, False),
+    ],
+)
+def test_a_settings_scope_says_when_it_may_change(change, in_training, in_a_test):
+    before, folder = Config(level_name="CartPole-v1"), RunFolder(Path("run"))
+    for mode, may in ("train", in_training), ("test", in_a_test):
+        with (
+            contextlib.nullcontext() if may else pytest.raises(UserError, match=next(iter(change)))
+        ):
+            _, changes = for_stored_run(Config(mode=mode, **change), before, folder)
+            assert changes.keys() == change.keys()
