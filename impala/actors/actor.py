@@ -1,27 +1,32 @@
-"""The acting loop: one graph that receives steps from workers, infers, and sends actions back.
+"""The acting loop: a graph that infers actions for the workers that are ready, again and again.
 
-A round is one pass of that loop, over the workers that are ready. `Actor` runs the loop,
-`PolicyRows` does each policy's part of a round, and `UnrollBuffer` collects the steps into batches.
+One pass of the loop is a round. It has one Python callback, which sends the actions, stores the
+steps, and receives the next. `Actor` runs the loop, `PolicyRows` does each policy's part of a
+round, and `UnrollBuffer` collects the steps into batches.
 """
 
 import collections
-import math
+import dataclasses
+import functools
+import threading
 import time
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from impala.actors import inference
-from impala.actors.inference import DenseInference, SparseInference, decision_specs
+from impala.actors.inference import Inference, ObservationReader, decision_specs, pack, unpack
+from impala.networks.encoder import prepare
 from impala.networks.graphs import GraphSettings, compile_step
 from impala.networks.policy_network import PolicyNetwork
-from impala.py_process import Status
+from impala.py_process import ArraySpec, ops
 from impala.specs.packing import Packed, Packing
 from impala.specs.trajectory import Array, Decision, Episode, Trajectory
-from impala.workers.pool import EnvironmentPool
-from impala.workers.step_buffer import RowLayout, RowOutputs, RowStatus
+from impala.workers.observation_store import FreeSlots
+from impala.workers.pool import EnvironmentPool, Round
+from impala.workers.step_buffer import RowOutputs, RowStatus
 
 # The longest that the loop stays in its graph, so that its caller can stop it.
 _PATIENCE_SECONDS = 0.25
@@ -37,14 +42,25 @@ class ActorSettings(NamedTuple):
     graphs: GraphSettings
 
 
+@dataclasses.dataclass
+class _Thread:
+    """What the actor keeps for each thread that calls `act`."""
+
+    run: Callable[[], object] = bool
+    steps: Round | None = None  # Those that it is inferring for.
+    deadline: float = 0.0
+    waited_seconds: float = 0.0  # For workers. Op determinism forbids a clock in the graph.
+    error: BaseException | None = None
+
+
 class Actor:
     """Plays every row of a pool, with its own copies of the policies.
 
     Args:
-        networks: By policy, what `PolicyRows` takes.
+        networks: By policy, what `Inference` takes.
         seed: Keys the sampling of actions.
-        use_xla: Compiles inference. XLA needs one shape, so padding is then inferred too.
         is_test: Keeps no unrolls, and obeys `settings.greedy`.
+        num_threads: How many may be in `act` at once. They take turns among the devices.
 
     Attributes:
         rows: By policy. They may load weights, in a graph or not, while `act` runs.
@@ -56,99 +72,126 @@ class Actor:
     def __init__(
         self,
         pool: EnvironmentPool,
-        networks: Mapping[str, Sequence[PolicyNetwork]],
+        networks: Mapping[str, Mapping[str, Sequence[PolicyNetwork]]],
         settings: ActorSettings,
         seed: int,
         use_xla: bool = False,
         is_test: bool = False,
+        num_threads: int = 1,
     ) -> None:
-        self.pool = pool
+        self.pool, self.num_threads = pool, num_threads
         self._seed = seed
         self._greedy = is_test and settings.greedy
         self._in_order = is_test or settings.graphs.deterministic
-        self._error: BaseException | None = None
-        self._deadline = 0.0
-        workers = len(pool.group)
-        # Taking half of the workers leaves the other half stepping meanwhile.
-        self._receive_size = (workers + 1) // 2
+        # Each thread takes a share of the workers, which leaves one more share stepping meanwhile.
+        self._receive_size = -(-pool.num_workers // (num_threads + 1))
         self._rounds = tf.Variable(0, dtype=tf.int64)
+        self._lock = threading.Lock()
         sizes = None if is_test else (settings.unroll_length, settings.batch_size)
         self.rows = {
-            policy: PolicyRows(pool.layouts[index], workers, index, own, sizes, use_xla)
+            policy: PolicyRows(pool, index, own, sizes, use_xla)
             for index, (policy, own) in enumerate(networks.items())
         }
-        pool.begin(list(range(workers)))
-        self._run = compile_step(self._loop, settings.graphs)
+        pool.begin(list(range(pool.num_workers)))
+        self._threads = [_Thread() for _ in range(num_threads)]
+        for index, thread in enumerate(self._threads):
+            thread.run = compile_step(functools.partial(self._loop, index), settings.graphs)
 
     @property
     def environment_seconds(self) -> float:
-        """The time spent waiting for workers. Op determinism forbids a clock in the graph."""
-        return self.pool.group.waited_seconds
+        """The time that the first thread has spent waiting for workers."""
+        return self._threads[0].waited_seconds
 
-    def act(self) -> list[Trajectory]:
+    def act(self, index: int = 0) -> list[Trajectory]:
         """Plays until a batch is complete or a moment has passed, and returns the new batches."""
-        self._deadline = time.monotonic() + _PATIENCE_SECONDS
-        self._run()
-        if self._error:
-            raise self._error
-        return [batch for rows in self.rows.values() for batch in rows.take_batches()]
+        thread = self._threads[index]
+        thread.deadline = time.monotonic() + _PATIENCE_SECONDS
+        thread.run()
+        if thread.error:
+            raise thread.error
+        with self._lock:
+            return [batch for rows in self.rows.values() for batch in rows.take_batches()]
 
     def take_episodes(self) -> list[Episode]:
         """Returns the episodes that have ended since the last call."""
-        episodes = list(self.pool.episodes)
-        self.pool.episodes.clear()
+        with self._lock:
+            episodes = list(self.pool.episodes)
+            self.pool.episodes.clear()
         return episodes
 
-    def _loop(self) -> None:
-        tf.while_loop(lambda go_on: go_on, lambda _: [self._step()], [True], parallel_iterations=1)
+    def _loop(self, index: int) -> None:
+        specs = [spec for rows in self.rows.values() for spec in rows.received_specs]
+        callback = functools.partial(self._exchange, self._threads[index], specs)
 
-    def _step(self) -> tf.Tensor:
-        group = self.pool.group
-        workers, status, output = group.receive(
-            "step", self._receive_size, _PATIENCE_SECONDS, self._in_order
-        )
-        # A wait that ended with nothing is not a round.
-        rounds = self._rounds.assign_add(tf.cast(workers[0] >= 0, tf.int64))
-        arguments, shares = [], []
-        to_store: list[tf.Tensor] = []
-        for policy, (rows, packed) in enumerate(zip(self.rows.values(), output.rows, strict=True)):
-            actions, arrays = rows.decide(packed, workers, self._seed_for(policy, rounds))
-            arguments += actions
-            shares.append(slice(len(to_store), len(to_store) + len(arrays)))
-            to_store += arrays
-        self._shares = shares
-        count = tf.shape(arguments[0])[0]
-        if (example := self.pool.step_argument(np.zeros(1, np.int32))) is not None:
-            more = tf.numpy_function(self.pool.step_argument, [workers[:count]], tf.int32)
-            arguments.append(tf.ensure_shape(more, [None, *example.shape[1:]]))
-        # A worker that failed gets no action: `_record` replaces it, and starts the new one.
-        goes_on = status == Status.OK.value
-        if self.pool.follows_test_plans:  # Nor does one whose rows have played all their episodes.
-            plays = list(map(PolicyRows.are_in_play, self.rows.values(), output.rows))
-            goes_on &= tf.reduce_any([*plays, output.events != ""], 0)
-        group.send("step", tf.where(goes_on, workers, -1)[:count], *arguments)
-        results = [workers, status, output.events, *to_store]
-        return tf.ensure_shape(tf.numpy_function(self._record, results, tf.bool), [])
+        def one_round(*received: tf.Tensor) -> list[tf.Tensor]:
+            rounds, tensors, decided = self._rounds.assign_add(1), iter(received), []
+            for policy, rows in enumerate(self.rows.values()):
+                seed = self._seed_for(index * len(self.rows) + policy, rounds)
+                own = [next(tensors) for _ in rows.received_specs]
+                decided += rows.decide(own, seed, index, is_full=self._receive_size == 1)
+            return list(ops.as_op(callback, decided, specs, "step"))
 
-    def _seed_for(self, policy: int, rounds: tf.Tensor) -> tf.Tensor | None:
+        with tf.device("/CPU:0"):
+            tf.while_loop(
+                lambda record, *_: tf.shape(record)[0] > 0,
+                one_round,
+                list(ops.as_op(callback, [], specs, "step")),
+                parallel_iterations=1,
+            )
+
+    def _seed_for(self, stream: int, rounds: tf.Tensor) -> tf.Tensor | None:
         if self._greedy:
             return None
-        key = tf.constant(self._seed + policy * _SEEDS_FOR_A_POLICY, tf.int64)
+        key = tf.constant(self._seed + stream * _SEEDS_FOR_A_POLICY, tf.int64)
         return tf.cast(tf.stack([key, rounds]), tf.int32)  # XLA's sampler takes no other type.
 
-    def _record(
-        self, workers: np.ndarray, status: np.ndarray, events: np.ndarray, *arrays: np.ndarray
-    ) -> bool:
-        """Stores one round of steps, and returns whether the loop should go on."""
+    def _exchange(
+        self, thread: _Thread, specs: Sequence[Any], decided: Sequence[np.ndarray]
+    ) -> Arrays:
+        """Finishes a round and returns the steps for the next, or no rows to end the loop."""
         try:
-            self.pool.review(workers, status, events)
+            if thread.steps:
+                with self._lock:
+                    has_batch = self._finish_round(thread.steps, iter(decided))
+                thread.steps = None
+            if not (decided and has_batch) and (steps := self._receive(thread)):
+                thread.steps = steps
+                return [array for packed in steps.rows for array in (packed.record, *packed.apart)]
         except Exception as error:
-            self._error = error  # A graph would reduce it to text.
-            return False
+            thread.error = error  # A graph would reduce it to text.
+        return [np.zeros((0, *spec.shape[1:]), spec.dtype) for spec in specs]
+
+    def _finish_round(self, steps: Round, decided: Iterator[np.ndarray]) -> bool:
+        """Sends the actions, stores the steps, and returns whether a batch is complete."""
+        actions: Arrays = []
+        to_store = []
+        for rows in self.rows.values():
+            actions += [next(decided) for _ in range(rows.num_action_parts)]
+            to_store.append([next(decided) for _ in range(rows.num_stored_arrays)])
+        workers = steps.workers
+        if self.pool.follows_test_plans:  # A worker whose rows have played all gets no more calls.
+            plays = list(map(PolicyRows.are_in_play, self.rows.values(), steps.rows))
+            goes_on = np.any([*plays, steps.events != b""], 0)
+            workers, actions = workers[goes_on], [part[goes_on] for part in actions]
+        self.pool.send(workers, actions)
         has_batch = False
-        for rows, share in zip(self.rows.values(), self._shares, strict=True):
-            has_batch |= rows.store(workers, arrays[share])
-        return not has_batch and time.monotonic() < self._deadline
+        for rows, packed, arrays in zip(self.rows.values(), steps.rows, to_store, strict=True):
+            has_batch |= rows.store(packed.record, arrays)
+        self.pool.review(steps)
+        return has_batch
+
+    def _receive(self, thread: _Thread) -> Round | None:
+        while (asked := time.monotonic()) < thread.deadline:
+            steps = self.pool.receive(self._receive_size, thread.deadline - asked, self._in_order)
+            thread.waited_seconds += time.monotonic() - asked
+            with self._lock:
+                if not len(steps.workers):
+                    self.pool.review(steps)
+                    continue
+                for rows, packed in zip(self.rows.values(), steps.rows, strict=True):
+                    rows.assign_state_slots(packed.record)
+            return steps
+        return None
 
 
 class PolicyRows:
@@ -156,134 +199,156 @@ class PolicyRows:
 
     Args:
         policy: The index of the policy in its run.
-        networks: Built `for_acting`: the one in training, then any frozen opponents.
         sizes: The length of an unroll and the size of a batch, or None to keep no unrolls.
+
+    Attributes:
+        received_specs: Those of the arrays that `decide` takes: a record, and any texts.
     """
 
     def __init__(
         self,
-        layout: RowLayout,
-        workers: int,
+        pool: EnvironmentPool,
         policy: int,
-        networks: Sequence[PolicyNetwork],
+        networks: Mapping[str, Sequence[PolicyNetwork]],
         sizes: tuple[int, int] | None,
         use_xla: bool,
     ) -> None:
-        self.networks = networks
-        self._policy = policy
-        self._rows = rows = layout.rows
-        self._row_ids = np.arange(workers * rows).reshape(workers, rows)
+        self._layout = layout = pool.layouts[policy]
+        self._policy, self._store = policy, pool.stores[policy]
+        self.networks = next(iter(networks.values()))
+        self._live = [own[0] for own in networks.values()]
         self._version = tf.Variable(0, dtype=tf.int64)
-        self._total_rows = layout.total_rows
-        self._use_xla = use_xla and not layout.is_sparse
-        self._inference = (
-            SparseInference(networks, workers, layout)
-            if layout.is_sparse
-            else DenseInference(networks[0], workers, rows, use_xla)
-        )
-        self._blank_state = networks[0].initial_state(1)
-        self._num_state_parts = len(tf.nest.flatten(self._blank_state))
-        self._outputs = layout.packing()
-        self._decided = Packing(decision_specs(layout.spaces.action), largest=math.inf)
-        self._status_column = self._outputs.column_of(lambda outputs: outputs.status)
-        self._row_column = self._outputs.column_of(lambda x: x.row) if layout.total_rows else 0
-        self._unrolls = self._make_unroll_buffer(*sizes) if sizes else None
+        self._outputs = outputs = layout.packing()
+        self._decided = Packing(decision_specs(layout.spaces.action))
+        self._columns = outputs.columns()
+        texts = outputs.allocate(0).apart
+        self.received_specs = [ArraySpec([None, outputs.size], np.uint8)]
+        self.received_specs += [ArraySpec([None], text.dtype) for text in texts]
+        self.num_action_parts = len(tf.nest.flatten(outputs.specs.step.last_action))
+        self.num_stored_arrays = 1 + len(texts) if sizes else 0
+        self.read = ObservationReader(self._store, layout.spaces.observation)
+        count = layout.total_rows or pool.num_workers * layout.rows
+        has_memory = bool(sizes and tf.nest.flatten(self.networks[0].initial_state(1)))
+        state_slots = 5 * count + 4 * sizes[1] if sizes and has_memory else 0
+        self._inference = Inference(networks, layout, count, state_slots, self.read, use_xla)
+        self._unrolls = self._state_slots = None
+        self._taken: list[weakref.ref] = []  # The records of the batches that have left.
+        if sizes:
+            self._unrolls = self._make_unroll_buffer(count, *sizes)
+            pool.free_slots[policy].holders.append(self._held_observations)
+        if has_memory:
+            # Slot 0 takes the states that no unroll begins with.
+            self._state_slots = FreeSlots(1, state_slots)
+            self._state_slots.holders.append(self._held_states)
+            self._newest_state_slots = np.zeros(count, np.int32)
 
     def load_weights(self, weights: Mapping[str, Array], version: Array) -> None:
-        self.networks[0].load_weights(weights)
+        for network in self._live:
+            network.load_weights(weights)
         self._version.assign(version)
 
+    def assign_state_slots(self, record: np.ndarray) -> None:
+        """Tells `decide` where to keep the recurrent state of each row that begins an unroll."""
+        if self._unrolls and self._state_slots:
+            status, rows = record[:, self._columns.status], _integers(record, self._columns.row)
+            is_step = (status == _CONTINUES) | (status == _STARTS)
+            begins = is_step & self._unrolls.begin_unrolls(rows, status == _STARTS)
+            slots = self._state_slots.take(int(np.count_nonzero(begins)))
+            _integers(record, self._columns.state_slot)[begins] = slots
+            self._newest_state_slots[rows[begins]] = slots
+
     def decide(
-        self, packed: Packed, workers: tf.Tensor, seed: tf.Tensor | None
-    ) -> tuple[list[tf.Tensor], list[tf.Tensor]]:
-        """Returns the [workers, rows, ...] parts of the actions, and the arrays for `store`."""
-        packed = self._as_rows(packed, workers)
-        outputs = self._prepare(packed)
-        # Otherwise the weights would be read before the wait, and be stale by its end.
-        with tf.control_dependencies([workers] if tf.inside_function() else []):
-            version = self._version.read_value()
-            state, draw, log_probability = self._inference.decide(outputs, workers, seed)
+        self, received: Sequence[tf.Tensor], seed: tf.Tensor | None, thread: int, is_full: bool
+    ) -> list[tf.Tensor]:
+        """Returns the [workers, rows, ...] parts of the actions, and then the arrays for `store`.
+
+        With `is_full` there is exactly one worker's rows, and ops are quicker for knowing that.
+        """
+        rows = self._layout.rows
+        if is_full:
+            # From `ensure_shape`, the graph optimiser would conclude that the loop never ends.
+            received = [tf.reshape(array, [rows, *array.shape[1:]]) for array in received]
+        outputs = self._prepare(Packed(received[0], tuple(received[1:])))
+        version = self._version.read_value()
+        draw, log_probability = self._inference.decide(outputs, seed, thread)
         actions = [
-            tf.reshape(part, [-1, self._rows, *part.shape[1:]])
+            tf.reshape(part, [-1, rows, *part.shape[1:]])
             for part in tf.nest.flatten(self.networks[0].actions.for_environment(draw))
         ]
         if not self._unrolls:
-            return actions, []
+            return actions
         size = outputs.status.shape[0] or tf.shape(outputs.status)[0]
         policy, version = tf.fill([size], self._policy), tf.fill([size], version)
-        decision = Decision(draw, log_probability, policy, version)
-        record = tf.concat([packed.record, *inference.pack(self._decided, decision)], 1)
-        return actions, [*tf.nest.flatten(state), record, *self._outputs.pick_apart(outputs)]
+        decisions = pack(self._decided, Decision(draw, log_probability, policy, version))
+        return [*actions, decisions, *self._outputs.pick_apart(outputs)]
 
-    def are_in_play(self, packed: Packed) -> tf.Tensor:
+    def are_in_play(self, packed: Packed) -> np.ndarray:
         """Returns [workers] bool: whether any of a worker's rows holds a step."""
-        record = tf.reshape(packed.record, [-1, self._outputs.size])
-        status, _, player, _ = inference.unpack(self._outputs, packed._replace(record=record))
-        flags = tf.stack(tf.nest.flatten((status, player)), 1) != 0
-        return tf.reduce_any(tf.reshape(flags, [packed.record.shape[0], -1]), 1)
+        columns = tf.nest.flatten((self._columns.status, self._columns.player))
+        return packed.record[:, columns].reshape(-1, self._layout.rows * len(columns)).any(1)
 
-    def store(self, workers: np.ndarray, arrays: Sequence[np.ndarray]) -> bool:
+    def store(self, record: np.ndarray, arrays: Sequence[np.ndarray]) -> bool:
         """Adds one round to the unrolls, and returns whether a batch is complete."""
         if not self._unrolls:
             return False
-        parts = self._num_state_parts
-        status = arrays[parts][:, self._status_column]
-        rows: np.ndarray
-        if self._total_rows:
-            rows = arrays[parts][:, self._row_column : self._row_column + 4].view(np.int32)[:, 0]
-        else:
-            rows = self._row_ids.take(workers[: len(status) // self._rows], 0).ravel()
-        resting = rows[:0]
+        status, rows = record[:, self._columns.status], _integers(record, self._columns.row)
+        fields, resting = [np.concatenate([record, arrays[0]], 1), *arrays[1:]], rows[:0]
         if np.count_nonzero(status != _CONTINUES):
             self._unrolls.restart(rows[status == _STARTS])
             resting, kept = rows[status == _RESTS], (status == _CONTINUES) | (status == _STARTS)
-            rows, arrays = rows[kept], [array[kept] for array in arrays]
-        self._unrolls.add(rows, arrays[parts:], arrays[:parts])
+            rows, fields = rows[kept], [field[kept] for field in fields]
+        self._unrolls.add(rows.astype(np.intp), fields)
         if len(resting):
-            valid = self._outputs.column_of(lambda outputs: outputs.step.valid)
-            self._unrolls.flush(resting, valid, self._outputs.column_of(lambda s: s.step.first))
+            self._unrolls.flush(resting, self._columns.step.valid, self._columns.step.first)
         return bool(self._unrolls.batches)
 
     def take_batches(self) -> list[Trajectory]:
+        """Their large observations are slots, for `read`. Those stay valid while a batch lives."""
         batches = []
         while self._unrolls and self._unrolls.batches:
-            batches.append(self._as_trajectory(*self._unrolls.batches.popleft()))
+            record, *texts = self._unrolls.batches.popleft()
+            outputs = self._outputs.views(Packed(record, tuple(texts)))
+            decisions = self._decided.views(Packed(record[..., self._outputs.size :], ()))
+            state = self._inference.kept_states(outputs.state_slot[0])
+            batches.append(Trajectory(state, outputs.step, decisions))
+            if self._store.parts:
+                self._taken = [
+                    *(ref for ref in self._taken if ref() is not None),
+                    weakref.ref(record),
+                ]
         return batches
 
-    def _as_rows(self, packed: Packed, workers: tf.Tensor) -> Packed:
-        """Merges [workers, rows] into one axis, and cuts off the padding where that pays."""
-        places = workers.shape[0]
-        packed = tf.nest.map_structure(
-            lambda part: tf.reshape(part, [places * self._rows, *part.shape[2:]]), packed
-        )
-        if self._use_xla or places == 1:
-            return packed
-        size = self._rows * tf.maximum(1, tf.math.count_nonzero(workers >= 0, dtype=tf.int32))
-        return tf.nest.map_structure(lambda part: part[:size], packed)
-
     def _prepare(self, packed: Packed) -> RowOutputs:
-        outputs = inference.unpack(self._outputs, packed)
-        observation = self.networks[0].prepare(outputs.step.observation)
+        outputs = unpack(self._outputs, packed)
+        observation = prepare(outputs.step.observation, self._layout.spaces.observation)
         return outputs._replace(step=outputs.step._replace(observation=observation))
 
-    def _make_unroll_buffer(self, unroll_length: int, batch_size: int) -> "UnrollBuffer":
+    def _make_unroll_buffer(self, rows: int, unroll_length: int, batch_size: int) -> "UnrollBuffer":
         blank = tf.nest.map_structure(tf.constant, self._outputs.allocate(1))
-        apart = self._outputs.pick_apart(self._prepare(blank))
+        word_ids = self._outputs.pick_apart(self._prepare(blank))
         record = np.zeros(self._outputs.size + self._decided.size, np.uint8)
-        fields = [record, *(part.numpy()[0] for part in apart)]
-        state = [part.numpy()[0] for part in tf.nest.flatten(self._blank_state)]
-        count = self._total_rows or self._row_ids.size
-        return UnrollBuffer(
-            fields, state, count, unroll_length, batch_size, staggers=not self._total_rows
-        )
+        fields = [record, *(part.numpy()[0] for part in word_ids)]
+        staggers = not self._layout.total_rows
+        return UnrollBuffer(fields, rows, unroll_length, batch_size, staggers)
 
-    def _as_trajectory(self, state: list[np.ndarray], fields: list[np.ndarray]) -> Trajectory:
-        record, *apart = fields
-        return Trajectory(
-            tf.nest.pack_sequence_as(self._blank_state, state),
-            self._outputs.views(Packed(record, tuple(apart))).step,
-            self._decided.views(Packed(record[..., self._outputs.size :], ())),
-        )
+    def _held_observations(self) -> Iterator[np.ndarray]:
+        assert self._unrolls is not None
+        no_texts = (None,) * len(self._outputs.apart)
+        for record in (*self._unrolls.records(), *(ref() for ref in self._taken)):
+            if record is not None:
+                outputs = self._outputs.views(Packed(record, no_texts))
+                yield from self._store.slots_in(outputs.step.observation)
+
+    def _held_states(self) -> Iterator[np.ndarray]:
+        assert self._unrolls is not None
+        yield self._newest_state_slots
+        for record in self._unrolls.records():
+            yield _integers(record[0], self._columns.state_slot)
+
+
+def _integers(record: np.ndarray, column: int) -> np.ndarray:
+    """Returns a view of the int32 field that starts at `column` of [rows, size] bytes."""
+    return record[:, column : column + 4].view(np.int32)[:, 0]
 
 
 class UnrollBuffer:
@@ -291,22 +356,19 @@ class UnrollBuffer:
 
     Every row has its own cursor, so rows may advance at different times.
 
-    It works on flat lists of arrays: `fields` make up a step, and `state` is the recurrent state
-    from before that step was read. Both are described by one example, without a leading axis.
+    `fields` make up a step. Each is described by one example, without a leading axis.
     """
 
     def __init__(
         self,
         fields: Arrays,
-        state: Arrays,
         num_rows: int,
         unroll_length: int,
         batch_size: int,
         staggers: bool = True,
     ) -> None:
-        # Each is (state [B, ...], fields [T + 1, B, ...]).
-        self.batches: collections.deque[tuple[Arrays, Arrays]] = collections.deque()
-        self._examples = state, fields
+        self.batches: collections.deque[Arrays] = collections.deque()  # Fields are [T + 1, B, ...].
+        self._examples = fields
         self._last = unroll_length
         self._batch_size = batch_size
         # Rows in step would finish many batches at once, and then all wait for the learner. So each
@@ -315,7 +377,7 @@ class UnrollBuffer:
         self._first_cursors = -(np.arange(num_rows) // batch_size * unroll_length // groups)
         self._first_cursors *= staggers
         self._cursors = self._first_cursors.copy()
-        self._state, self._fields = self._allocate(num_rows)
+        self._fields = self._allocate(num_rows)
         self._batch = self._allocate(batch_size)
         self._filled = 0
 
@@ -323,9 +385,16 @@ class UnrollBuffer:
         """Drops these rows' partial unrolls."""
         self._cursors[rows] = self._first_cursors[rows]
 
-    def add(
-        self, rows: np.ndarray, fields: Sequence[np.ndarray], state: Sequence[np.ndarray]
-    ) -> None:
+    def begin_unrolls(self, rows: np.ndarray, restart: np.ndarray) -> np.ndarray:
+        """Returns whether each row's next step, after any restart, is the first of an unroll."""
+        cursors = np.where(restart, self._first_cursors[rows], self._cursors[rows])
+        return (cursors == 0) | (cursors == self._last)
+
+    def records(self) -> list[np.ndarray]:
+        """Returns the first field of all that is here: unrolls in progress, and batches."""
+        return [fields[0] for fields in (self._fields, self._batch, *self.batches)]
+
+    def add(self, rows: np.ndarray, fields: Sequence[np.ndarray]) -> None:
         """Appends one step to each of `rows`. Every array has a leading axis of that length."""
         cursors = self._cursors[rows]
         places = np.maximum(cursors, 0)
@@ -339,9 +408,6 @@ class UnrollBuffer:
             for stored in self._fields:
                 stored[0, finished] = stored[-1, finished]
             cursors[full] = 0
-        if state and (begins := cursors == 0).any():
-            for stored, values in zip(self._state, state, strict=True):
-                stored[rows[begins]] = values[begins]
         self._cursors[rows] = cursors + 1
 
     def flush(self, rows: np.ndarray, valid: int, first: int) -> None:
@@ -360,10 +426,9 @@ class UnrollBuffer:
             self._add_to_batches(np.array([row]))
             flags[:, row] = False
         if self._filled and not flags[1:].any():
-            state, fields = self._batch
-            for part in (*state, *(part.swapaxes(0, 1) for part in fields)):
-                part[self._filled :] = part[0]
-            fields[0][:, self._filled :, [valid, first]] = False
+            for part in self._batch:
+                part[:, self._filled :] = part[:, :1]
+            self._batch[0][:, self._filled :, [valid, first]] = False
             self._finish_batch()
 
     def _finish_batch(self) -> None:
@@ -375,20 +440,11 @@ class UnrollBuffer:
             room = self._batch_size - self._filled
             taken, rows = rows[:room], rows[room:]
             places = slice(self._filled, self._filled + len(taken))
-            # Rows usually finish side by side, and a slice saves a copy.
-            source = slice(taken[0], taken[-1] + 1) if (np.diff(taken) == 1).all() else taken
-            state, fields = self._batch
-            for target, stored in zip(state, self._state, strict=True):
-                target[places] = stored[source]
-            for target, stored in zip(fields, self._fields, strict=True):
-                target[:, places] = stored[:, source]
+            for target, stored in zip(self._batch, self._fields, strict=True):
+                target[:, places] = stored.take(taken, 1)
             self._filled = places.stop
             if self._filled == self._batch_size:
                 self._finish_batch()
 
-    def _allocate(self, size: int) -> tuple[Arrays, Arrays]:
-        state, fields = self._examples
-        return (
-            [np.empty((size, *part.shape), part.dtype) for part in state],
-            [np.empty((self._last + 1, size, *part.shape), part.dtype) for part in fields],
-        )
+    def _allocate(self, size: int) -> Arrays:
+        return [np.zeros((self._last + 1, size, *one.shape), one.dtype) for one in self._examples]

@@ -1,11 +1,8 @@
-"""Inference over the rows of some workers, with a recurrent state for each row.
-
-`decide` returns, for [B] rows, the live network's state from before the step, the draws and their
-log-probabilities. With no seed, every draw is the likeliest.
-"""
+"""The graph side of acting: reads a round's steps, and runs the networks on them."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -16,91 +13,143 @@ from impala.networks.graphs import from_bytes
 from impala.networks.policy_network import PolicyNetwork
 from impala.py_process import ArraySpec
 from impala.specs.packing import Packed, Packing, Slot
-from impala.specs.trajectory import Decision, Nest
+from impala.specs.spaces import Part, map_parts
+from impala.specs.trajectory import Decision, Nest, Step
+from impala.workers.observation_store import ObservationStore
 from impala.workers.step_buffer import LIVE, RowLayout, RowOutputs
 
-Decided = tuple[Nest, Nest, tf.Tensor]
+
+class ObservationReader:
+    """Puts the observations of a store in place of their slots, for steps of any leading shape."""
+
+    def __init__(self, store: ObservationStore, space: gymnasium.Space) -> None:
+        self._space, self._tensors = space, {}
+        for (part, _), array in zip(store.parts, store.memory.arrays, strict=True):
+            # The tensor is the shared memory itself, so it has whatever workers write later.
+            rows = array.reshape(len(array), -1).view(np.uint8)
+            self._tensors[part.path] = tf.experimental.dlpack.from_dlpack(rows.__dlpack__())
+
+    def __call__(self, steps: Step) -> Step:
+        if not self._tensors:
+            return steps
+        read = functools.partial(self._read, steps.observation)
+        return steps._replace(observation=map_parts(read, self._space))
+
+    def _read(self, observation: Nest, part: Part) -> tf.Tensor:
+        slots = part.pick(observation)
+        if part.path not in self._tensors:
+            return slots
+        shape = [-1 if size is None else size for size in (*slots.shape[:-1], *part.space.shape)]
+        with tf.device("/CPU:0"):
+            frames = [
+                tf.gather(self._tensors[part.path], own) for own in tf.unstack(slots, axis=-1)
+            ]
+        if len(frames) == 1:
+            return from_bytes(frames[0], shape, tf.as_dtype(part.space.dtype))
+        # Four bytes of a pixel as one word: `tf.stack` would copy them one at a time.
+        words = [tf.cast(frame, tf.uint32) * (1 << 8 * age) for age, frame in enumerate(frames)]
+        return tf.reshape(tf.bitcast(functools.reduce(tf.add, words), tf.uint8), shape)
 
 
-class DenseInference:
-    """One network acts for every row."""
+class Inference:
+    """Runs a policy's networks, and keeps each row's recurrent state on the first one's device.
 
-    def __init__(self, network: PolicyNetwork, workers: int, rows: int, use_xla: bool) -> None:
-        self._workers, self._rows = workers, rows
-        # The last place belongs to no worker; padding reads and writes it.
-        self._states = tf.nest.map_structure(
-            lambda part: tf.Variable(tf.reshape(part, [workers + 1, rows, *part.shape[1:]])),
-            network.initial_state((workers + 1) * rows),
-        )
-        self._infer = tf.function(network.act, jit_compile=True) if use_xla else network.act
+    Args:
+        networks: By device, copies built `for_acting`: the one in training, then any opponents.
+        num_rows: In all workers together.
+        state_slots: How many states it can keep for unrolls to start from.
+    """
 
-    def decide(self, outputs: RowOutputs, workers: tf.Tensor, seed: tf.Tensor | None) -> Decided:
-        size = outputs.status.shape[0] or tf.shape(outputs.status)[0]
-        places = workers[: size // self._rows] % (self._workers + 1)
-        state = tf.nest.map_structure(
-            lambda stored: tf.reshape(tf.gather(stored, places), [size, *stored.shape[2:]]),
-            self._states,
-        )
-        draw, log_probability, next_state = self._infer(outputs.step, state, seed)
-        for stored, part in zip(*map(tf.nest.flatten, (self._states, next_state)), strict=True):
-            stored.scatter_update(
-                tf.IndexedSlices(tf.reshape(part, [-1, *stored.shape[1:]]), places)
-            )
-        return state, draw, log_probability
+    def __init__(
+        self,
+        networks: Mapping[str, Sequence[PolicyNetwork]],
+        layout: RowLayout,
+        num_rows: int,
+        state_slots: int,
+        read: ObservationReader,
+        use_xla: bool,
+    ) -> None:
+        self._networks, self._devices = networks, list(networks)
+        self._layout, self._read, self._use_xla = layout, read, use_xla
+        players = networks[self._devices[0]]
+        with tf.device(self._devices[0]):
+            self._states = [_variables(network.initial_state(num_rows)) for network in players]
+            self._kept = _variables(players[0].initial_state(state_slots)) if state_slots else ()
 
-
-class SparseInference:
-    """Each network acts for the rows that name it. Their number varies, so XLA is no use."""
-
-    def __init__(self, networks: Sequence[PolicyNetwork], workers: int, layout: RowLayout) -> None:
-        self._networks, self._rows, self._names_rows = (
-            networks,
-            layout.rows,
-            bool(layout.total_rows),
-        )
-        count = layout.total_rows or workers * layout.rows
-        self._states = [
-            tf.nest.map_structure(tf.Variable, network.initial_state(count)) for network in networks
-        ]
-
-    def decide(self, outputs: RowOutputs, workers: tf.Tensor, seed: tf.Tensor | None) -> Decided:
+    def decide(
+        self, outputs: RowOutputs, seed: tf.Tensor | None, thread: int
+    ) -> tuple[Nest, tf.Tensor]:
+        """Returns [B] draws and their log-probabilities. With no seed, they are the likeliest."""
+        device = self._devices[thread % len(self._devices)]
+        if not self._layout.is_sparse:
+            return self._act(device, 0, outputs, seed)
         size = tf.shape(outputs.status)[0]
-        # Padding asks for nobody, so it may borrow the first worker's ids.
-        ids = tf.maximum(workers, 0)[:, None] * self._rows + tf.range(self._rows)
-        ids = outputs.row if self._names_rows else tf.reshape(ids, [-1])[:size]
-        state = _take(self._states[0], ids)
         decided = tf.nest.map_structure(
             lambda spec: tf.zeros([size, *spec.shape], spec.dtype),
-            (draw_specs(self._networks[0].actions.space), tf.TensorSpec([], tf.float32)),
+            (draw_specs(self._layout.spaces.action), tf.TensorSpec([], tf.float32)),
         )
-        with tf.control_dependencies(tf.nest.flatten(state) if tf.inside_function() else []):
-            for index in range(len(self._networks)):
-                asking = tf.where(tf.cast(outputs.player, tf.int32) == LIVE + index)
-                own_seed = None if seed is None else seed + tf.constant([index, 0])
-                fill_in = functools.partial(self._fill_in, index, outputs, ids, asking, own_seed)
-                decided = _change_if(tf.size(asking) > 0, fill_in, decided)
-        return state, *decided
+        for index in range(len(self._states)):
+            asking = tf.where(tf.cast(outputs.player, tf.int32) == LIVE + index)
+            own_seed = None if seed is None else seed + tf.constant([index, 0])
+            fill_in = functools.partial(self._fill_in, device, index, outputs, asking, own_seed)
+            decided = _change_if(tf.size(asking) > 0, fill_in, decided)
+        return decided
+
+    def kept_states(self, slots: np.ndarray) -> Nest:
+        with tf.device(self._devices[0]):
+            return _take(self._kept, slots)
 
     def _fill_in(
         self,
+        device: str,
         index: int,
         outputs: RowOutputs,
-        ids: tf.Tensor,
         asking: tf.Tensor,
         seed: tf.Tensor | None,
         decided: Nest,
     ) -> Nest:
-        states, (step, ids) = self._states[index], _take((outputs.step, ids), asking[:, 0])
-        draw, log_probability, next_state = self._networks[index].act(
-            step, _take(states, ids), seed
-        )
-        for stored, part in zip(*map(tf.nest.flatten, (states, next_state)), strict=True):
-            stored.scatter_update(tf.IndexedSlices(part, ids))
+        own = self._act(device, index, _take(outputs, asking[:, 0]), seed)
         return tf.nest.map_structure(
-            lambda whole, part: tf.tensor_scatter_nd_update(whole, asking, part),
-            decided,
-            (draw, log_probability),
+            lambda whole, part: tf.tensor_scatter_nd_update(whole, asking, part), decided, own
         )
+
+    def _act(
+        self, device: str, index: int, outputs: RowOutputs, seed: tf.Tensor | None
+    ) -> tuple[Nest, tf.Tensor]:
+        act: Any = self._networks[device][index].act
+        step, rows, size = outputs.step, outputs.row, None
+        if self._use_xla:
+            act = tf.function(act, jit_compile=True, autograph=False)
+            if rows.shape[0] is None:
+                size = tf.shape(rows)[0]
+                step, rows = _take((step, rows), _padded_range(size))
+        with tf.device(self._devices[0]):
+            state = _take(self._states[index], rows)
+        with tf.device(device):
+            results = act(self._read(step), state, seed)
+            if size is not None:
+                state, results = tf.nest.map_structure(lambda part: part[:size], (state, results))
+        draw, log_probability, next_state = results
+        with tf.device(self._devices[0]):
+            _scatter(self._states[index], outputs.row, next_state)
+            if self._kept and index == 0:
+                _scatter(self._kept, outputs.state_slot, state)
+        return draw, log_probability
+
+
+def _padded_range(size: tf.Tensor) -> tf.Tensor:
+    """Returns 0 to `size` - 1, padded with the last to a power of two: XLA compiles each shape."""
+    powers = tf.constant(2 ** np.arange(21), tf.int32)
+    return tf.minimum(tf.range(powers[tf.searchsorted(powers, [size])[0]]), size - 1)
+
+
+def _variables(nest: Nest) -> Nest:
+    return tf.nest.map_structure(tf.Variable, nest)
+
+
+def _scatter(variables: Nest, indices: tf.Tensor, values: Nest) -> None:
+    for variable, part in zip(*map(tf.nest.flatten, (variables, values)), strict=True):
+        variable.scatter_update(tf.IndexedSlices(part, indices))
 
 
 def _change_if(condition: tf.Tensor, change: Callable[[Nest], Nest], nest: Nest) -> Nest:
@@ -132,14 +181,15 @@ def unpack(packing: Packing, packed: Packed) -> Nest:
     return packing.assemble(fields, packed.apart)
 
 
-def pack(packing: Packing, nest: Nest) -> list[tf.Tensor]:
-    """Returns [B, size] pieces that join into a record. The nest has no bool and nothing apart."""
+def pack(packing: Packing, nest: Nest) -> tf.Tensor:
+    """Returns [B, size] bytes. The nest has no bool and nothing apart."""
     leaves = tf.nest.flatten(nest)
     pieces = [
         tf.reshape(tf.bitcast(leaves[index], tf.uint8), [-1, slot.stop - slot.start])
         for index, slot in packing.slots.items()
     ]
-    return [*pieces, tf.zeros([tf.shape(pieces[0])[0], packing.size - packing.used], tf.uint8)]
+    padding = tf.zeros([tf.shape(pieces[0])[0], packing.size - packing.used], tf.uint8)
+    return tf.concat([*pieces, padding], 1)
 
 
 def _read(record: tf.Tensor, slot: Slot) -> tf.Tensor:

@@ -2,16 +2,18 @@
 
 import abc
 import contextlib
+import functools
 import queue
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 import tensorflow as tf
 
 from impala.actors.actor import Actor
-from impala.actors.inference import decision_specs
+from impala.actors.inference import ObservationReader, decision_specs
 from impala.networks.architecture import NetworkSettings
 from impala.networks.encoder import prepare
 from impala.networks.lstm import LstmState
@@ -40,7 +42,7 @@ class TrajectorySource(abc.ABC):
     It acts while it is entered as a context.
 
     Attributes:
-        batch_specs: By policy, the shapes and dtypes of its batches.
+        batch_specs: By policy, the shapes and dtypes of the batches that `get` returns.
         between_batches: If set, acting and learning take turns. It is called when the source has
             finished a batch and the learner has finished the one before, while neither runs.
         num_workers: The environment processes that it has started on this machine.
@@ -61,6 +63,13 @@ class TrajectorySource(abc.ABC):
         """Returns the next batch, or None after a moment without one. Raises if acting has failed.
 
         Calling it says that the learner is done with the last one.
+        """
+
+    @abc.abstractmethod
+    def read(self, policy: str, batch: Trajectory) -> Trajectory:
+        """Returns a batch with its large observations in place of their slots.
+
+        In a graph, they are then not copied until the network needs them.
         """
 
     @abc.abstractmethod
@@ -102,16 +111,58 @@ def batch_spec(
     )
 
 
-def on_device(batch: Trajectory, device: str) -> Trajectory:
-    with tf.device(device):
-        return tf.nest.map_structure(tf.identity, batch)
+class Staging:
+    """Brings a source's batches to the learner's device.
+
+    On the CPU, the update reads large observations where workers wrote them. For any other device,
+    `stage` reads and copies them beforehand, which overlaps with the update that is running.
+
+    Attributes:
+        specs: Those of staged batches.
+    """
+
+    def __init__(
+        self,
+        readers: Mapping[str, ObservationReader],
+        specs: Mapping[str, Trajectory],
+        device: str,
+    ) -> None:
+        self._readers, self.specs = readers, dict(specs)
+        self._graphs = {}
+        for policy, spec in specs.items() if not device.endswith("CPU:0") else ():
+            copy = functools.partial(self._copy, readers[policy], device)
+            graph = tf.function(copy, autograph=False).get_concrete_function(spec)
+            self._graphs[policy] = graph
+            self.specs[policy] = tf.nest.map_structure(
+                tf.TensorSpec.from_tensor, graph.structured_outputs
+            )
+
+    def stage(self, policy: str, batch: Trajectory) -> Trajectory:
+        if not self._graphs:
+            return batch
+        return self._graphs[policy](tf.nest.map_structure(tf.convert_to_tensor, batch))
+
+    def read(self, policy: str, batch: Trajectory) -> Trajectory:
+        return batch if self._graphs else batch._replace(steps=self._readers[policy](batch.steps))
+
+    @staticmethod
+    def _copy(read: ObservationReader, device: str, batch: Trajectory) -> Trajectory:
+        with tf.device(device):
+            copied = tf.nest.map_structure(tf.identity, batch._replace(steps=read(batch.steps)))
+        # The learner reads this on the host, to know which policy's batch it is.
+        return copied._replace(decisions=copied.decisions._replace(policy=batch.decisions.policy))
+
+
+def policy_of(batch: Trajectory, policies: Collection[str]) -> str:
+    names = list(policies)
+    return names[np.asarray(batch.decisions.policy).item(0) if len(names) > 1 else 0]
 
 
 class LocalSource(TrajectorySource):
-    """Runs an actor in a thread beside the learner. A full queue makes the actor wait.
+    """Runs an actor in threads beside the learner. A full queue makes them wait.
 
     Args:
-        device: Where batches are put. With None, they stay NumPy arrays.
+        device: The learner's.
         concurrent: If false there is no thread: `get` does the acting, for debugging.
     """
 
@@ -119,41 +170,44 @@ class LocalSource(TrajectorySource):
         self,
         actor: Actor,
         batch_specs: Mapping[str, Trajectory],
-        device: str | None,
+        device: str = "/CPU:0",
         concurrent: bool = True,
     ) -> None:
-        self.actor, self.batch_specs = actor, batch_specs
-        self.num_workers = len(actor.pool.group)
-        self._device = device
+        readers = {policy: rows.read for policy, rows in actor.rows.items()}
+        self._staging = Staging(readers, batch_specs, device)
+        self.actor, self.batch_specs = actor, self._staging.specs
+        self.num_workers = actor.pool.num_workers
         # One waiting batch keeps the learner busy; more would only add policy lag.
         self._queue: queue.Queue[Delivery] = queue.Queue(maxsize=1 if concurrent else 0)
         self._turn = threading.Semaphore(1)
         self._is_learning = False
         self._stop = threading.Event()
         self._error: BaseException | None = None
-        self._thread = threading.Thread(target=self._work, name="actor", daemon=True)
-        self._concurrent = concurrent
+        self._threads = [
+            threading.Thread(target=self._work, args=[index], name="actor", daemon=True)
+            for index in range(actor.num_threads if concurrent else 0)
+        ]
         self._seconds = ActorSeconds(0.0, 0.0, 0.0)
 
     def __enter__(self) -> Self:
         self._started = time.monotonic()
-        if self._concurrent:
-            self._thread.start()
+        for thread in self._threads:
+            thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._stop.set()
-        if self._concurrent:
+        for thread in self._threads:
             with contextlib.suppress(queue.Empty):
-                self._queue.get_nowait()  # Wakes an actor that waits for room.
-            self._thread.join()
+                self._queue.get_nowait()  # Wakes a thread that waits for room.
+            thread.join()
 
     def get(self) -> Delivery | None:
         if self._is_learning:
             self._is_learning = False
             self._turn.release()
-        if not self._concurrent and self._queue.empty():
-            self._act(self._queue.put)
+        if not self._threads and self._queue.empty():
+            self._act(0)
         if self._error:
             raise self._error
         with contextlib.suppress(queue.Empty):
@@ -161,6 +215,9 @@ class LocalSource(TrajectorySource):
             self._is_learning = True
             return delivery
         return None
+
+    def read(self, policy: str, batch: Trajectory) -> Trajectory:
+        return self._staging.read(policy, batch)
 
     def set_weights(self, policy: str, weights: Mapping[str, Array], version: Array) -> None:
         self.actor.rows[policy].load_weights(weights, version)
@@ -177,14 +234,21 @@ class LocalSource(TrajectorySource):
     def scalars(self) -> dict[str, float]:
         return self.actor.pool.scalars()
 
-    def _work(self) -> None:
+    def _work(self, thread: int) -> None:
         try:
             while not self._stop.is_set():
-                self._act(self._put)
+                self._act(thread)
         except BaseException as error:
-            self._error = error
+            self._error = self._error or error
 
-    def _act(self, put: Callable[[Delivery], None]) -> None:
+    def _act(self, thread: int) -> None:
+        batches = self.actor.act(thread) if thread else self._act_and_time()
+        while batches:
+            batch = self._staging.stage(policy_of(batches[0], self.batch_specs), batches.pop(0))
+            self._put(Delivery(batch, self.actor.take_episodes()), thread)
+
+    def _act_and_time(self) -> list[Trajectory]:
+        """All threads spend their time alike, so the first stands for them."""
         started, waited_before = time.monotonic(), self.actor.environment_seconds
         self._count_wait_for_learner()
         batches = self.actor.act()
@@ -193,13 +257,10 @@ class LocalSource(TrajectorySource):
         self._started = time.monotonic()
         busy = max(0.0, self._started - started - waited)
         self._seconds = ActorSeconds(environments + waited, inference + busy, learner)
-        while batches:
-            # Copying here overlaps with the update that is running.
-            batch = on_device(batches.pop(0), self._device) if self._device else batches.pop(0)
-            put(Delivery(batch, self.actor.take_episodes()))
+        return batches
 
-    def _put(self, delivery: Delivery) -> None:
-        while self.between_batches and not self._stop.is_set():
+    def _put(self, delivery: Delivery, thread: int) -> None:
+        while self.between_batches and self._threads and not self._stop.is_set():
             if self._turn.acquire(timeout=_POLL_SECONDS):
                 self.between_batches()
                 break
@@ -207,7 +268,8 @@ class LocalSource(TrajectorySource):
         while not self._stop.is_set():
             with contextlib.suppress(queue.Full):
                 return self._queue.put(delivery, timeout=_POLL_SECONDS)
-            self._count_wait_for_learner()
+            if not thread:
+                self._count_wait_for_learner()
 
     def _count_wait_for_learner(self) -> None:
         before, self._started = self._started, time.monotonic()

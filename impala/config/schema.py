@@ -400,6 +400,14 @@ class Config:
         low=1,
         in_fleet=InFleet.OWN,
     )
+    num_inference_threads: int | None = setting(
+        None,
+        SPEED,
+        "Threads that infer actions at once; none follows the cores and the GPUs.",
+        low=1,
+        high=64,
+        in_fleet=InFleet.OWN,
+    )
     num_devices: int = setting(1, SPEED, "GPUs that share each update.", low=1, scope=Scope.START)
     native_vector_env: bool = setting(
         True, SPEED, "Train on a Gymnasium id's own vector implementation, if it has one."

@@ -85,7 +85,7 @@ def open_fleet_source(
         from impala.distributed.source import FleetSource
 
         parts = setup.batch_specs(), setup.episode_type, device.name, config.max_policy_lag
-        yield FleetSource(hub, nodes, *parts), device
+        yield FleetSource(hub, nodes, setup.layouts(1), *parts), device
         # Only after a good end: otherwise actors that the user started wait for the next start.
         ray.wait([hub.finish.remote()], timeout=SILENCE_SECONDS)
         if nodes:

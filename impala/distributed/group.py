@@ -158,7 +158,7 @@ def _play(
         from impala.distributed.uplink import Uplink
         from impala.networks.graphs import GraphSettings
 
-        source = LocalSource(own.new_actor(pool, seeds, device), own.batch_specs(), device=None)
+        source = LocalSource(own.new_actor(pool, seeds, device), own.batch_specs())
         logger.info("Playing %d of the run's environments.", len(plans))
         Uplink(hub, name, source, config.select(GraphSettings)).run()
 

@@ -2,15 +2,16 @@
 
 import collections
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import lz4.block
 import numpy as np
+import tree
 
-from impala.specs.frames import overlap_axis
-from impala.specs.trajectory import Weights
+from impala.specs.trajectory import Trajectory, Weights
+from impala.workers.observation_store import ObservationStore
 
-Serialized = list  # [the shape, whether it is compressed, its bytes, its planes' numbers or None]
+Serialized = list  # [the shape, whether it is compressed, its bytes]
 
 _SMALLEST_COMPRESSED = 2**14
 _PAYS_BELOW = 0.8  # Of the plain size.
@@ -18,51 +19,54 @@ _TURNS_BETWEEN_TRIES = 50
 
 
 class Compressor:
-    """Sends each plane of stacked frames once, and compresses the arrays where that pays."""
+    """Turns lists of like arrays into bytes, and compresses those for which that pays."""
 
     def __init__(self) -> None:
         self._plain_turns: collections.Counter[int] = collections.Counter()
 
     def __call__(self, arrays: Sequence[np.ndarray]) -> list[Serialized]:
-        return [self._pack(index, array) for index, array in enumerate(arrays)]
+        return [self._pack(index, np.asarray(array)) for index, array in enumerate(arrays)]
 
     def _pack(self, index: int, array: np.ndarray) -> Serialized:
-        numbers = None
-        if (axis := _stack_axis(array.shape, array.dtype)) is None:
-            data = array.tobytes()
-        else:
-            planes = np.ascontiguousarray(np.moveaxis(array, axis, 2))
-            known: dict[bytes, int] = {}
-            rows = planes.reshape(np.prod(planes.shape[:3]), -1)
-            numbers = [known.setdefault(row.tobytes(), len(known)) for row in rows]
-            data = b"".join(known)
+        data = array.tobytes()
         self._plain_turns[index] -= 1
         if len(data) >= _SMALLEST_COMPRESSED and self._plain_turns[index] < 0:
             if len(compressed := lz4.block.compress(data)) < _PAYS_BELOW * len(data):
-                return [array.shape, True, compressed, numbers]
+                return [array.shape, True, compressed]
             self._plain_turns[index] = _TURNS_BETWEEN_TRIES
-        return [array.shape, False, data, numbers]
+        return [array.shape, False, data]
 
 
 def unpack(packed: Serialized, dtype: np.dtype) -> np.ndarray:
-    shape, is_compressed, data, numbers = packed
-    values = np.frombuffer(lz4.block.decompress(data) if is_compressed else data, dtype)
-    if (axis := _stack_axis(shape, dtype)) is None:
-        return values.reshape(shape)
-    plane = [size for index, size in enumerate(shape) if index not in (0, 1, axis)]
-    planes = values.reshape(-1, *plane)[np.reshape(numbers, (*shape[:2], -1))]
-    # Stacking is several times quicker than copying an array whose axis has been moved last.
-    return np.stack(list(np.moveaxis(planes, 2, 0)), axis)
+    shape, is_compressed, data = packed
+    return np.frombuffer(lz4.block.decompress(data) if is_compressed else data, dtype).reshape(
+        shape
+    )
 
 
-def size_of(packed: Serialized) -> int:
-    return len(packed[2]) + 2 * len(packed[3] or ())
+def take_frames(store: ObservationStore, batch: Trajectory) -> tuple[Trajectory, list[np.ndarray]]:
+    """Returns a batch's frames, each once, after the batch with indices into them for slots."""
+    slots = store.slots_in(batch.steps.observation)
+    if not slots:
+        return batch, []
+    # Each unroll's frames lie together, so that compression finds what they repeat.
+    listed = np.concatenate([own.swapaxes(0, 1) for own in slots], None)
+    used = listed[np.sort(np.unique(listed, return_index=True)[1])]
+    order = np.argsort(used).astype(np.int32)
+    renumbered = with_slots(
+        store, batch, lambda own: order[np.searchsorted(used, own, sorter=order)]
+    )
+    return renumbered, [frames[used] for frames in store.memory.arrays]
 
 
-def _stack_axis(shape: Sequence[int], dtype: np.dtype) -> int | None:
-    """Of [T + 1, B, ...]."""
-    axis = overlap_axis(tuple(shape[2:]), dtype)
-    return None if axis is None else 2 + axis
+def with_slots(
+    store: ObservationStore, batch: Trajectory, change: Callable[[np.ndarray], np.ndarray]
+) -> Trajectory:
+    paths = {stored.part.path for stored in store.parts}
+    observation = tree.map_structure_with_path(
+        lambda path, values: change(values) if path in paths else values, batch.steps.observation
+    )
+    return batch._replace(steps=batch.steps._replace(observation=observation))
 
 
 def pack_weights(weights: Weights, versions: Mapping[str, int]) -> bytes:

@@ -7,7 +7,8 @@ import math
 import queue
 import threading
 import time
-from collections.abc import Iterator, Mapping
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, Self
 
@@ -16,16 +17,20 @@ import ray
 import tensorflow as tf
 import tree
 
-from impala.actors.source import ActorSeconds, Delivery, TrajectorySource, on_device
+from impala.actors.inference import ObservationReader
+from impala.actors.source import ActorSeconds, Delivery, Staging, TrajectorySource
 from impala.distributed import serialization
 from impala.distributed.hub import POLL_SECONDS, SILENCE_SECONDS, Message
 from impala.distributed.nodes import Nodes
 from impala.errors import RunError
 from impala.specs.trajectory import Array, Episode, Trajectory, Weights
+from impala.workers.observation_store import FreeSlots, ObservationStore, capacity_for
+from impala.workers.step_buffer import RowLayout
 
 logger = logging.getLogger("impala")
 
 _REMINDER_SECONDS = 60.0
+_UNPACKING_THREADS = 4  # Decompressing and copying frames do not hold the interpreter's lock.
 _REST_AFTER_PUBLISHING = 4  # Times as long as it took, lest quick updates spend a core on it.
 
 
@@ -41,16 +46,20 @@ class FleetSource(TrajectorySource):
         self,
         hub: Any,
         nodes: Nodes | None,
+        layouts: Sequence[RowLayout],
         batch_specs: Mapping[str, Trajectory],
         episode_type: type[Episode],
         device: str,
         max_lag: int,
     ) -> None:
-        self.batch_specs = batch_specs
-        self._hub, self._nodes, self._episode_type, self._device = hub, nodes, episode_type, device
-        self._batchers = {
-            name: Batcher(_width(spec), max_lag) for name, spec in batch_specs.items()
+        self._policies = {
+            policy: _Intake(layout, spec, max_lag)
+            for layout, (policy, spec) in zip(layouts, batch_specs.items(), strict=True)
         }
+        readers = {policy: own.read for policy, own in self._policies.items()}
+        self._staging = Staging(readers, batch_specs, device)
+        self.batch_specs = self._staging.specs
+        self._hub, self._nodes, self._episode_type = hub, nodes, episode_type
         self._variables: dict[str, tuple[Mapping[str, Array], Array]] = {}
         self._versions = dict.fromkeys(batch_specs, 0)
         self._published: dict[str, int] = {}
@@ -59,6 +68,7 @@ class FleetSource(TrajectorySource):
         self._queue: queue.Queue[Delivery] = queue.Queue(maxsize=1)
         self._stop = threading.Event()
         self._threads = ThreadPoolExecutor(2, "fleet")
+        self._unpackers = ThreadPoolExecutor(_UNPACKING_THREADS, "unpack")
         self._publishing: Future | None = None
         self._episodes: list[Episode] = []
         self._groups: set[str] = set()
@@ -78,6 +88,10 @@ class FleetSource(TrajectorySource):
         # If Ray has died they are stuck in it, and it ends the process soon: saving comes first.
         wait(filter(None, (self._taking, self._publishing)), timeout=4 * POLL_SECONDS)
         self._threads.shutdown(wait=False)
+        self._unpackers.shutdown(wait=False)
+
+    def read(self, policy: str, batch: Trajectory) -> Trajectory:
+        return self._staging.read(policy, batch)
 
     def set_weights(self, policy: str, weights: Mapping[str, Array], version: Array) -> None:
         """Keeps the variables themselves. `get` reads them, when the last copy has been sent."""
@@ -118,7 +132,7 @@ class FleetSource(TrajectorySource):
         steps = max(self._steps, 1)
         return {
             "fleet/groups": len(self._groups),
-            "fleet/dropped_unrolls": sum(own.dropped for own in self._batchers.values()),
+            "fleet/dropped_unrolls": sum(own.batcher.dropped for own in self._policies.values()),
             "fleet/bytes_per_step": self._bytes / steps,
             "fleet/intake_steps_per_cpu_second": steps / (self._unpacking_seconds or 1),
         }
@@ -146,8 +160,13 @@ class FleetSource(TrajectorySource):
             taken: Message = ray.get(self._hub.take.remote(), timeout=SILENCE_SECONDS)
             self._asked = math.inf
             self._announce(set(taken["groups"]), taken["notices"])
-            for message in taken["messages"]:
-                self._open(message)
+            messages = taken["messages"]
+            for start in range(0, len(messages), _UNPACKING_THREADS):
+                some = messages[start : start + _UNPACKING_THREADS]
+                for message, opened in zip(
+                    some, self._unpackers.map(self._unpack, some), strict=True
+                ):
+                    self._deliver(message, *opened)
             if taken["messages"]:
                 in_hub = taken["cpu_seconds"] - (hub_seconds or taken["cpu_seconds"])
                 self._unpacking_seconds += time.thread_time() - started + in_hub
@@ -164,24 +183,70 @@ class FleetSource(TrajectorySource):
             self._reminded = time.monotonic()
             logger.info("No actors are connected. Waiting for some.")
 
-    def _open(self, message: Message) -> None:
-        policy, spec = list(self.batch_specs.items())[message["policy"]]
-        dtypes = (np.dtype(part.dtype.as_numpy_dtype) for part in tf.nest.flatten(spec))
-        arrays = list(map(serialization.unpack, message["arrays"], dtypes))
-        unrolls = tf.nest.pack_sequence_as(spec, arrays)
+    def _unpack(self, message: Message) -> tuple[str, Trajectory, float]:
+        started = time.thread_time()
+        policy, intake = list(self._policies.items())[message["policy"]]
+        return policy, intake.unpack(message["arrays"]), time.thread_time() - started
+
+    def _deliver(self, message: Message, policy: str, unrolls: Trajectory, seconds: float) -> None:
+        self._unpacking_seconds += seconds
         self._episodes += [
             self._episode_type(*fields) for fields in json.loads(message["episodes"])
         ]
         self._restarts += message["restarts"]
         self._seconds = self._seconds + message["seconds"]
-        self._bytes += sum(map(serialization.size_of, message["arrays"]))
+        self._bytes += sum(len(data) for *_, data in message["arrays"])
         self._steps += unrolls.steps.valid[1:].size
-        for batch in self._batchers[policy].add(unrolls, self._versions[policy]):
-            delivery, self._episodes = Delivery(on_device(batch, self._device), self._episodes), []
+        for batch in self._policies[policy].add(unrolls, self._versions[policy]):
+            delivery, self._episodes = (
+                Delivery(self._staging.stage(policy, batch), self._episodes),
+                [],
+            )
             while not self._stop.is_set():
                 with contextlib.suppress(queue.Full):
                     self._queue.put(delivery, timeout=POLL_SECONDS)
                     break
+
+
+class _Intake:
+    """One policy's arriving unrolls. Their frames go into a store, as those of local workers do."""
+
+    def __init__(self, layout: RowLayout, spec: Trajectory, max_lag: int) -> None:
+        length, width = spec.steps.valid.shape
+        self._spec, self.batcher = spec, Batcher(width, max_lag)
+        self._dtypes = [np.dtype(part.dtype.as_numpy_dtype) for part in tf.nest.flatten(spec)]
+        self._store = ObservationStore(layout.stored_parts(), capacity_for(0, length, 2 * width))
+        self.read = ObservationReader(self._store, layout.spaces.observation)
+        self._free_slots = FreeSlots(0, self._store.capacity)
+        self._free_slots.holders.append(self._held_slots)
+        self._held: list[weakref.ref] = []
+        self._lock = threading.Lock()
+
+    def unpack(self, packed: Sequence[serialization.Serialized]) -> Trajectory:
+        arrays = list(map(serialization.unpack, packed, self._dtypes))
+        unrolls = tf.nest.pack_sequence_as(self._spec, arrays)
+        if frames := packed[len(arrays) :]:
+            with self._lock:
+                slots = self._free_slots.take(frames[0][0][0])
+                unrolls = self._hold(serialization.with_slots(self._store, unrolls, slots.take))
+            for stored, own in zip(self._store.memory.arrays, frames, strict=True):
+                stored[slots] = serialization.unpack(own, stored.dtype)
+        return unrolls
+
+    def add(self, unrolls: Trajectory, updates: int) -> list[Trajectory]:
+        with self._lock:
+            return list(map(self._hold, self.batcher.add(unrolls, updates)))
+
+    def _hold(self, unrolls: Trajectory) -> Trajectory:
+        """Keeps their slots from reuse for as long as they live."""
+        self._held = [ref for ref in self._held if ref() is not None]
+        self._held += map(weakref.ref, self._store.slots_in(unrolls.steps.observation))
+        return unrolls
+
+    def _held_slots(self) -> Iterator[np.ndarray]:
+        yield from (slots for ref in self._held if (slots := ref()) is not None)
+        for piece in self.batcher.pieces:
+            yield from self._store.slots_in(piece.steps.observation)
 
 
 class Batcher:
@@ -190,7 +255,7 @@ class Batcher:
     def __init__(self, batch_size: int, max_lag: int) -> None:
         self.dropped = 0
         self._size, self._max_lag = batch_size, max_lag
-        self._pieces: list[Trajectory] = []
+        self.pieces: list[Trajectory] = []
 
     def add(self, unrolls: Trajectory, updates: int) -> Iterator[Trajectory]:
         """Drops the unrolls whose weights are, on average, too many `updates` behind."""
@@ -198,10 +263,10 @@ class Batcher:
         self.dropped += int(np.count_nonzero(~is_fresh))
         unrolls = unrolls if is_fresh.all() else _columns(unrolls, is_fresh)
         while _width(unrolls):
-            room = self._size - sum(map(_width, self._pieces))
-            self._pieces.append(_columns(unrolls, slice(room)))
+            room = self._size - sum(map(_width, self.pieces))
+            self.pieces.append(_columns(unrolls, slice(room)))
             if _width(unrolls) >= room:
-                pieces, self._pieces = self._pieces, []
+                pieces, self.pieces = self.pieces, []
                 yield _join(pieces)
             unrolls = _columns(unrolls, slice(room, None))
 

@@ -11,7 +11,7 @@ import tree
 
 from impala.actors.source import Delivery, LocalSource
 from impala.distributed.hub import POLL_SECONDS, SILENCE_SECONDS, Message
-from impala.distributed.serialization import Compressor, unpack_weights
+from impala.distributed.serialization import Compressor, take_frames, unpack_weights
 from impala.networks.graphs import CompiledOnFirstCall, GraphSettings
 
 
@@ -66,6 +66,7 @@ class Uplink:
     def _message(self, delivery: Delivery) -> Message:
         batch, episodes = delivery
         policy = batch.decisions.policy.item(0)
+        batch, frames = take_frames(self._source.actor.pool.stores[policy], batch)
         before, self._reported = (
             self._reported,
             np.array([self._source.restarts(), *self._source.seconds()]),
@@ -73,7 +74,7 @@ class Uplink:
         restarts, *seconds = (self._reported - before).tolist()
         return {
             "policy": policy,
-            "arrays": self._compressors[policy](tree.flatten(batch)),
+            "arrays": self._compressors[policy]([*tree.flatten(batch), *frames]),
             "episodes": json.dumps([episode.values() for episode in episodes]),
             "restarts": int(restarts),
             "seconds": seconds,

@@ -45,6 +45,7 @@ class PyProcessAtari(Environment):
     """
 
     has_lives = True
+    stacked_frames = 4
 
     def __init__(
         self,

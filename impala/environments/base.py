@@ -36,6 +36,9 @@ class Environment(abc.ABC):
     observation_space: gymnasium.Space
     action_space: Any
     has_lives = False
+    # Above 1, an observation's last axis holds so many of the latest frames, oldest first, and an
+    # episode's first repeats one frame. Each frame is then stored only once.
+    stacked_frames = 1
 
     @abc.abstractmethod
     def reset(self) -> tuple[Nest, Info]:

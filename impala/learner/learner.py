@@ -9,9 +9,9 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 import tensorflow as tf
 
-from impala.actors.source import TrajectorySource
+from impala.actors.source import TrajectorySource, policy_of
 from impala.errors import RunError
-from impala.learner.algorithms.base import Algorithm, Metrics
+from impala.learner.algorithms.base import Algorithm, Metrics, MinibatchAlgorithm
 from impala.learner.replicas import replicate
 from impala.networks.graphs import GraphSettings, compile_step
 from impala.specs.trajectory import Array, PolicyState, Trajectory, Weights
@@ -59,13 +59,14 @@ class Learner:
         """Trains the policy that played this batch, and returns the metrics."""
         policy, started = self.policy_of(batch), time.monotonic()
         algorithm = self.algorithms[policy]
-        metrics = algorithm.run_minibatches(batch)
+        metrics = {}
+        if isinstance(algorithm, MinibatchAlgorithm):
+            metrics = algorithm.run_minibatches(self._source.read(policy, batch))
         if metrics.get("finite", True):
-            results = self._graphs[policy](*tf.nest.flatten(batch))
-            metrics |= {name: value.numpy() for name, value in results.items()}
+            metrics |= self._graphs[policy](batch)
         self.update_seconds += time.monotonic() - started
         if not metrics.pop("finite"):
-            self._give_up(algorithm.find_non_finite(batch))
+            self._give_up(algorithm.find_non_finite(self._source.read(policy, batch)))
         self.frames, self.steps = int(metrics.pop("frames")), int(metrics.pop("steps"))
         self.updates[policy] += 1
         if self._settings.forced_policy_lag:
@@ -78,8 +79,7 @@ class Learner:
             self._publish(policy)
 
     def policy_of(self, batch: Trajectory) -> str:
-        names = list(self.algorithms)
-        return names[np.asarray(batch.decisions.policy).item(0) if len(names) > 1 else 0]
+        return policy_of(batch, self.algorithms)
 
     def learning_rate(self) -> float:
         return float(self._first.scheduled_rate())
@@ -101,7 +101,7 @@ class Learner:
 
     def _compile(
         self, policy: str, use_xla: bool, strategy: tf.distribute.Strategy | None
-    ) -> Callable[..., dict[str, tf.Tensor]]:
+    ) -> Callable[[Trajectory], Metrics]:
         """Returns one graph that updates the weights and publishes them."""
         algorithm, spec = self.algorithms[policy], self._source.batch_specs[policy]
         graphs = self._settings.graphs
@@ -109,16 +109,35 @@ class Learner:
         if strategy:
             update = replicate(strategy, algorithm.model, algorithm.update, use_xla)
 
-        def step(*arrays: tf.Tensor) -> dict[str, tf.Tensor]:
-            metrics = update(tf.nest.pack_sequence_as(spec, arrays))
+        places: dict[str, tuple[slice, tuple[int, ...]]] = {}
+
+        def step(*arrays: tf.Tensor) -> tf.Tensor:
+            metrics = update(self._source.read(policy, tf.nest.pack_sequence_as(spec, arrays)))
             # A deterministic run publishes later, while its actor waits.
             if not (self._settings.forced_policy_lag or graphs.deterministic):
                 self._publish(policy)
-            frames, steps = algorithm.frames.read_value(), algorithm.steps.read_value()
-            return {**metrics, "frames": frames, "steps": steps}
+            metrics |= {
+                "frames": algorithm.frames.read_value(),
+                "steps": algorithm.steps.read_value(),
+            }
+            # Each tensor that leaves a graph costs a call, and on a GPU a wait, so they go as one.
+            start, values = 0, []
+            for name, value in metrics.items():
+                values.append(tf.reshape(tf.cast(value, tf.float64), [-1]))
+                places[name] = (
+                    slice(start, start := start + values[-1].shape[0]),
+                    tuple(value.shape),
+                )
+            return tf.concat(values, 0)
 
         # The order in which a sum meets its terms can otherwise depend on the threads' timing.
-        return compile_step(step, graphs, *tf.nest.flatten(spec), in_order=graphs.deterministic)
+        run = compile_step(step, graphs, *tf.nest.flatten(spec), in_order=graphs.deterministic)
+
+        def run_on(batch: Trajectory) -> Metrics:
+            values = run(*map(tf.convert_to_tensor, tf.nest.flatten(batch))).numpy()
+            return {name: values[place].reshape(shape) for name, (place, shape) in places.items()}
+
+        return run_on
 
     def _publish(self, policy: str) -> None:
         algorithm = self.algorithms[policy]

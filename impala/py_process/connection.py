@@ -43,7 +43,7 @@ class Connection:
     The class's `_default_variables`, if any, join the child's environment unless they are set.
     """
 
-    def __init__(self, cls: type, kwargs: dict[str, Any]) -> None:
+    def __init__(self, cls: type, kwargs: dict[str, Any], inherited: Sequence[int] = ()) -> None:
         constructor = shipping.pack((cls, kwargs))
         limits.allow_many()
         self.error: PyProcessError | None = None
@@ -58,7 +58,7 @@ class Connection:
         self._request_lock = threading.Lock()
         self._reap_lock = threading.Lock()
         try:
-            self._start_child(getattr(cls, "_default_variables", {}))
+            self._start_child(getattr(cls, "_default_variables", {}), inherited)
         except OSError as error:
             if advice := limits.explain(error):
                 raise PyProcessError(f"{advice}, or start fewer processes.") from None
@@ -67,7 +67,7 @@ class Connection:
         _connections.add(self)
         self._send_pickle(constructor)
 
-    def _start_child(self, default_variables: Mapping[str, str]) -> None:
+    def _start_child(self, default_variables: Mapping[str, str], inherited: Sequence[int]) -> None:
         self.heartbeat, self._mailbox = Heartbeat(), Mailbox()
         with contextlib.ExitStack() as childs_ends:
             child_requests, requests = os.pipe()
@@ -86,7 +86,7 @@ class Connection:
                 [sys.executable, "-P", "-m", "impala.py_process.worker", *map(str, descriptors)],
                 env={**default_variables, **os.environ, "PYTHONPATH": path},
                 stdin=subprocess.DEVNULL,
-                pass_fds=descriptors,
+                pass_fds=(*descriptors, *inherited),
                 # Ctrl-C reaches only the parent, and one kill reaches all the child's descendants.
                 process_group=0,
             )
@@ -120,9 +120,9 @@ class Connection:
         while self._busy:
             self.take_reply()
 
-    def take_reply(self) -> bool:
+    def take_reply(self, is_readable: bool = False) -> bool:
         """Blocks for one reply, and returns whether it was a result rather than the start-up's."""
-        reply = self._replies.read(1)
+        reply = os.read(self._replies.descriptor, 1) if is_readable else self._replies.read(1)
         if self.closed:
             raise ClosedError(f"{self._name} was closed.")
         if reply == DONE:

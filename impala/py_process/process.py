@@ -51,6 +51,7 @@ class PyProcess:
         self._connection: Connection | LocalConnection | None = None
         self._last_sent: Signature | None = None
         self._in_flight: Call | None = None
+        self._inherited: list[int] = []
         self._closed = False
         self._call_lock = threading.Lock()
         self._life_lock = threading.RLock()
@@ -64,6 +65,10 @@ class PyProcess:
     def pid(self) -> int | None:
         """The child's process id, while it is open."""
         return self._connection.pid if self._connection else None
+
+    def inherit(self, descriptor: int) -> None:
+        """Has the child start with this file open, under the same number."""
+        self._inherited.append(descriptor)
 
     def start(self) -> None:
         """Builds the object in the child, and raises `PyProcessError` if its constructor fails."""
@@ -98,8 +103,11 @@ class PyProcess:
     def _launch(self, in_process: bool = False) -> Connection | LocalConnection:
         with self._life_lock:
             if self._connection is None:
-                connect = LocalConnection if in_process else Connection
-                self._connection = connect(self._cls, self._kwargs)
+                self._connection = (
+                    LocalConnection(self._cls, self._kwargs)
+                    if in_process
+                    else Connection(self._cls, self._kwargs, self._inherited)
+                )
                 self._close_if_dropped = weakref.finalize(self, self._connection.close)
                 self._closed = False
                 registry.mark_started(self)

@@ -98,6 +98,14 @@ def count_threads(config: Config) -> int:
     return config.num_threads or (cores if config.torso == "deep" else max(1, cores // 2))
 
 
+def count_inference_threads(config: Config, workers: int) -> int:
+    """A second lets one round's Python overlap with another's network, given the cores for it."""
+    if config.deterministic or config.debug:
+        return 1
+    wanted = max(config.num_devices, 2 if available_cores() >= 8 else 1)
+    return max(1, min(config.num_inference_threads or wanted, workers - 1))
+
+
 def has_gpu_device() -> bool:
     """A guess, for the time before TensorFlow is imported."""
     return any(Path("/dev").glob("nvidia[0-9]*"))
@@ -123,9 +131,11 @@ def import_tensorflow(config: Config, opens_devices: bool = False, inline: bool 
         settings = {
             "TF_CPP_MIN_LOG_LEVEL": "3",
             "TF_ENABLE_ONEDNN_OPTS": "1",  # TensorFlow leaves it off on CPUs with only AVX2.
-            # One for the actor, which may be waiting, and one for the learner. With more, ops hop
-            # between threads and lose their caches.
-            "TF_NUM_INTEROP_THREADS": "-1" if inline else "2",
+            # One for each of the actor's threads, which may be waiting, and one for the learner.
+            # With more, ops hop between threads and lose their caches.
+            "TF_NUM_INTEROP_THREADS": str(
+                -1 if inline else 1 + count_inference_threads(config, config.num_actors)
+            ),
             "TF_NUM_INTRAOP_THREADS": str(count_threads(config)),
             "TF_FORCE_GPU_ALLOW_GROWTH": "true",
         }

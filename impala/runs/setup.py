@@ -5,6 +5,7 @@ remote simulators subclass it in their own rooms.
 """
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -151,7 +152,8 @@ class Setup:
 
     def layouts(self, environments: int) -> list[RowLayout]:
         """Returns each policy's rows in a worker that has so many environments."""
-        return [RowLayout(spaces, environments) for spaces in self.spaces.values()]
+        frames = min(maker.cls.stacked_frames for maker in self.levels.makers)  # type: ignore[attr-defined]
+        return [RowLayout(own, environments, stacked_frames=frames) for own in self.spaces.values()]
 
     def batch_specs(self) -> dict[str, Trajectory]:
         from impala.actors.source import batch_spec
@@ -173,11 +175,21 @@ class Setup:
         return EnvironmentPool(host, *self._pool_arguments(plans, seeds), level_id, balancer)
 
     def new_actor(self, pool: EnvironmentPool, seeds: Seeds, device: machine.Device) -> "Actor":
+        import tensorflow as tf
+
         from impala.actors.actor import Actor, ActorSettings
 
-        networks = {policy: self._networks(policy, device.precision) for policy in self.spaces}
+        threads = (
+            1 if seeds.is_test else machine.count_inference_threads(self.config, pool.num_workers)
+        )
+        # A league loads its opponents on one device.
+        names = device.replicas[:threads] if self.returns_show_progress else ()
+        networks: dict[str, dict[str, list[PolicyNetwork]]] = {policy: {} for policy in self.spaces}
+        for policy, name in itertools.product(self.spaces, names or [device.name]):
+            with tf.device(name):
+                networks[policy][name] = self._networks(policy, device.precision)
         settings, seed = self.config.select(ActorSettings), seeds.for_sampling()
-        return Actor(pool, networks, settings, seed, device.use_xla, seeds.is_test)
+        return Actor(pool, networks, settings, seed, device.use_xla, seeds.is_test, threads)
 
     def new_curriculum(self, seed: int, stops: Callable[[], bool]) -> Curriculum:
         """`stops` says when to cut short any episodes that it plays for itself."""

@@ -1,11 +1,11 @@
 """Keeps a step's many small arrays as one row of bytes.
 
 Between a worker and a batch, every array costs tens of microseconds whatever its size, which is
-more than a quick simulator's step. So small ones travel together, and frames and text apart.
+more than a quick simulator's step. So numbers travel together, and only text apart.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,6 @@ import tree
 
 from impala.specs.trajectory import Array, Nest
 
-_LARGEST_PACKED_BYTES = 1024
 _ALIGNMENT = 8
 
 
@@ -37,7 +36,7 @@ class Packing:
         apart: The indices of the other leaves.
     """
 
-    def __init__(self, specs: Nest, largest: float = _LARGEST_PACKED_BYTES) -> None:
+    def __init__(self, specs: Nest) -> None:
         self.specs = specs
         self._leaves = leaves = tree.flatten(specs)
         self.slots: dict[int, Slot] = {}
@@ -45,7 +44,7 @@ class Packing:
         # Widest first, so that each is aligned.
         for index, leaf in sorted(enumerate(leaves), key=lambda item: -item[1].dtype.itemsize):
             size = leaf.dtype.itemsize * math.prod(leaf.shape)
-            if leaf.dtype.kind != "O" and size <= largest:
+            if leaf.dtype.kind != "O":
                 self.slots[index] = Slot(self.used, self.used + size, leaf.shape, leaf.dtype)
                 self.used += size
         self.size = self.used + -self.used % _ALIGNMENT
@@ -75,9 +74,10 @@ class Packing:
         leaves = dict(zip([*self.slots, *self.apart], [*fields, *apart], strict=True))
         return tree.unflatten_as(self.specs, [leaves[index] for index in sorted(leaves)])
 
-    def column_of(self, pick: Callable[[Nest], int]) -> int:
-        """Returns where in a record the leaf starts that `pick` takes from the nest."""
-        return self.slots[pick(tree.unflatten_as(self.specs, range(len(self._leaves))))].start
+    def columns(self) -> Nest:
+        """Returns the nest with, for each leaf, where in a record it starts."""
+        starts = [slot.start for slot in self.slots.values()]
+        return self.assemble(starts, [None] * len(self.apart))
 
     def pick_apart(self, nest: Nest) -> tuple[Array, ...]:
         leaves = tree.flatten(nest)

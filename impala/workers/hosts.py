@@ -28,6 +28,7 @@ from impala.specs.spaces import Spaces
 from impala.specs.trajectory import Array, Nest
 from impala.specs.values import SpaceError
 from impala.workers.info_keys import InfoReader
+from impala.workers.observation_store import ObservationStore
 from impala.workers.plan import ANY_LEVEL, RowPlan, Seeds
 from impala.workers.step_buffer import CheckedWriter, RowLayout, RowStatus, StepBuffer, Write
 
@@ -51,6 +52,8 @@ class Assignment(NamedTuple):
 
     makers: Sequence[EnvMaker]  # By level id.
     layouts: Sequence[RowLayout]  # The same in every worker; rows beyond `plans` stay idle.
+    stores: Sequence[ObservationStore]  # One for each layout.
+    worker: int
     plans: Sequence[RowPlan]
     episodes_done: Sequence[int]  # Of each plan, when this worker replaces another.
     seeds: Seeds
@@ -91,7 +94,15 @@ class Host(abc.ABC):
         self._seed = assignment.seeds.for_row(assignment.plans[0].row, builds=0)
         seed_globally(self._seed)
         self._hosted = list(map(Hosted, assignment.plans, assignment.episodes_done))
-        self._buffers = list(map(StepBuffer, assignment.layouts))
+        self._buffers = [
+            StepBuffer(layout, store, assignment.worker * layout.rows)
+            for layout, store in zip(assignment.layouts, assignment.stores, strict=True)
+        ]
+        self._free_slots = [
+            buffer.free_slots
+            for buffer, store in zip(self._buffers, assignment.stores, strict=True)
+            if store.parts
+        ]
         self._checkers = [
             CheckedWriter(buffer, layout, self._settings.action_mask_key, self.report)
             for buffer, layout in zip(self._buffers, assignment.layouts, strict=True)
@@ -106,10 +117,13 @@ class Host(abc.ABC):
         """Moves every environment on, as `specs/trajectory.py` describes. The first call resets.
 
         Args:
-            arguments: [rows, ...] actions for each part of each policy's action space, and then
-                any `EnvironmentPool.step_argument`.
+            arguments: [rows, ...] actions for each part of each policy's action space; [rows] free
+                slots for each store that has parts; and any `EnvironmentPool.step_argument`.
         """
-        self._advance(arguments[: self._num_actions], *arguments[self._num_actions :])
+        actions, rest = arguments[: self._num_actions], arguments[self._num_actions :]
+        for free_slots, given in zip(self._free_slots, rest, strict=False):
+            free_slots[:] = given
+        self._advance(actions, *rest[len(self._free_slots) :])
         events, self._events = self._events, {}
         return WorkerOutput(self._packed, json.dumps(events) if events else "")
 
@@ -315,6 +329,7 @@ class SerialHost(OnePlayerHost):
         self._beat(index)
         observation, info = environment.reset()
         hosted.write(observation)
+        self._buffer.forget_earlier_frames(index)
         self._step.action_mask[index] = True
         if info:
             self._read_info(index, environment, info, terminated=False)

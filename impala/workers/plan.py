@@ -50,7 +50,7 @@ class LevelBalancer:
         self._lengths = np.zeros(len(steps))  # Of each level's recent episodes; 0 before the first.
         self._steps_in_progress = np.zeros(len(first_levels))
 
-    def count_step(self, rows: slice) -> None:
+    def count_step(self, rows: np.ndarray) -> None:
         self._steps_in_progress[rows] += 1
 
     def end_episode(self, row: int, level: int, length: int) -> None:

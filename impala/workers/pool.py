@@ -2,8 +2,10 @@
 
 import collections
 import contextlib
+import functools
 import json
 import logging
+import math
 import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
@@ -14,12 +16,15 @@ from impala.environments import isolation
 from impala.environments.families import Levels
 from impala.environments.isolation import explaining_limits, refuse_at_a_limit
 from impala.errors import RunError
-from impala.py_process import PyProcess, PyProcessGroup, Status
+from impala.py_process import ArraySpec, PyProcess
+from impala.py_process.exchange import Exchange
 from impala.py_process.scratch import Scratch
 from impala.py_process.watchdog import Watchdog, unfinished_note
+from impala.specs.packing import Packed
 from impala.specs.spaces import parts_of
 from impala.specs.trajectory import Episode
 from impala.workers.hosts import Assignment, Host, HostSettings, VectorHost
+from impala.workers.observation_store import FreeSlots, ObservationStore, capacity_for
 from impala.workers.plan import LevelBalancer, RowPlan, Seeds
 from impala.workers.pool_log import log_for
 from impala.workers.step_buffer import RowLayout
@@ -29,7 +34,6 @@ logger = logging.getLogger("impala")
 # A row that fails this often without finishing an episode in between will not get better.
 MAX_FAULTS_IN_A_ROW = 4
 _CLOSE_SECONDS = 3.0
-_OK, _FAILED = Status.OK.value, Status.FAILED.value
 
 
 class PoolSettings(NamedTuple):
@@ -37,14 +41,25 @@ class PoolSettings(NamedTuple):
     logdir: str
     deterministic: bool
     step_timeout: float | None
+    unroll_length: int
+    batch_size: int
     host: HostSettings
+
+
+class Round(NamedTuple):
+    """The steps of the workers that were ready together."""
+
+    workers: np.ndarray
+    rows: tuple[Packed, ...]  # For each policy, the `RowOutputs` of those workers, end to end.
+    events: np.ndarray  # Each worker's JSON, or b"".
+    failed: list[int]  # Further workers, which have died.
 
 
 class EnvironmentPool:
     """Worker processes, each of which has the rows of `layouts`: one layout for each policy.
 
-    An actor steps them with `group.send("step", ...)` and `group.receive("step", ...)`, and passes
-    what it receives to `review`. Entering starts the workers without waiting for them.
+    An actor takes their steps with `receive`, answers with `send`, and then passes the round to
+    `review`. Entering starts the workers without waiting for them.
 
     Args:
         plans: For each worker, those of its environments.
@@ -52,6 +67,7 @@ class EnvironmentPool:
         balancer: Picks each row's levels instead.
 
     Attributes:
+        stores, free_slots: For each policy, where its large observations are.
         episodes: Those that have finished, for the caller to take.
         lost_episodes: Counts of those that a fault has cut off, by `Episode.group`.
     """
@@ -78,7 +94,9 @@ class EnvironmentPool:
         self._episodes_done = [0] * sum(map(len, plans))
         self._causes: dict[int, list[str]] = {}
         self._in_progress: dict[int, Sequence] = {}  # By row, its episode's group.
-        self._last_events = [b""] * len(plans)
+        self.num_workers = len(plans)
+        self._last_events = np.full(len(plans), b"", object)
+        self._packings = [layout.packing() for layout in layouts]
         self._exits = contextlib.ExitStack()
 
     @property
@@ -98,10 +116,14 @@ class EnvironmentPool:
             if debug:  # Or each evaluation would send training's generators back to one state.
                 exits.enter_context(isolation.keeping_global_seeds())
             self._scratch = None if debug else exits.enter_context(contextlib.closing(Scratch()))
-            self._workers = list(map(self._new_worker, range(len(self._plans))))
-            self.group = PyProcessGroup(self._workers)
-            exits.callback(self.group.close, _CLOSE_SECONDS)
-            self.group.start(wait=False, in_process=debug)
+            self._open_stores()
+            workers = list(map(self._new_worker, range(self.num_workers)))
+            examples = self._arguments(np.zeros(0, int), self._no_actions(0))
+            specs = [ArraySpec(example.shape[1:], example.dtype) for example in examples]
+            self._exchange = Exchange(workers, "step", specs, in_process=debug)
+            exits.callback(self._exchange.close, _CLOSE_SECONDS)
+            self._exchange.start()
+            self._workers = self._exchange.processes
             exits.enter_context(Watchdog(self._workers.copy, settings.step_timeout))
             self._exits = exits.pop_all()
         return self
@@ -111,14 +133,23 @@ class EnvironmentPool:
 
     def begin(self, workers: Sequence[int]) -> None:
         """Sends new workers their first call, which resets whatever the actions."""
-        actions = [
-            np.zeros((len(workers), layout.rows, *part.space.shape), part.space.dtype)
-            for layout in self.layouts
-            for part in parts_of(layout.spaces.action)
-        ]
-        if (more := self.step_argument(np.array(workers))) is not None:
-            actions.append(more)
-        self.group.send("step", workers, *actions)
+        self.send(np.array(workers), self._no_actions(len(workers)))
+
+    def receive(self, size: int, timeout: float, in_order: bool = False) -> Round:
+        """Returns the steps of some workers, which `Exchange.receive` picks by these arguments."""
+        workers, (*arrays, events), failed = self._exchange.receive(size, timeout, in_order)
+        merged = (array.reshape(-1, *array.shape[2:]) for array in arrays)
+        rows = tuple(
+            Packed(next(merged), tuple(next(merged) for _ in packing.apart))
+            for packing in self._packings
+        )
+        for policy, latest in self._latest.items():
+            latest[workers] = rows[policy].record.reshape(-1, *latest.shape[1:])
+        return Round(workers, rows, events, failed)
+
+    def send(self, workers: np.ndarray, actions: Sequence[np.ndarray]) -> None:
+        """Steps these workers. `actions` are [workers, rows, ...], as `Host.step` lists them."""
+        self._exchange.send(workers, self._arguments(workers, actions))
 
     def step_argument(self, workers: np.ndarray) -> np.ndarray | None:
         """Returns what these workers are told beside the actions, if anything."""
@@ -128,27 +159,66 @@ class EnvironmentPool:
         """Returns the level of each row's next episode, unless the rows follow their plans."""
         size = self.layouts[0].rows
         if self._balancer:
-            rows = workers[:, None] * size + np.arange(size)
-            return self._balancer.next_levels.take(rows, mode="clip")
+            return self._balancer.next_levels.take(self._rows_of(workers), mode="clip")
         if self.level_id is None:
             return None
         return np.full((len(workers), size), self.level_id, np.int32)
 
-    def review(self, workers: np.ndarray, status: np.ndarray, events: np.ndarray) -> None:
+    def review(self, steps: Round) -> None:
         """Collects finished episodes, and replaces dead workers."""
-        for worker, outcome, text in zip(workers.tolist(), status.tolist(), events, strict=True):
-            if self._balancer and outcome == _OK:
-                size = self.layouts[0].rows
-                self._balancer.count_step(slice(worker * size, (worker + 1) * size))
-            if text:
-                self._read_events(worker, json.loads(text))
-            elif outcome == _FAILED:
-                self._replace(worker)
-            self._last_events[worker] = text
+        if self._balancer:
+            rows = self._rows_of(steps.workers).ravel()
+            self._balancer.count_step(rows[rows < len(self._episodes_done)])
+        self._last_events[steps.workers] = steps.events
+        for place in steps.events.nonzero()[0].tolist():
+            self._read_events(int(steps.workers[place]), json.loads(steps.events[place]))
+        for worker in steps.failed:
+            self._replace(worker)
 
     def scalars(self) -> dict[str, float]:
         """Returns values for the run's summaries."""
         return {}
+
+    def _rows_of(self, workers: np.ndarray) -> np.ndarray:
+        return workers[:, None] * self.layouts[0].rows + np.arange(self.layouts[0].rows)
+
+    def _no_actions(self, workers: int) -> list[np.ndarray]:
+        return [
+            np.zeros((workers, layout.rows, *part.space.shape), part.space.dtype)
+            for layout in self.layouts
+            for part in parts_of(layout.spaces.action)
+        ]
+
+    def _arguments(self, workers: np.ndarray, actions: Sequence[np.ndarray]) -> list[np.ndarray]:
+        arguments = list(actions)
+        for policy, promised in self._promised.items():
+            slots = self.free_slots[policy].take(len(workers) * promised.shape[1])
+            promised[workers] = slots = slots.reshape(-1, promised.shape[1])
+            arguments.append(slots)
+        more = self.step_argument(workers)
+        return arguments if more is None else [*arguments, more]
+
+    def _open_stores(self) -> None:
+        self.stores, self.free_slots = [], []
+        # By policy, for those with large observations: each row's last record, and its free slot.
+        self._latest: dict[int, np.ndarray] = {}
+        self._promised: dict[int, np.ndarray] = {}
+        sizes = self._settings.unroll_length, self._settings.batch_size
+        for policy, layout in enumerate(self.layouts):
+            shape = self.num_workers, layout.rows
+            capacity = capacity_for(layout.total_rows or math.prod(shape), *sizes)
+            self.stores.append(ObservationStore(layout.stored_parts(), capacity))
+            self.free_slots.append(FreeSlots(math.prod(shape), capacity))
+            if self.stores[policy].parts:
+                self._latest[policy] = np.zeros((*shape, self._packings[policy].size), np.uint8)
+                self._promised[policy] = np.zeros(shape, np.int32)
+                self.free_slots[policy].holders.append(functools.partial(self._held_slots, policy))
+
+    def _held_slots(self, policy: int) -> list[np.ndarray]:
+        """Returns the slots that workers may still use."""
+        latest = Packed(self._latest[policy], (None,) * len(self._packings[policy].apart))
+        observation = self._packings[policy].views(latest).step.observation
+        return [self._promised[policy], *self.stores[policy].slots_in(observation)]
 
     def _read_events(self, worker: int, events: dict[str, list]) -> None:
         for notice in events.get("notices", ()):
@@ -199,10 +269,10 @@ class EnvironmentPool:
             rows = [rows[index]]
             name += f", while in environment {rows[0]},"
         self._lose_episodes_of(worker)
-        cause = str(self.group.error(worker))
+        cause = str(self._exchange.error(worker))
         self._count_fault(name, rows, cause.partition("\n")[0], cause)
-        self._workers[worker] = self._new_worker(worker)
-        self.group.replace(worker, self._workers[worker])
+        self._exchange.replace(worker, self._new_worker(worker))
+        self._last_events[worker] = b""
         if self._scratch and old_pid:
             self._scratch.clear(old_pid)
         self.begin([worker])
@@ -244,6 +314,8 @@ class EnvironmentPool:
         assignment = Assignment(
             makers=self.levels.makers,
             layouts=self.layouts,
+            stores=self.stores,
+            worker=worker,
             plans=plans,
             episodes_done=[self._episodes_done[plan.row] for plan in plans],
             seeds=self._seeds._replace(worker_restarts=self.restarts),
@@ -252,7 +324,10 @@ class EnvironmentPool:
             scratch=self._scratch.folder if self._scratch else None,
             level_ids=None if level_ids is None else level_ids[0].tolist(),
         )
-        return self._new_process(assignment)
+        process = self._new_process(assignment)
+        for store in self.stores:
+            process.inherit(store.memory.descriptor)
+        return process
 
     def _new_process(self, assignment: Assignment) -> PyProcess:
         return PyProcess(self._host, assignment)

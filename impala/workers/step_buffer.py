@@ -4,6 +4,7 @@ A row is one player's place in these arrays: an environment, a seat in a game, o
 """
 
 import enum
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from gymnasium.spaces import Discrete, MultiDiscrete
 
 from impala.py_process.specs import ArraySpec
 from impala.specs.packing import Packing
-from impala.specs.spaces import Part, Spaces, array_specs, choice_counts, parts_of
+from impala.specs.spaces import Part, Spaces, array_specs, choice_counts, map_parts, parts_of
 from impala.specs.trajectory import Array, Nest, Step
 from impala.specs.values import (
     SpaceError,
@@ -28,6 +29,7 @@ from impala.specs.values import (
     require_usable,
     usable_range,
 )
+from impala.workers.observation_store import ObservationStore, StoredPart, StoredRows
 
 Write = Callable[[Nest], None]
 Report = Callable[[str, str], None]  # Takes the kind of an event, and its text.
@@ -35,6 +37,7 @@ Report = Callable[[str, str], None]  # Takes the kind of an event, and its text.
 
 # The values of `RowOutputs.player`. Higher ones are frozen opponents.
 NOBODY, LIVE = 0, 1
+_LARGEST_COPIED_BYTES = 1024
 
 
 class RowStatus(enum.IntEnum):
@@ -47,12 +50,13 @@ class RowStatus(enum.IntEnum):
 
 
 class RowOutputs(NamedTuple):
-    """What a worker gives the actor for each row. The optional fields follow `RowLayout`."""
+    """What a worker gives the actor for each row."""
 
     status: Array  # int8, a `RowStatus`
     step: Step
-    player: Array = ()  # int8: which network is to choose an action, if any
-    row: Array = ()  # int32: which of `total_rows` this one holds
+    row: Array  # int32: its index among the rows of all workers
+    state_slot: Array  # int32: set by the actor, where an unroll's first recurrent state is kept
+    player: Array = ()  # int8, in a sparse layout: which network is to choose an action, if any
 
 
 class RowLayout(NamedTuple):
@@ -62,12 +66,14 @@ class RowLayout(NamedTuple):
         seats: The rows of each environment, if several players share it; otherwise 0.
         total_rows: Set when there are more players than rows, as with remote clients. Each round
             then carries only those that have a step, and says which they are.
+        stacked_frames: As `Environment.stacked_frames`.
     """
 
     spaces: Spaces
     environments: int
     seats: int = 0
     total_rows: int = 0
+    stacked_frames: int = 1
 
     @property
     def rows(self) -> int:
@@ -78,12 +84,25 @@ class RowLayout(NamedTuple):
         """Whether only some of the rows need an action in each round."""
         return bool(self.seats or self.total_rows)
 
+    def stored_parts(self) -> list[StoredPart]:
+        """Returns the parts of an observation that are too large to be copied with each step."""
+        return [
+            StoredPart(part, self.stacked_frames)
+            for part in parts_of(self.spaces.observation)
+            if part.space.shape
+            and math.prod(part.space.shape) * part.space.dtype.itemsize > _LARGEST_COPIED_BYTES
+        ]
+
     def packing(self) -> Packing:
+        """Returns the layout of `RowOutputs`, whose observation has slots for its stored parts."""
         spaces = self.spaces
+        slots = {one.part.path: ArraySpec([one.frames], np.int32) for one in self.stored_parts()}
         mask_width = sum(choice_counts(spaces.action)) if spaces.has_action_mask else 0
         flag, number, small = (ArraySpec([], dtype) for dtype in (bool, np.float32, np.int8))
         step = Step(
-            observation=array_specs(spaces.observation),
+            observation=map_parts(
+                lambda part: slots.get(part.path) or array_specs(part.space), spaces.observation
+            ),
             last_action=array_specs(spaces.action),
             reward=number,
             first=flag,
@@ -95,21 +114,46 @@ class RowLayout(NamedTuple):
             bonus=number if self.seats else (),
         )
         player = small if self.is_sparse else ()
-        return Packing(RowOutputs(small, step, player, step.level if self.total_rows else ()))
+        return Packing(RowOutputs(small, step, step.level, step.level, player))
 
     def bytes_in_a_row(self) -> int:
-        return sum(array.nbytes for array in tree.flatten(self.packing().allocate(1)))
+        """Returns what one step takes, here and in the store."""
+        frames = (
+            math.prod(s.frame_shape) * s.part.space.dtype.itemsize for s in self.stored_parts()
+        )
+        return self.packing().size + sum(frames)
 
 
 class StepBuffer:
-    """One policy's `RowOutputs`, as views of `packed`, which is what the actor receives."""
+    """One policy's `RowOutputs` in a worker, as views of `packed`, which the actor receives.
 
-    def __init__(self, layout: RowLayout) -> None:
+    Attributes:
+        free_slots: [rows], where in `store` each row's next observation goes. At first that is the
+            slot with the row's own index, which the trainer gives to no other.
+    """
+
+    def __init__(self, layout: RowLayout, store: ObservationStore, first_row: int) -> None:
         packing = layout.packing()
         self.seats = layout.seats
         self.packed = packing.allocate(layout.rows)
-        self.status, self.step, self.player, self.row = packing.views(self.packed)
+        self.status, step, self.row, _, self.player = packing.views(self.packed)
+        self.row[:] = np.arange(first_row, first_row + layout.rows)
+        self.free_slots = self.row.copy()
+        self._stored = {}
+        for (part, _), frames in zip(store.parts, store.memory.arrays, strict=True):
+            (slots := part.pick(step.observation))[:] = self.row[:, None]
+            self._stored[part.path] = StoredRows(frames, slots, self.free_slots)
+        observation = map_parts(
+            lambda part: self._stored.get(part.path) or part.pick(step.observation),
+            layout.spaces.observation,
+        )
+        self.step = step._replace(observation=observation)
         self.last_actions = tree.flatten(self.step.last_action)
+
+    def forget_earlier_frames(self, row: int) -> None:
+        """Follows an episode's first observation, whose stack repeats its newest frame."""
+        for stored in self._stored.values():
+            stored.slots[row] = stored.slots[row, -1]
 
     def set_idle(self, environment: int) -> None:
         rows = slice(environment * (self.seats or 1), (environment + 1) * (self.seats or 1))
@@ -193,16 +237,17 @@ class CheckedWriter:
 
     def _new_writer(self, rows: int | slice, declared: gymnasium.Space) -> Write:
         observations = self._buffer.step.observation
-        views = [
-            (part, part.pick(observations)[rows, ...]) for part in self.declare(rows, declared)
-        ]
+        targets = []
+        for part in self.declare(rows, declared):
+            values = part.pick(observations)
+            targets.append((part, values, np.shape(self._buffer.row[rows]) + values.shape[1:]))
 
         def write(observation: Nest) -> None:
-            for part, view in views:
-                view[...] = as_array(part, observation, view.shape)
+            for part, values, shape in targets:
+                values[rows] = as_array(part, observation, shape)[()]
 
-        part, view = views[0]
-        dtype, shape = view.dtype, view.shape
+        part, values, shape = targets[0]
+        dtype = values.dtype
 
         def write_array(observation: Nest) -> None:
             if (
@@ -211,7 +256,7 @@ class CheckedWriter:
                 or observation.shape != shape
             ):
                 observation = as_array(part, observation, shape)
-            view[...] = observation
+            values[rows] = observation
 
         return write if part.path or dtype.kind == "O" else write_array
 

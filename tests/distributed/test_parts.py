@@ -30,7 +30,7 @@ def test_only_what_shrinks_is_compressed():
     noise = np.random.default_rng(0).integers(256, size=(5, 2, 40, 40, 3), dtype=np.uint8)
     arrays = [noise, noise // 255, np.zeros((5, 2, 0), bool), np.ones((2, 7), np.float32)[:, ::2]]
     packed = serialization.Compressor()(arrays)
-    assert [is_compressed for _, is_compressed, *_ in packed] == [False, True, False, False]
+    assert [is_compressed for _, is_compressed, _ in packed] == [False, True, False, False]
     for own, array in zip(packed, arrays, strict=True):
         np.testing.assert_array_equal(serialization.unpack(own, array.dtype), array)
 

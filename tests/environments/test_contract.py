@@ -11,6 +11,7 @@ from impala.environments import create_atari_environment, create_environment
 from impala.environments.families import find_levels, preset
 from impala.py_process import PyProcessHook
 from impala.workers.hosts import Assignment, HostSettings, SerialHost, VectorHost
+from impala.workers.observation_store import ObservationStore
 from impala.workers.plan import Seeds, evaluation_plans, training_plans
 from impala.workers.step_buffer import RowLayout, RowStatus
 
@@ -31,13 +32,16 @@ def host_for(level, cls=SerialHost, seed=1):
     makers = find_levels(config, is_test=False).makers
     layouts, plans = [RowLayout(makers[0].find_spaces(), 1)], training_plans(1, 1)
     settings = config.replace(debug=True).select(HostSettings)
-    return cls(Assignment(makers, layouts, plans, [0], Seeds(seed, 0, False), settings))
+    stores = [ObservationStore(layouts[0].stored_parts(), capacity=1)]
+    return cls(Assignment(makers, layouts, stores, 0, plans, [0], Seeds(seed, 0, False), settings))
 
 
 def take_step(host, action):
     """Returns (status, step, events) of a host with one row."""
-    (packed,), events = tf.nest.map_structure(np.array, host.step(np.array([action])))
-    return *host._assignment.layouts[0].packing().views(packed)[:2], events
+    slots = [np.zeros(1, np.int32)] * bool(host._assignment.stores[0].parts)
+    _, events = host.step(np.array([action]), *slots)
+    (buffer,) = host._buffers
+    return *tf.nest.map_structure(np.array, (buffer.status, buffer.step)), np.array(events)
 
 
 @pytest.mark.parametrize("level", LEVELS)

@@ -8,8 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from impala import Config, launch
+from impala.actors.inference import ObservationReader
 from impala.environments.families import preset
-from impala.py_process import Status
 from impala.specs.spaces import parts_of
 from impala.workers.plan import Seeds, evaluation_plans, training_plans
 from tests.toy_levels import Told, ToldTogether
@@ -49,20 +49,20 @@ def new_pool(level, rows=2, workers=1, seeds=TRAINING, videos=None, masks=None, 
 
 def rounds(pool):
     """Yields the first worker's step after each round of an open pool."""
-    (layout,), workers = pool.layouts, len(pool.group)
+    (layout,), (store,) = pool.layouts, pool.stores
     (part,) = parts_of(layout.spaces.action)
-    pool.begin(list(range(workers)))
+    read = ObservationReader(store, layout.spaces.observation)
+    pool.begin(list(range(pool.num_workers)))
     while True:
-        received = pool.group.receive("step", in_order=True)
-        ids, status, output = tf.nest.map_structure(lambda tensor: tensor.numpy(), received)
-        pool.review(ids, status, output.events)
-        step = layout.packing().views(output.rows[0]).step
-        yield tf.nest.map_structure(lambda array: array[0], step)
-        actions = np.ones((workers, layout.rows, *part.space.shape), part.space.dtype)
+        steps = pool.receive(pool.num_workers, timeout=60, in_order=True)
+        pool.review(steps)
+        step = read(layout.packing().views(steps.rows[0]).step)
+        step = tf.nest.map_structure(np.array, step)
+        yield tf.nest.map_structure(lambda array: array[: layout.rows], step)
+        actions = np.ones((len(step.first), *part.space.shape), part.space.dtype)
         if step.action_mask.size and not part.space.shape:
             actions = step.action_mask.shape[-1] - 1 - step.action_mask[..., ::-1].argmax(-1)
-        levels = [] if (more := pool.step_argument(ids)) is None else [more]
-        pool.group.send("step", np.where(status == Status.OK, ids, -1), actions, *levels)
+        pool.send(steps.workers, [actions.reshape(-1, layout.rows, *part.space.shape)])
 
 
 def play(level, count, **options):

@@ -112,10 +112,6 @@ class Algorithm:
         counters = {"frames": self.frames, "steps": self.steps, "updates": self.updates}
         return {**counters, **self.descent.named_state()}
 
-    def run_minibatches(self, batch: Trajectory) -> Metrics:
-        """Runs in Python before `update`, for algorithms that take many steps on a batch."""
-        return {}
-
     @tf.autograph.experimental.do_not_convert
     def update(self, batch: Trajectory) -> Tensors:
         """Trains on a batch, counts it and returns metrics. The caller compiles it.
@@ -185,6 +181,10 @@ class MinibatchAlgorithm(Algorithm):
     """Takes many gradient steps for each batch, in `run_minibatches`. `update` only counts."""
 
     _failed_on: Callable[[], Objective]
+
+    def run_minibatches(self, batch: Trajectory) -> Metrics:
+        """Runs in Python, before `update`."""
+        raise NotImplementedError
 
     @tf.autograph.experimental.do_not_convert
     def update(self, batch: Trajectory) -> Tensors:
