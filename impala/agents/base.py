@@ -1,19 +1,31 @@
 """What every single agent does: act, take in experience, and turn into data and back."""
 
 import dataclasses
+import itertools
+import os
 import secrets
+import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
+import gymnasium
 import numpy as np
 from gymnasium.spaces import Dict, Discrete, Text
 
-from impala.agents import parts, wrapper_state
-from impala.agents.devices import device_for
+from impala.agents.devices import VirtualGPU, device_for
 from impala.agents.env_builder import EnvBuilder
 from impala.agents.history import EpisodeReport, TrainingHistory
-from impala.agents.lifecycle import Lifecycle
-from impala.agents.stored import AgentData, Arrays, Stored, prefixed
+from impala.agents.settings import decode, encode, settings_of
+from impala.agents.stored import (
+    AgentData,
+    Arrays,
+    FilePath,
+    Stored,
+    as_file_name,
+    numbered,
+    prefixed,
+)
+from impala.agents.wrapper_state import restore_wrappers, wrapper_arrays
 from impala.errors import UserError
 from impala.learner.replay import MaskedObservation
 from impala.specs.spaces import (
@@ -39,7 +51,7 @@ class Experience(NamedTuple):
 
 
 @dataclasses.dataclass(eq=False, repr=False)
-class Agent(Lifecycle, Stored):
+class Agent(Stored):
     """Plays the Gymnasium id `env_spec` or, given `spaces` instead, whatever a task shows it.
 
     Attributes:
@@ -66,7 +78,7 @@ class Agent(Lifecycle, Stored):
             raise UserError("Pass env_spec, a Gymnasium id such as 'CartPole-v1'.")
         self.name = str(self.name or type(self).__name__)
         self.seed = secrets.randbelow(2**31) if self.seed is None else self.seed
-        parts.settings_of(self)  # What cannot be saved is refused now, not after training.
+        settings_of(self)  # What cannot be saved is refused now, not after training.
         self.env_builder = EnvBuilder(self.env_spec or "", self.env_wrappers, self.env_kwargs)
         spaces = self.spaces or Spaces(self.env.observation_space, self.env.action_space, False)
         self.observation_space: Any = spaces.observation
@@ -108,6 +120,92 @@ class Agent(Lifecycle, Stored):
         self.algorithm = None
         self._drop()
 
+    @property
+    def env(self) -> gymnasium.Env:
+        if not self.env_spec:
+            raise UserError(f"{self.name} was built for a task. Play it with task.run_episode.")
+        return self.env_builder.env
+
+    def play_episode(
+        self, max_episode_steps: int = 500, training: bool = False, render: bool = True
+    ) -> EpisodeReport:
+        """The limit takes the place of the environment's own."""
+        if max_episode_steps < 1:
+            raise UserError(f"max_episode_steps must be at least 1, not {max_episode_steps}.")
+        self.check_ready()
+        self.reset()
+        started, env, total = time.monotonic(), self.env, 0.0
+        state, info = env.reset(seed=int(self._random.integers(2**31)))
+        for frames in range(1, max_episode_steps + 1):
+            mask = info.get("action_mask")
+            action = self.get_action(state, training, mask)
+            following, reward, done, truncated, info = env.step(action)
+            truncated = truncated or frames == max_episode_steps
+            masks = mask, info.get("action_mask")
+            self.handle_experience(
+                state, action, float(reward), following, done, truncated, masks, training
+            )
+            state, total = following, total + float(reward)
+            if render:
+                self.env_builder.render()
+            if done or truncated:
+                break
+        epsilon = self._facts().get("epsilon") if training else None
+        return EpisodeReport(frames, time.monotonic() - started, total, epsilon)
+
+    def train(
+        self,
+        n_episodes: int = 10000,
+        max_episode_steps: int = 500,
+        verbose: bool = True,
+        render: bool = True,
+        checkpoint_every: int = 0,
+        update_every: int = 1,
+    ) -> None:
+        """Episodes count from 0. Those whose index `update_every` divides end with an update."""
+        history = self.training_history
+        for index in range(n_episodes):
+            history.append(self.play_episode(max_episode_steps, training=True, render=render))
+            if update_every and index % update_every == 0:
+                self._after_episode_update()
+            if checkpoint_every and index and index % checkpoint_every == 0:
+                self.save()
+            if verbose:
+                print(f"{self.name}, episode {len(history.history)}: {history.history[-1]}")
+                if history.plotting_on and len(history.history) % history.plot_every == 0:
+                    history.plot()
+
+    def save(self, path: FilePath | None = None) -> str:
+        """Writes one file, and returns its path.
+
+        That is by default `<name>_<env_spec>`, with a number after it if the name is taken.
+        """
+        data = self.to_data()
+        path = path or self._own_files.claim(_default_path(self.name, self.env_spec))
+        data.write(path, self._own_files)
+        return os.fspath(path)
+
+    @classmethod
+    def example(
+        cls,
+        config: Any,
+        render: bool = True,
+        n_episodes: int = 500,
+        max_episode_steps: int = 500,
+        checkpoint_every: int = 100,
+        **train_options: Any,
+    ) -> Any:
+        """Trains and saves the preset's agent. It goes on from the saved one, if there is one."""
+        if cls.has_networks:
+            VirtualGPU(config.gpu_memory)
+        settings = config.build()
+        path = _saved_example(settings)
+        agent = cls.load(path) if path else cls(**settings)
+        options = {"render": render, "checkpoint_every": checkpoint_every, **train_options}
+        agent.train(n_episodes, max_episode_steps, **options)
+        agent.save()
+        return agent
+
     def reset(self) -> None:
         """Says that the next observation begins an episode."""
 
@@ -142,19 +240,19 @@ class Agent(Lifecycle, Stored):
         """Learns from what has been taken in."""
 
     def clone(self, training: bool | None = None) -> Self:
-        build_copy = self.from_data(self.to_data(), self.device)
-        build_copy.training = self.training if training is None else training
-        return build_copy
+        copy = self.from_data(self.to_data(), self.device)
+        copy.training = self.training if training is None else training
+        return copy
 
     def to_data(self) -> AgentData:
         facts = {**self._facts(), "history": list(map(list, self.training_history.history))}
         state = dict(self._random.bit_generator.state)
-        return AgentData(type(self).__name__, parts.settings_of(self), facts, self._arrays(), state)
+        return AgentData(type(self).__name__, settings_of(self), facts, self._arrays(), state)
 
     def frozen_data(self) -> AgentData:
         """Returns what an opponent needs: no memories, optimiser or history."""
         self.check_ready()
-        settings = parts.settings_of(self) | {"training": False}
+        settings = settings_of(self) | {"training": False}
         arrays = prefixed("weights", self._state()["weights"]) | self._wrapper_arrays()
         state = dict(self._random.bit_generator.state)
         return AgentData(type(self).__name__, settings, {}, arrays, state)
@@ -168,7 +266,7 @@ class Agent(Lifecycle, Stored):
 
     @classmethod
     def from_data(cls, data: AgentData, device: str | None) -> Self:
-        agent = cls.on_device(device, **{k: parts.decode(x) for k, x in data.settings.items()})
+        agent = cls.on_device(device, **{k: decode(x) for k, x in data.settings.items()})
         agent.restore(data)
         agent._random.bit_generator.state = data.random
         return agent
@@ -206,12 +304,12 @@ class Agent(Lifecycle, Stored):
         return own | self._wrapper_arrays()
 
     def _wrapper_arrays(self) -> Arrays:
-        return prefixed("wrappers", wrapper_state.state_of(self.env)) if self.env_spec else {}
+        return prefixed("wrappers", wrapper_arrays(self.env)) if self.env_spec else {}
 
     def _restore_arrays(self, arrays: Arrays) -> None:
         for part in {name.partition("/")[0] for name in arrays}:
             if part == "wrappers":
-                wrapper_state.restore(self.env, under("wrappers/", arrays))
+                restore_wrappers(self.env, under("wrappers/", arrays))
             else:
                 self._restore(part, under(f"{part}/", arrays))
 
@@ -224,6 +322,9 @@ class Agent(Lifecycle, Stored):
         raise NotImplementedError
 
     def _learn(self, experience: Experience) -> None:
+        pass
+
+    def _after_episode_update(self) -> None:
         pass
 
     def _note_reward(self, reward: float) -> None:
@@ -249,3 +350,17 @@ class Agent(Lifecycle, Stored):
 
     def _restore_facts(self, facts: Mapping[str, Any]) -> None:
         pass
+
+
+def _saved_example(settings: dict[str, Any]) -> str | None:
+    """Presets that differ only in their wrappers, as Pong's modes do, share a default path."""
+    paths = numbered(_default_path(settings["name"], settings["env_spec"]))
+    wrappers = encode(settings.get("env_wrappers", ()))
+    for path in filter(os.path.getsize, itertools.takewhile(os.path.exists, paths)):
+        if AgentData.read(path).settings.get("env_wrappers") == wrappers:
+            return path
+    return None
+
+
+def _default_path(name: str, env_spec: str | None) -> str:
+    return f"{name}_{as_file_name(env_spec or 'task')}"

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-import impala.agents
-from impala.agents.exploration import EpsilonGreedy
-from impala.agents.parts import ModelArchitecture
+from impala.agents.devices import import_tensorflow
+from impala.agents.q_learning import TabularQAgent
+from impala.agents.settings import EpsilonGreedy, ModelArchitecture
 from impala.agents.task import Task
 from impala.environments.level_checks import require_known_keys
 from impala.errors import UserError
@@ -55,7 +55,7 @@ _PPO_AS_NAMED = (
 
 def build_TabularQ_Agent(task: Task, config: Mapping[str, Any], name: str = "TQL") -> Any:
     own, shared = _read(task, config, name, _TABULAR)
-    return impala.agents.TabularQAgent(
+    return TabularQAgent(
         learning_rate=own["learning_rate"],
         gamma=own["discount_factor"],
         eps=EpsilonGreedy(own["epsilon_greedy"], decay=0, eps_min=0),
@@ -68,10 +68,13 @@ def build_TabularQ_Agent(task: Task, config: Mapping[str, Any], name: str = "TQL
 
 
 def build_DQN_Agent(task: Task, config: Mapping[str, Any], name: str = "DQN") -> Any:
+    import_tensorflow()
+    from impala.agents.deep_q import DeepQAgent
+
     own, shared = _read(task, config, name, _DQN)
     if not (0 < own["tau"] <= 1 and own["epsdecay"] >= 1):
         raise UserError("tau must lie in (0, 1], and epsdecay, a number of steps, be at least 1.")
-    return impala.agents.DeepQAgent(
+    return DeepQAgent(
         model_architecture=ModelArchitecture((64, 64), own["learning_rate"], own["dueling"]),
         gamma=own["gamma"],
         eps=EpsilonGreedy(own["epsstart"], 1 / own["epsdecay"], eps_min=own["epsend"]),
@@ -87,11 +90,14 @@ def build_DQN_Agent(task: Task, config: Mapping[str, Any], name: str = "DQN") ->
 
 
 def build_PPO_Agent(task: Task, config: Mapping[str, Any], name: str = "PPO") -> Any:
+    import_tensorflow()
+    from impala.agents.policy_gradient import PPOAgent
+
     own, shared = _read(task, config, name, _PPO, _PPO_AS_NAMED)
     bodies = {str(own[key]).upper() for key in ("phi_arch", "actor_arch", "critic_arch")}
     if unknown := bodies - {"MLP", "RNN", "CNN", "NONE"}:
         raise UserError(f"An architecture is MLP, RNN, CNN or None, not {unknown.pop()}.")
-    return impala.agents.PPOAgent(
+    return PPOAgent(
         model_architecture=ModelArchitecture((64, 64), own["learning_rate"], activation="tanh"),
         gamma=own["discount"],
         recurrent="RNN" in bodies,

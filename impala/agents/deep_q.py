@@ -9,9 +9,9 @@ import tensorflow as tf
 import tree
 
 from impala.agents.base import Experience
-from impala.agents.q_agent import QAgent
+from impala.agents.network_agent import NetworkAgent
+from impala.agents.q_learning import QAgent
 from impala.agents.stored import AgentType, Arrays
-from impala.agents.with_network import NetworkAgent
 from impala.errors import UserError
 from impala.learner.replay import MaskedObservation, ReplayBuffer, Transition
 from impala.specs.trajectory import bare_step

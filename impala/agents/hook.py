@@ -5,8 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from impala.agents.files import FilePath
-from impala.agents.stored import AgentData, Stored
+from impala.agents.stored import AgentData, FilePath, Stored
 from impala.errors import UserError
 
 

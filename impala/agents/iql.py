@@ -6,8 +6,7 @@ import gymnasium
 import numpy as np
 
 from impala.agents.deep_q import DeepQAgent
-from impala.agents.exploration import EpsilonGreedy
-from impala.agents.parts import ModelArchitecture
+from impala.agents.settings import EpsilonGreedy, ModelArchitecture
 from impala.agents.stored import AgentType, Arrays, prefixed
 from impala.agents.team import Team
 from impala.specs.trajectory import Nest

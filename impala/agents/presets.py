@@ -9,9 +9,8 @@ import gymnasium
 import numpy as np
 from gymnasium import wrappers
 
-from impala.agents.exploration import EpsilonGreedy
 from impala.agents.history import TrainingHistory
-from impala.agents.parts import ModelArchitecture
+from impala.agents.settings import EpsilonGreedy, ModelArchitecture
 from impala.errors import UserError
 
 Settings = dict[str, Any]

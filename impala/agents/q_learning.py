@@ -1,6 +1,58 @@
 """One-step Q-learning on a table or on features (Watkins 1989). No TensorFlow."""
 
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
 import numpy as np
+import tree
+from gymnasium.spaces import Box, Discrete
+
+from impala.agents.base import Agent, Experience
+from impala.agents.settings import EpsilonGreedy, as_function
+from impala.agents.stored import AgentType
+from impala.errors import RunError, UserError
+from impala.learner.replay import MaskedObservation, Transition
+
+
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class QAgent(Agent):
+    """`final_reward` replaces the target of a step that ends its episode before any time limit."""
+
+    eps: EpsilonGreedy = dataclasses.field(default_factory=EpsilonGreedy)
+    gamma: float = 0.99
+    final_reward: float | None = None
+
+    def _act(self, seen: MaskedObservation, training: bool) -> int:
+        def among(candidates: np.ndarray) -> int:
+            indices = candidates.nonzero()[0]
+            return int(indices[self._random.integers(len(indices))])
+
+        def best() -> int:
+            values = self._allowed_values(seen)
+            return among(values == values.max())
+
+        index = self.eps.select(best, lambda: among(seen.action_mask[0]), training, self._random)
+        return index + int(self.action_space.start)
+
+    def _allowed_values(self, seen: MaskedObservation) -> np.ndarray:
+        return np.where(seen.action_mask[0], self._values(seen), -np.inf)
+
+    def _values(self, seen: MaskedObservation) -> np.ndarray:
+        raise NotImplementedError
+
+    def _as_transition(self, experience: Experience) -> Transition:
+        ends = experience.terminated
+        reward = self.final_reward if ends and self.final_reward is not None else experience.reward
+        action = np.array([experience.action - self.action_space.start], np.int32)
+        rewards, discounts = np.array([[reward], [0 if ends else self.gamma]], np.float32)
+        return Transition(experience.before, action, rewards, discounts, experience.after)
+
+    def _facts(self) -> dict[str, Any]:
+        return {"epsilon": self.eps.eps_current, "training_actions": self.eps.steps}
+
+    def _restore_facts(self, facts: Mapping[str, Any]) -> None:
+        self.eps.eps_current, self.eps.steps = facts["epsilon"], facts["training_actions"]
 
 
 class TabularQ:
@@ -31,3 +83,129 @@ class LinearQ:
         step = self.learning_rate * (target - self.values(features)[action])
         self.model[action, :-1] += step * features
         self.model[action, -1] += step
+
+
+class FourierFeatures:
+    """For each of `gammas`, `size` features whose products approach exp(-gamma * distance²)."""
+
+    def __init__(
+        self, inputs: int, gammas: Sequence[float], size: int, random: np.random.Generator
+    ) -> None:
+        deviations = np.sqrt(2 * np.repeat(gammas, size))
+        self.frequencies = deviations * random.standard_normal((inputs, len(deviations)))
+        self.phases = random.uniform(0, 2 * np.pi, len(deviations))
+        self._scale = np.sqrt(2 / size)
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        return self._scale * np.cos(values @ self.frequencies + self.phases)
+
+
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class _ShallowQAgent(QAgent):
+    def update_model(self) -> None:
+        """Learns from the latest step."""
+        if (step := getattr(self, "_latest", None)) is None:
+            return
+        target = float(step.reward[0])
+        if step.discount[0]:
+            target += self.gamma * self._allowed_values(step.after).max()
+        if not np.isfinite(target):
+            raise RunError(f"{self.name} has met a target of {target}. Lower its learning_rate.")
+        self._update(step.before, int(step.action[0]), target)
+
+    def _learn(self, experience: Experience) -> None:
+        self._latest: Transition = self._as_transition(experience)
+        self.update_model()
+
+    def _values(self, seen: MaskedObservation) -> np.ndarray:
+        return self.algorithm.values(self._read(seen))
+
+    def _update(self, seen: MaskedObservation, action: int, target: float) -> None:
+        self.algorithm.update(self._read(seen), action, target)
+
+    def _read(self, seen: MaskedObservation) -> Any:
+        raise NotImplementedError
+
+
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class TabularQAgent(_ShallowQAgent):
+    """Reads a Discrete observation, or one that `hash_function` numbers below `state_space_size`.
+
+    With `repeated_update`, it explores by a softmax at `temperature` in place of `eps`.
+    """
+
+    agent_type = AgentType.TQL
+
+    learning_rate: float = 0.9
+    repeated_update: bool = False
+    temperature: float = 1.0
+    hash_function: Callable[[Any], int] | str | None = None
+    state_space_size: int | None = None
+
+    def _build(self) -> None:
+        if self.hash_function and self.state_space_size:
+            states = self.state_space_size
+        elif isinstance(self.observation_space, Discrete) and not self.hash_function:
+            states = int(self.observation_space.n)
+        else:
+            raise UserError(
+                f"A table cannot list {self.observation_space}. Pass hash_function and "
+                "state_space_size, or use LinearQAgent."
+            )
+        if not (0 < self.learning_rate <= 1 and self.temperature > 0):
+            raise UserError("learning_rate must lie in (0, 1], and temperature above 0.")
+        given = self.hash_function
+        self._hash = as_function(given, "hash_function") if given else None
+        self.algorithm = TabularQ(states, int(self.action_space.n), self.learning_rate)
+
+    def _act(self, seen: MaskedObservation, training: bool) -> int:
+        if not (training and self.repeated_update):
+            return super()._act(seen, training)
+        chances = self._chances(seen)
+        return int(self._random.choice(len(chances), p=chances) + self.action_space.start)
+
+    def _update(self, seen: MaskedObservation, action: int, target: float) -> None:
+        chance = self._chances(seen)[action] if self.repeated_update else 1.0
+        self.algorithm.update(self._read(seen), action, target, chance)
+
+    def _chances(self, seen: MaskedObservation) -> np.ndarray:
+        values = self._allowed_values(seen)
+        weights = np.exp((values - values.max()) / self.temperature)
+        return weights / weights.sum()
+
+    def _read(self, seen: MaskedObservation) -> int:
+        state = tree.map_structure(lambda part: part[0], seen.observation)
+        return self._hash(state) if self._hash else int(state - self.observation_space.start)
+
+    def _state(self) -> dict[str, Mapping[str, Any]]:
+        return {"weights": {"table": self.algorithm.Q_table}}
+
+
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class LinearQAgent(_ShallowQAgent):
+    """Divides the observation by `observation_scale` and clamps it to [-1, 1].
+
+    It then makes `features_per_gamma` Fourier features for each of `rbf_gammas`.
+    """
+
+    agent_type = AgentType.LINEAR_Q
+
+    learning_rate: float = 0.01
+    rbf_gammas: Sequence[float] = (100, 1, 0.02)
+    features_per_gamma: int = 60
+    observation_scale: Sequence[float] | float = 1.0
+
+    def _build(self) -> None:
+        if not isinstance(self.observation_space, Box):
+            raise UserError(f"LinearQAgent reads a Box, not {self.observation_space}.")
+        size, random = self.observation_space.low.size, np.random.default_rng(self.seed)
+        self._features = FourierFeatures(size, self.rbf_gammas, self.features_per_gamma, random)
+        count = len(self._features.phases)
+        self.algorithm = LinearQ(count, int(self.action_space.n), self.learning_rate)
+
+    def _read(self, seen: MaskedObservation) -> np.ndarray:
+        return self._features((seen.observation.ravel() / self.observation_scale).clip(-1, 1))
+
+    def _state(self) -> dict[str, Mapping[str, Any]]:
+        features = {"frequencies": self._features.frequencies, "phases": self._features.phases}
+        return {"weights": {**features, "model": self.algorithm.model}}

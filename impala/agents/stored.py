@@ -2,29 +2,88 @@
 
 import enum
 import functools
+import itertools
 import json
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-import impala.agents
-from impala.agents import parts
 from impala.agents.devices import CPU
-from impala.agents.files import FilePath, OwnFiles, Stamp, stamp_of, unused
+from impala.agents.registry import find
+from impala.agents.settings import encode
 from impala.errors import UserError
 from impala.storage.files import DAMAGE, read_archive, refuse_later_format, write_archive
 
 logger = logging.getLogger("impala")
 
+FilePath = str | os.PathLike
+Stamp = tuple[int, ...]
 AGENT_FORMAT_VERSION = 2
 
 Arrays = dict[str, np.ndarray]
 
+# Functions that saved agents name, and that have since moved to another module.
+_MOVED = {
+    f"impala.environments.games.rock_paper_scissors{separator}number_state": (
+        "impala.agents.rock_paper_scissors:number_state"
+    )
+    for separator in ":."
+}
 _CLASSES: dict[str, type["Stored"]] = {}
+
+
+def stamp_of(path: FilePath) -> Stamp:
+    """Returns what tells this version of a file from other files, and from its later versions."""
+    status = os.stat(path)
+    return status.st_dev, status.st_ino, status.st_mtime_ns, status.st_size
+
+
+class OwnFiles(set[Stamp]):
+    """The files that one object has written or was loaded from, which it alone may replace."""
+
+    def has(self, path: FilePath) -> bool:
+        return os.path.exists(path) and stamp_of(path) in self
+
+    def record(self, path: FilePath) -> None:
+        self.add(stamp_of(path))
+
+    def claim(self, stem: str, suffix: str = "") -> str:
+        """Returns the first numbered path that is its own, or that it could create."""
+        Path(stem).parent.mkdir(parents=True, exist_ok=True)
+        paths = numbered(stem, suffix)
+        while not self.has(path := next(paths)):
+            try:
+                Path(path).touch(exist_ok=False)  # Another process may be choosing too.
+            except FileExistsError:
+                continue
+            self.record(path)
+            if path != stem + suffix:
+                logger.warning("%s%s is taken, so this one is %s.", stem, suffix, path)
+            break
+        return path
+
+
+def numbered(stem: str, suffix: str = "") -> Iterator[str]:
+    """Yields `stem`, `stem_2`, `stem_3` and so on, each with the suffix."""
+    yield stem + suffix
+    yield from (f"{stem}_{number}{suffix}" for number in itertools.count(2))
+
+
+def unused(stem: str) -> Path:
+    return Path(next(path for path in numbered(stem) if not os.path.lexists(path)))
+
+
+def set_aside(files: Iterable[Path], folder: Path) -> None:
+    """Moves files of `folder` into a new folder inside it: `earlier`, `earlier_2` and so on."""
+    earlier = unused(str(folder / "earlier"))
+    earlier.mkdir()
+    for file in files:
+        file.rename(earlier / file.name)
+    logger.warning("What was saved in %s before is now in %s.", folder, earlier)
 
 
 class AgentType(enum.Enum):
@@ -53,7 +112,7 @@ class AgentData(NamedTuple):
         return _as_text(self[:3]) == _as_text(other[:3]) and same_arrays(self.arrays, other.arrays)
 
     def build(self, on_cpu: bool = False) -> Any:
-        found = _CLASSES.get(self.kind) or getattr(impala.agents, self.kind, None)
+        found = _CLASSES.get(self.kind) or find(self.kind)
         if not (isinstance(found, type) and issubclass(found, Stored)):
             raise UserError(f"This agent is a {self.kind}. Import that class before loading it.")
         agent = found.from_data(self, CPU if on_cpu else None)
@@ -84,6 +143,8 @@ class AgentData(NamedTuple):
         except (*DAMAGE, TypeError):
             raise UserError(f"{path} is damaged, or is not a saved agent.") from None
         refuse_later_format(path, version, AGENT_FORMAT_VERSION)
+        if (name := description["settings"].get("hash_function")) in _MOVED:
+            description["settings"]["hash_function"] = _MOVED[name]
         return cls(**{**description, "arrays": arrays, "source": source})
 
 
@@ -113,7 +174,7 @@ class Stored:
     @classmethod
     def load(cls, path: FilePath, **settings: Any) -> Self:
         """`settings` take the place of the saved ones, as when a wrapper has a new name."""
-        data, given = AgentData.read(path), {k: parts.encode(x) for k, x in settings.items()}
+        data, given = AgentData.read(path), {k: encode(x) for k, x in settings.items()}
         agent = data._replace(settings=data.settings | given).build()
         if not isinstance(agent, cls):
             raise UserError(f"{path} holds a {type(agent).__name__}. Load it with that class.")

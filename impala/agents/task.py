@@ -7,9 +7,9 @@ import gymnasium
 from gymnasium.spaces import Discrete
 
 from impala.agents.env_builder import EnvBuilder
+from impala.agents.rock_paper_scissors import RockPaperScissors, number_state
 from impala.environments.games import zoo
 from impala.environments.games.base import Turn, Turns
-from impala.environments.games.rock_paper_scissors import RockPaperScissors, number_state
 from impala.environments.level_checks import require_extra
 from impala.errors import UserError
 from impala.specs.spaces import Spaces

@@ -7,10 +7,9 @@ from typing import Any, ClassVar, Self
 import gymnasium
 import numpy as np
 
-from impala.agents import parts
 from impala.agents.devices import device_for
-from impala.agents.files import FilePath
-from impala.agents.stored import AgentData, Arrays, Stored
+from impala.agents.settings import encode
+from impala.agents.stored import AgentData, Arrays, FilePath, Stored
 from impala.environments.level_checks import require_known_keys
 from impala.errors import UserError
 from impala.specs.spaces import Spaces
@@ -85,7 +84,7 @@ class Team(Stored):
         self._own_files.record(path)
 
     def to_data(self) -> AgentData:
-        settings = {name: parts.encode(value) for name, value in self.config.items()}
+        settings = {name: encode(value) for name, value in self.config.items()}
         settings["spaces"] = [own.to_json() for own in self.spaces]
         facts = {"iteration": self.iteration, "names": list(self._names), "loss": dict(self.loss)}
         state = dict(self._random.bit_generator.state)

@@ -18,8 +18,8 @@ import numpy as np
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
 from gymnasium.wrappers.utils import RunningMeanStd
 
+from impala.agents.env_builder import warn_once
 from impala.agents.stored import Arrays
-from impala.agents.window import warn_once
 from impala.config import user_code
 
 _CONTAINERS: dict[str, Any] = {
@@ -46,14 +46,14 @@ _NOT_STATE = ("_saved_kwargs", "_cached_spec", "_metadata", "__dict__")
 _KEEP = ["keep"]  # In place of a value that is not saved.
 
 
-def state_of(env: gymnasium.Env) -> Arrays:
+def wrapper_arrays(env: gymnasium.Env) -> Arrays:
     """Returns arrays, and a `description` in JSON that says where they and the rest belong."""
     encoder = _Encoder()
     state = {name: encoder.attributes(wrapper, name) for name, wrapper in _wrappers(env)}
     return {**encoder.arrays, "description": np.array(json.dumps(state))} if state else {}
 
 
-def restore(env: gymnasium.Env, arrays: Arrays) -> None:
+def restore_wrappers(env: gymnasium.Env, arrays: Arrays) -> None:
     wrappers, copies = dict(_wrappers(env)), {name: array.copy() for name, array in arrays.items()}
     for name, attributes in json.loads(str(arrays["description"])).items():
         if name in wrappers:

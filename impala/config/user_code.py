@@ -54,8 +54,8 @@ _KINDS = {
     ),
     "hash_function": _Kind(
         "a task's hash_function",
-        ("impala.environments.games.rock_paper_scissors",),
-        functions=r"impala\..*:number_state",
+        ("impala.agents.rock_paper_scissors",),
+        functions=r"impala\.agents\.rock_paper_scissors:number_state",
     ),
     "a wrapper's state": _Kind("a RunningMeanStd", ("gymnasium",), ("gymnasium.RunningMeanStd",)),
 }

@@ -16,7 +16,7 @@ from impala.environments import PyProcessGym
 from impala.environments.gym_adapter import wrap
 
 ROOT = Path(__file__).parents[2]
-SETTINGS = ["env_wrappers", "torso", "algorithm", "opponents"]
+SETTINGS = ["env_wrappers", "torso", "algorithm", "opponents", "hash_function"]
 OWN = """
 import functools, os, pathlib
 import gymnasium
@@ -100,6 +100,7 @@ def test_the_users_own_code_is_found(name):
         ("gymnasium.wrappers:NormalizeObservation", "env_wrappers"),
         ("pettingzoo.utils:OrderEnforcingWrapper", "env_wrappers"),
         ("impala.agents.presets:scale_to_bounds", "env_wrappers"),
+        ("impala.agents.rock_paper_scissors:number_state", "hash_function"),
         ("sonnet:Flatten", "torso"),
         ("tensorflow.keras.layers:Flatten", "torso"),
         ("impala.learner.algorithms:Impala", "algorithm"),
@@ -152,7 +153,7 @@ def test_a_worker_reads_no_metadata_for_usual_names():
     code = """
 import sys, gymnasium, importlib.metadata
 sys.path.insert(0, sys.argv[1])
-from impala.user_code import resolve
+from impala.config.user_code import resolve
 importlib.metadata.distribution = importlib.metadata.distributions = None
 resolve("own_code:plain", "env_wrappers")
 resolve("gymnasium.wrappers:NormalizeObservation", "env_wrappers")

@@ -79,6 +79,17 @@ def test_a_released_agent_opens_whole_acts_as_it_did_and_goes_on_learning(file):
     assert any(moved) or file.stem == "RandomAgent"
 
 
+def test_a_released_agent_finds_a_hash_function_that_has_moved(tmp_path):
+    """It was trained against rock, and beat it in all five rounds."""
+    file = DATA / "agents_1" / "rock_paper_scissors.agent"
+    assert read_archive(file)[0]["settings"]["hash_function"].startswith("impala.environments.")
+    task = agents.generate_task("RockPaperScissors-v0", max_repetitions=5, stacked_observations=1)
+    agent, rock = agents.TabularQAgent.load(file), agents.MixedStrategyAgent([1, 0, 0])
+    assert task.run_episode([agent, rock]).returns == [5, -5]
+    saved_again, _ = read_archive(agent.save(tmp_path / "again"))
+    assert saved_again["settings"]["hash_function"].startswith("impala.agents.")
+
+
 @pytest.mark.parametrize("version", up_to(EXPERIMENT_FORMAT_VERSION))
 def test_a_released_experiment_has_its_scores_and_agents(version):
     sample = DATA / f"experiment_{version}"

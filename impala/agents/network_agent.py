@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import tensorflow as tf
 
 from impala.agents.base import Agent
-from impala.agents.parts import ModelArchitecture
+from impala.agents.settings import ModelArchitecture
 from impala.agents.stored import Arrays
 from impala.config.schema import Config
 from impala.errors import RunError
