@@ -22,8 +22,8 @@ from impala.agents.stored import (
     FilePath,
     Stored,
     as_file_name,
+    flatten_groups,
     numbered,
-    prefixed,
 )
 from impala.agents.wrapper_state import restore_wrappers, wrapper_arrays
 from impala.errors import UserError
@@ -246,23 +246,14 @@ class Agent(Stored):
 
     def to_data(self) -> AgentData:
         facts = {**self._facts(), "history": list(map(list, self.training_history.history))}
-        state = dict(self._random.bit_generator.state)
-        return AgentData(type(self).__name__, settings_of(self), facts, self._arrays(), state)
+        return self._as_data(settings_of(self), facts, self._arrays())
 
     def frozen_data(self) -> AgentData:
         """Returns what an opponent needs: no memories, optimiser or history."""
         self.check_ready()
         settings = settings_of(self) | {"training": False}
-        arrays = prefixed("weights", self._state()["weights"]) | self._wrapper_arrays()
-        state = dict(self._random.bit_generator.state)
-        return AgentData(type(self).__name__, settings, {}, arrays, state)
-
-    @classmethod
-    def on_device(cls, device: str | None, /, **settings: Any) -> Self:
-        agent = cls.__new__(cls)
-        agent.device = device
-        cls.__init__(agent, **settings)
-        return agent
+        arrays = flatten_groups({"weights": self._state()["weights"]} | self._wrapper_state())
+        return self._as_data(settings, {}, arrays)
 
     @classmethod
     def from_data(cls, data: AgentData, device: str | None) -> Self:
@@ -299,12 +290,10 @@ class Agent(Stored):
     def _arrays(self) -> Arrays:
         if not self.ready:
             return dict(self._parked)
-        named = (prefixed(*part) for part in (self._state() | self._memories()).items())
-        own = {name: array for arrays in named for name, array in arrays.items()}
-        return own | self._wrapper_arrays()
+        return flatten_groups(self._state() | self._memories() | self._wrapper_state())
 
-    def _wrapper_arrays(self) -> Arrays:
-        return prefixed("wrappers", wrapper_arrays(self.env)) if self.env_spec else {}
+    def _wrapper_state(self) -> dict[str, Mapping[str, Any]]:
+        return {"wrappers": wrapper_arrays(self.env)} if self.env_spec else {}
 
     def _restore_arrays(self, arrays: Arrays) -> None:
         for part in {name.partition("/")[0] for name in arrays}:

@@ -7,7 +7,7 @@ import numpy as np
 
 from impala.agents.deep_q import DeepQAgent
 from impala.agents.settings import EpsilonGreedy, ModelArchitecture
-from impala.agents.stored import AgentType, Arrays, prefixed
+from impala.agents.stored import AgentType, Arrays, flatten_groups
 from impala.agents.team import Team
 from impala.specs.trajectory import Nest
 from impala.storage.files import under
@@ -59,10 +59,6 @@ class IQLAgents(Team):
                 losses = [member.replay_once() for _ in range(self.config["number_updates"])]
                 self.loss[str(name)] = float(np.mean(losses))
 
-    def log_metrics(self, data_logger: Any, step: int, full_log: bool = False) -> None:
-        for name, value in self.loss.items():
-            data_logger.log_value(f"{name}/loss", value, step)
-
     def _action_space(self, given: Any) -> gymnasium.Space:
         return given if isinstance(given, gymnasium.Space) else gymnasium.spaces.Discrete(given)
 
@@ -88,8 +84,7 @@ class IQLAgents(Team):
         ]
 
     def _arrays(self) -> Arrays:
-        named = (prefixed(str(i), one.to_data().arrays) for i, one in enumerate(self._members))
-        return {name: array for arrays in named for name, array in arrays.items()}
+        return flatten_groups({i: one.to_data().arrays for i, one in enumerate(self._members)})
 
     def _restore(self, arrays: Arrays) -> None:
         for seat, member in enumerate(self._members):

@@ -9,7 +9,7 @@ import sonnet as snt
 import tensorflow as tf
 from gymnasium.spaces import Box, flatdim, flatten
 
-from impala.agents.stored import AgentType, Arrays, prefixed
+from impala.agents.stored import AgentType, Arrays, flatten_groups
 from impala.agents.team import Team
 from impala.config.schema import Config
 from impala.errors import RunError, UserError
@@ -76,12 +76,9 @@ class Member:
         critic = functools.partial(Perceptron, joint, config.mlp_sizes, 1, critic_seed)
         self.actor, self.target_actor = actor(), actor()
         self.critic, self.target_critic = critic(), critic()
-        self.actor_descent = GradientDescent(
-            self.actor.named_weights(), config.select(OptimizerSettings)
-        )
-        self.critic_descent = GradientDescent(
-            self.critic.named_weights(), config.select(OptimizerSettings)
-        )
+        optimizer = config.select(OptimizerSettings)
+        self.actor_descent = GradientDescent(self.actor.named_weights(), optimizer)
+        self.critic_descent = GradientDescent(self.critic.named_weights(), optimizer)
 
     def act(self, observation: tf.Tensor) -> tf.Tensor:
         return tf.tanh(self.actor(observation))
@@ -195,12 +192,6 @@ class MADDPGAgent(Team):
                 self._note_losses(self._descend(sample.items))
             self._move_targets()
 
-    def log_metrics(self, data_logger: Any, step: int, full_log: bool = False) -> None:
-        for name, value in self.loss.items():
-            data_logger.log_value(
-                "loss/critic" if name == "critic" else f"{name}/loss", value, step
-            )
-
     def _note_losses(self, results: list[dict[str, tf.Tensor]]) -> None:
         if not all(own["finite"].numpy() for own in results):
             raise RunError("MADDPG has met a NaN or an infinity. Check the rewards and the rates.")
@@ -233,17 +224,11 @@ class MADDPGAgent(Team):
                 member.move_targets(own["tau"])
 
         descend = functools.partial(descend_together, members, own["actor_lr"], own["critic_lr"])
-        self._actors = [
-            CompiledOnFirstCall(member.act, config.select(GraphSettings)) for member in members
-        ]
-        self._descend = CompiledOnFirstCall(descend, config.select(GraphSettings))
-        self._move_targets = CompiledOnFirstCall(move_targets, config.select(GraphSettings))
-        self._example = [
-            Share(
-                *(np.zeros([1, *shape], np.float32) for shape in ([seen], [taken], [], [], [seen]))
-            )
-            for seen, taken in sizes
-        ]
+        compiled = functools.partial(CompiledOnFirstCall, settings=config.select(GraphSettings))
+        self._actors = [compiled(member.act) for member in members]
+        self._descend, self._move_targets = compiled(descend), compiled(move_targets)
+        shapes: Any = (([seen], [taken], [], [], [seen]) for seen, taken in sizes)
+        self._example = [Share(*(np.zeros([1, *x], np.float32) for x in own)) for own in shapes]
         self.buffer = ReplayBuffer(self._example, int(own["buffer_size"]))
         self._shares = {}
         return members
@@ -260,10 +245,8 @@ class MADDPGAgent(Team):
         return values
 
     def _arrays(self) -> Arrays:
-        arrays = prefixed("replay", self.buffer.state())
-        for seat, member in enumerate(self._members):
-            arrays |= prefixed(str(seat), member.named_state())
-        return arrays
+        networks = {str(seat): member.named_state() for seat, member in enumerate(self._members)}
+        return flatten_groups({"replay": self.buffer.state(), **networks})
 
     def _restore(self, arrays: Arrays) -> None:
         for seat, member in enumerate(self._members):

@@ -49,9 +49,8 @@ class NetworkAgent(Agent):
             max_gradient_norm=self.gradient_clip,
             **{**_PLAIN, **settings},
         )
-        config = config.replace(
-            torso=choose_torso(self.observation_space, config.select(NetworkSettings))
-        )
+        torso = choose_torso(self.observation_space, config.select(NetworkSettings))
+        config = config.replace(torso=torso)
         spaces = Spaces(self.observation_space, self.action_space, has_action_mask=True)
         with tf.device(self.device):
             model = build_network(spaces, config, shares_body=shares_body)
@@ -61,10 +60,8 @@ class NetworkAgent(Agent):
     def _run(self, method: Callable[..., Any], *nests: Any, any_length: bool = False) -> Any:
         """Calls a method as a compiled graph."""
         if method.__name__ not in self._graphs:
-            graph = CompiledOnFirstCall(
-                method, self.algorithm.config.select(GraphSettings), any_length
-            )
-            self._graphs[method.__name__] = graph
+            settings = self.algorithm.config.select(GraphSettings)
+            self._graphs[method.__name__] = CompiledOnFirstCall(method, settings, any_length)
         with tf.device(self.device):
             return self._graphs[method.__name__](*nests)
 

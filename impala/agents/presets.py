@@ -1,6 +1,5 @@
 """Settings for agents on three classic tasks: `DeepQAgent(**CartPoleConfig("dqn").build())`."""
 
-import copy
 import dataclasses
 import os
 from typing import Any, ClassVar
@@ -11,112 +10,59 @@ from gymnasium import wrappers
 
 from impala.agents.history import TrainingHistory
 from impala.agents.settings import EpsilonGreedy, ModelArchitecture
+from impala.config.files import read_presets
 from impala.errors import UserError
 
-Settings = dict[str, Any]
+_SETTINGS_CLASSES = {"eps": EpsilonGreedy, "model_architecture": ModelArchitecture}
 
 
 @dataclasses.dataclass
 class Preset:
+    """The settings of one type of agent on one task, from a file in `impala/configs/agents/`."""
+
     env_spec: ClassVar[str]
     gpu_memory: ClassVar[int] = 128
-    _agents: ClassVar[dict[str, Settings]]
+    _file: ClassVar[str]
 
     agent_type: str
     plot_during_training: bool = True
     folder: str = ""
 
     def __post_init__(self) -> None:
-        if self.agent_type not in self._agents:
+        if self.agent_type not in (known := read_presets([self._file])):
             raise NotImplementedError(
-                f"{type(self).__name__} supports {', '.join(self._agents)}, not {self.agent_type}."
+                f"{type(self).__name__} supports {', '.join(known)}, not {self.agent_type}."
             )
 
-    def build(self) -> Settings:
+    def build(self) -> dict[str, Any]:
+        """Returns the arguments of the agent's constructor. Call it anew for each agent."""
+        settings = _from_yaml(read_presets([self._file])[self.agent_type])
         history = TrainingHistory(self.plot_during_training, 25, 12, self.agent_type)
         name = os.path.join(self.folder, self.agent_type)
-        shared = {"name": name, "env_spec": self.env_spec, "training_history": history}
-        return shared | copy.deepcopy(self._agents[self.agent_type])
+        return {"name": name, "env_spec": self.env_spec, "training_history": history, **settings}
 
 
-def _dqn_variants(
-    rates: tuple[float, ...], layers: tuple[int, ...], reward_per_rate: float = 30, **shared: Any
-) -> Settings:
-    """Adam moves a weight by about its rate, so a low rate needs small values to reach."""
-    names = "dqn", "double_dqn", "dueling_dqn", "double_dueling_dqn"
-    return {
-        name: {
-            "model_architecture": ModelArchitecture(layers, rate, dueling="dueling" in name),
-            "double": "double" in name,
-            "reward_scale": rate * reward_per_rate,
-            **shared,
-        }
-        for name, rate in zip(names, rates, strict=True)
-    }
+def _from_yaml(value: Any, name: str = "") -> Any:
+    if isinstance(value, dict):
+        fields = {key: _from_yaml(item, key) for key, item in value.items()}
+        return _SETTINGS_CLASSES.get(name, dict)(**fields)
+    return tuple(value) if isinstance(value, list) else value
 
 
 class CartPoleConfig(Preset):
-    env_spec = "CartPole-v1"
-    _agents: ClassVar = {
-        "random": {},
-        "linear_q": {
-            "eps": EpsilonGreedy(0.4),
-            "final_reward": -200,
-            # Unscaled, the pole's angle spans a fifth of the clamp, and some seeds never learn.
-            "observation_scale": (2.4, 3, 0.21, 3),
-        },
-        **_dqn_variants(
-            (0.001, 0.0001, 0.0001, 0.001),
-            (128,),
-            eps=EpsilonGreedy(0.5, 0.0002, eps_min=0.002),
-            final_reward=-1000,
-        ),
-        "reinforce": {"model_architecture": ModelArchitecture((128, 128))},
-        "actor_critic": {"model_architecture": ModelArchitecture((128,))},
-        "ppo": {"use_gae": True},
-    }
+    env_spec, _file = "CartPole-v1", "agents/cartpole"
 
 
 class MountainCarConfig(Preset):
-    env_spec = "MountainCar-v0"
-    _agents: ClassVar = {
-        "random": {},
-        "linear_q": {
-            "eps": EpsilonGreedy(0.3),
-            "final_reward": 500,
-            "learning_rate": 0.03,
-            "rbf_gammas": (80, 40, 20, 10),
-            "features_per_gamma": 100,
-            "observation_scale": (1.2, 0.07),
-        },
-        **_dqn_variants(
-            (0.001,) * 4,
-            (128,),
-            env_wrappers=("impala.agents.presets:scale_to_bounds",),
-            eps=EpsilonGreedy(0.1),
-            buffer_size=200,
-            final_reward=650,
-        ),
-        "actor_critic": {"env_wrappers": ("impala.agents.presets:scale_to_bounds",)},
-    }
+    env_spec, _file = "MountainCar-v0", "agents/mountain_car"
 
 
 @dataclasses.dataclass
 class PongConfig(Preset):
     """`mode` is diff, the change between two frames, or stack, the last three."""
 
-    env_spec = "ALE/Pong-v5"
+    env_spec, _file = "ALE/Pong-v5", "agents/pong"
     gpu_memory = 2048
-    _agents: ClassVar = {
-        "random": {},
-        **_dqn_variants(
-            (0.0001,) * 4,
-            (),
-            reward_per_rate=10_000,
-            eps=EpsilonGreedy(1.1, 0.000025, "linear"),
-            buffer_size=10_000,
-        ),
-    }
 
     agent_type: str = "dqn"
     mode: str = "diff"
@@ -126,7 +72,7 @@ class PongConfig(Preset):
         if self.mode not in ("diff", "stack"):
             raise UserError(f"mode is diff or stack, not {self.mode!r}.")
 
-    def build(self) -> Settings:
+    def build(self) -> dict[str, Any]:
         return super().build() | {
             "env_kwargs": {"frameskip": 1, "repeat_action_probability": 0.0},
             "env_wrappers": (subtract_frames if self.mode == "diff" else stack_frames,),

@@ -85,21 +85,6 @@ class LinearQ:
         self.model[action, -1] += step
 
 
-class FourierFeatures:
-    """For each of `gammas`, `size` features whose products approach exp(-gamma * distance²)."""
-
-    def __init__(
-        self, inputs: int, gammas: Sequence[float], size: int, random: np.random.Generator
-    ) -> None:
-        deviations = np.sqrt(2 * np.repeat(gammas, size))
-        self.frequencies = deviations * random.standard_normal((inputs, len(deviations)))
-        self.phases = random.uniform(0, 2 * np.pi, len(deviations))
-        self._scale = np.sqrt(2 / size)
-
-    def __call__(self, values: np.ndarray) -> np.ndarray:
-        return self._scale * np.cos(values @ self.frequencies + self.phases)
-
-
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class _ShallowQAgent(QAgent):
     def update_model(self) -> None:
@@ -199,13 +184,16 @@ class LinearQAgent(_ShallowQAgent):
         if not isinstance(self.observation_space, Box):
             raise UserError(f"LinearQAgent reads a Box, not {self.observation_space}.")
         size, random = self.observation_space.low.size, np.random.default_rng(self.seed)
-        self._features = FourierFeatures(size, self.rbf_gammas, self.features_per_gamma, random)
-        count = len(self._features.phases)
-        self.algorithm = LinearQ(count, int(self.action_space.n), self.learning_rate)
+        deviations = np.sqrt(2 * np.repeat(self.rbf_gammas, self.features_per_gamma))
+        self._frequencies = deviations * random.standard_normal((size, len(deviations)))
+        self._phases = random.uniform(0, 2 * np.pi, len(deviations))
+        self.algorithm = LinearQ(len(deviations), int(self.action_space.n), self.learning_rate)
 
     def _read(self, seen: MaskedObservation) -> np.ndarray:
-        return self._features((seen.observation.ravel() / self.observation_scale).clip(-1, 1))
+        inputs = (seen.observation.ravel() / self.observation_scale).clip(-1, 1)
+        amplitude = np.sqrt(2 / self.features_per_gamma)
+        return amplitude * np.cos(inputs @ self._frequencies + self._phases)
 
     def _state(self) -> dict[str, Mapping[str, Any]]:
-        features = {"frequencies": self._features.frequencies, "phases": self._features.phases}
+        features = {"frequencies": self._frequencies, "phases": self._phases}
         return {"weights": {**features, "model": self.algorithm.model}}

@@ -15,8 +15,15 @@ import numpy as np
 from impala.agents.devices import CPU
 from impala.agents.registry import find
 from impala.agents.settings import encode
+from impala.config.paths import unused
 from impala.errors import UserError
-from impala.storage.files import DAMAGE, read_archive, refuse_later_format, write_archive
+from impala.storage.files import (
+    DAMAGE,
+    read_archive,
+    read_description,
+    refuse_later_format,
+    write_archive,
+)
 
 logger = logging.getLogger("impala")
 
@@ -73,13 +80,9 @@ def numbered(stem: str, suffix: str = "") -> Iterator[str]:
     yield from (f"{stem}_{number}{suffix}" for number in itertools.count(2))
 
 
-def unused(stem: str) -> Path:
-    return Path(next(path for path in numbered(stem) if not os.path.lexists(path)))
-
-
 def set_aside(files: Iterable[Path], folder: Path) -> None:
-    """Moves files of `folder` into a new folder inside it: `earlier`, `earlier_2` and so on."""
-    earlier = unused(str(folder / "earlier"))
+    """Moves files of `folder` into a new folder inside it: `earlier`, `earlier-2` and so on."""
+    earlier = unused(folder / "earlier")
     earlier.mkdir()
     for file in files:
         file.rename(earlier / file.name)
@@ -125,7 +128,7 @@ class AgentData(NamedTuple):
         if os.path.exists(path) and os.path.getsize(path) and not own_files.has(path):
             if not _is_saved_agent(path):
                 raise UserError(f"{path} exists, and is not a saved agent. Pass another path.")
-            os.rename(path, earlier := unused(f"{path}.earlier"))
+            os.rename(path, earlier := unused(Path(f"{path}.earlier")))
             logger.warning("The agent that was in %s is now in %s.", path, earlier)
         description = {**self._asdict(), "format_version": AGENT_FORMAT_VERSION}
         del description["source"]
@@ -155,6 +158,7 @@ class Stored:
     has_networks: ClassVar[bool] = False
     name: str
     device: str | None = None
+    _random: np.random.Generator
 
     def __init_subclass__(cls) -> None:
         _CLASSES[cls.__name__] = cls
@@ -166,9 +170,22 @@ class Stored:
     def to_data(self) -> AgentData:
         raise NotImplementedError
 
+    def _as_data(
+        self, settings: dict[str, Any], facts: dict[str, Any], arrays: Arrays
+    ) -> AgentData:
+        random = dict(self._random.bit_generator.state)
+        return AgentData(type(self).__name__, settings, facts, arrays, random)
+
+    @classmethod
+    def on_device(cls, device: str | None, /, *arguments: Any, **settings: Any) -> Self:
+        """Builds an agent whose networks are on `device` or, if None, where `use_cuda` says."""
+        agent = cls.__new__(cls)
+        agent.device = device
+        cls.__init__(agent, *arguments, **settings)
+        return agent
+
     @classmethod
     def from_data(cls, data: AgentData, device: str | None) -> Self:
-        """With no `device`, networks go where the setting `use_cuda` says."""
         raise NotImplementedError
 
     @classmethod
@@ -194,9 +211,13 @@ def same_arrays(some: Mapping[str, np.ndarray], others: Mapping[str, np.ndarray]
     )
 
 
-def prefixed(prefix: str, arrays: Mapping[str, Any]) -> Arrays:
-    """Copies arrays or variables."""
-    return {f"{prefix}/{name}": np.asarray(array).copy() for name, array in arrays.items()}
+def flatten_groups(groups: Mapping[Any, Mapping[str, Any]]) -> Arrays:
+    """Returns a copy of each array or variable, under the name `group/name`."""
+    return {
+        f"{group}/{name}": np.asarray(array).copy()
+        for group, arrays in groups.items()
+        for name, array in arrays.items()
+    }
 
 
 def as_file_name(text: str) -> str:
@@ -205,7 +226,7 @@ def as_file_name(text: str) -> str:
 
 def _is_saved_agent(path: FilePath) -> bool:
     try:
-        return "kind" in read_archive(Path(path))[0]
+        return "kind" in read_description(Path(path))
     except (*DAMAGE, TypeError):
         return False
 

@@ -73,6 +73,11 @@ class Team(Stored):
             self.config["seed"] = seed
             self._members = self._build()
 
+    def log_metrics(self, data_logger: Any, step: int, full_log: bool = False) -> None:
+        for name, value in self.loss.items():
+            tag = "loss/critic" if name == "critic" else f"{name}/loss"
+            data_logger.log_value(tag, value, step)
+
     def save_state(self, path: FilePath) -> None:
         self.to_data().write(path, self._own_files)
 
@@ -87,16 +92,13 @@ class Team(Stored):
         settings = {name: encode(value) for name, value in self.config.items()}
         settings["spaces"] = [own.to_json() for own in self.spaces]
         facts = {"iteration": self.iteration, "names": list(self._names), "loss": dict(self.loss)}
-        state = dict(self._random.bit_generator.state)
-        return AgentData(type(self).__name__, settings, facts, self._arrays(), state)
+        return self._as_data(settings, facts, self._arrays())
 
     @classmethod
     def from_data(cls, data: AgentData, device: str | None) -> Self:
         settings = dict(data.settings)
         observations, actions, _ = zip(*map(Spaces.from_json, settings.pop("spaces")), strict=True)
-        team = cls.__new__(cls)
-        team.device = device
-        cls.__init__(team, list(observations), list(actions), len(actions), **settings)
+        team = cls.on_device(device, list(observations), list(actions), len(actions), **settings)
         team._take(data)
         return team
 

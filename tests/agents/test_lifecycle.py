@@ -1,3 +1,4 @@
+import inspect
 import json
 import pickle
 from pathlib import Path
@@ -10,6 +11,7 @@ from gymnasium.spaces import Box, Discrete
 
 from impala import UserError, agents
 from impala.agents import Agent, AgentHook, CartPoleConfig, EpsilonGreedy
+from impala.config.files import read_presets
 from impala.specs.spaces import Spaces
 from tests.agents.kinds import CLASSES, QUIET, build, changed, weights
 
@@ -159,6 +161,19 @@ def test_masks_bind_every_kind():
 def test_bad_input_is_named(call, message):
     with pytest.raises(UserError, match=message):
         call()
+
+
+@pytest.mark.parametrize("preset", [CartPoleConfig, agents.MountainCarConfig, agents.PongConfig])
+def test_each_preset_fits_its_agent_and_its_name(preset):
+    kinds = list(read_presets([preset._file]))
+    assert {"random", "dqn", "double_dqn", "dueling_dqn", "double_dueling_dqn"} <= set(kinds)
+    for kind in kinds:
+        settings = preset(kind).build()
+        inspect.signature(CLASSES.get(kind, agents.DeepQAgent)).bind(**settings)
+        if kind.endswith("dqn"):
+            assert settings["double"] == ("double" in kind)
+            assert settings["model_architecture"].dueling == ("dueling" in kind)
+            assert settings["eps"] is not preset(kind).build()["eps"]
 
 
 def test_an_unknown_preset_lists_the_known():

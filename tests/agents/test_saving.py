@@ -125,7 +125,7 @@ def test_a_new_team_run_keeps_the_earlier_states_and_is_the_one_that_resumes():
     np.testing.assert_equal(*(one.multi_agent.to_data().arrays for one in (resumed, second)))
     resumed.save_state("rps_v2_IQL")
     resumed.run(max_episodes=2, checkpoint_every=1)
-    assert len(contents("states")) == 4 and not Path("states/earlier_2").exists()
+    assert len(contents("states")) == 4 and len(os.listdir("states")) == 5  # With `earlier`.
 
 
 def test_a_team_run_keeps_earlier_gifs_and_logs_its_last_episodes():

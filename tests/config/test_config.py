@@ -128,9 +128,11 @@ def test_text_that_looks_like_a_number_survives_storing():
     assert parse_yaml(format_yaml(settings), "test") == settings
 
 
-@pytest.mark.parametrize(
-    "path", sorted(Path(impala.__file__).parent.glob("configs/**/*.yaml")), ids=str
-)
+PRESETS = sorted(Path(impala.__file__).parent.glob("configs/**/*.yaml"))
+
+
+# The agents' presets hold no Config, and are checked in tests/agents.
+@pytest.mark.parametrize("path", [p for p in PRESETS if p.parent.name != "agents"], ids=str)
 def test_presets_hold_valid_settings(path):
     settings = read_settings(path)
     assert Config(**settings).given().keys() == settings.keys()
