@@ -1,4 +1,4 @@
-"""What every single agent does: act, take in experience, and turn into data and back."""
+"""The base class of single agents: acting, learning, training in their own environment, saving."""
 
 import dataclasses
 import itertools
@@ -20,7 +20,7 @@ from impala.agents.stored import (
     AgentData,
     Arrays,
     FilePath,
-    Stored,
+    Saveable,
     as_file_name,
     flatten_groups,
     numbered,
@@ -42,6 +42,8 @@ from impala.storage.files import under
 
 
 class Experience(NamedTuple):
+    """One step: the observations before and after an action, and its outcome."""
+
     before: MaskedObservation  # Each array has a leading axis of 1.
     action: Nest
     reward: float
@@ -51,11 +53,11 @@ class Experience(NamedTuple):
 
 
 @dataclasses.dataclass(eq=False, repr=False)
-class Agent(Stored):
-    """Plays the Gymnasium id `env_spec` or, given `spaces` instead, whatever a task shows it.
+class Agent(Saveable):
+    """An agent with its own Gymnasium environment, `env_spec`, or with the `spaces` of a task.
 
     Attributes:
-        algorithm: What it learns with; None while it is not `ready`.
+        algorithm: The object that holds and updates its weights; None after `unready`.
         training: Whether `take_action` explores and `handle_experience` learns.
         use_cuda: Networks go on a GPU, if there is one.
     """
@@ -87,7 +89,7 @@ class Agent(Stored):
         self._all_allowed = np.ones((1, sum(choice_counts(spaces.action))), bool)
         self._random = np.random.default_rng(self.seed)
         self.algorithm: Any = None
-        self._parked: Arrays = {}
+        self._arrays_while_unready: Arrays = {}
         self.check_ready()
 
     def __repr__(self) -> str:
@@ -110,15 +112,15 @@ class Agent(Stored):
             self.env.reset(seed=self.seed)
         self._build()
         self.reset()
-        self._restore_arrays(self._parked)
-        self._parked = {}
+        self._restore_arrays(self._arrays_while_unready)
+        self._arrays_while_unready = {}
 
     def unready(self) -> None:
-        """Closes the environment, and drops networks and memories for plain arrays."""
-        self._parked = self._arrays()
+        """Closes the environment and frees the networks. `check_ready` brings them back."""
+        self._arrays_while_unready = self._arrays()
         self.env_builder.close()
         self.algorithm = None
-        self._drop()
+        self._release()
 
     @property
     def env(self) -> gymnasium.Env:
@@ -129,7 +131,7 @@ class Agent(Stored):
     def play_episode(
         self, max_episode_steps: int = 500, training: bool = False, render: bool = True
     ) -> EpisodeReport:
-        """The limit takes the place of the environment's own."""
+        """Plays one episode. `max_episode_steps` replaces the environment's own time limit."""
         if max_episode_steps < 1:
             raise UserError(f"max_episode_steps must be at least 1, not {max_episode_steps}.")
         self.check_ready()
@@ -211,7 +213,7 @@ class Agent(Stored):
 
     def get_action(self, state: Nest, training: bool = False, action_mask: Nest = None) -> Nest:
         self.check_ready()
-        return self._act(self._see(state, action_mask), training)
+        return self._act(self._as_batch(state, action_mask), training)
 
     def take_action(self, state: Nest, action_mask: Nest = None) -> Nest:
         return self.get_action(state, self.training, action_mask)
@@ -227,17 +229,17 @@ class Agent(Stored):
         action_masks: tuple[Nest, Nest] = (None, None),
         training: bool | None = None,
     ) -> None:
-        """Follows each action. A time limit is `truncated` and not `done`."""
+        """Takes the outcome of the last action. A time limit is `truncated` and not `done`."""
         self.check_ready()
         if self.training if training is None else training:
-            before, after = map(self._see, (s, succ_s), action_masks)
+            before, after = map(self._as_batch, (s, succ_s), action_masks)
             self._learn(Experience(before, a, float(r), after, bool(done), bool(truncated)))
-        self._note_reward(float(r))
+        self._record_reward(float(r))
         if done or truncated:
             self.reset()
 
     def update_model(self) -> None:
-        """Learns from what has been taken in."""
+        """Updates the weights from the experience that the agent holds."""
 
     def clone(self, training: bool | None = None) -> Self:
         copy = self.from_data(self.to_data(), self.device)
@@ -249,7 +251,7 @@ class Agent(Stored):
         return self._as_data(settings_of(self), facts, self._arrays())
 
     def frozen_data(self) -> AgentData:
-        """Returns what an opponent needs: no memories, optimiser or history."""
+        """Returns only what acting needs: no replay buffer, optimiser state or history."""
         self.check_ready()
         settings = settings_of(self) | {"training": False}
         arrays = flatten_groups({"weights": self._state()["weights"]} | self._wrapper_state())
@@ -280,7 +282,7 @@ class Agent(Stored):
                 f"{kind} picks one of several actions, not {self.action_space}. Use PPOAgent."
             )
 
-    def _see(self, state: Nest, mask: Nest) -> MaskedObservation:
+    def _as_batch(self, state: Nest, mask: Nest) -> MaskedObservation:
         space = self.observation_space
         if mask is None and isinstance(space, Dict):
             mask = state.get("action_mask")
@@ -289,25 +291,25 @@ class Agent(Stored):
 
     def _arrays(self) -> Arrays:
         if not self.ready:
-            return dict(self._parked)
-        return flatten_groups(self._state() | self._memories() | self._wrapper_state())
+            return dict(self._arrays_while_unready)
+        return flatten_groups(self._state() | self._buffers() | self._wrapper_state())
 
     def _wrapper_state(self) -> dict[str, Mapping[str, Any]]:
         return {"wrappers": wrapper_arrays(self.env)} if self.env_spec else {}
 
     def _restore_arrays(self, arrays: Arrays) -> None:
-        for part in {name.partition("/")[0] for name in arrays}:
-            if part == "wrappers":
+        for group in {name.partition("/")[0] for name in arrays}:
+            if group == "wrappers":
                 restore_wrappers(self.env, under("wrappers/", arrays))
             else:
-                self._restore(part, under(f"{part}/", arrays))
+                self._restore(group, under(f"{group}/", arrays))
 
-    # What each kind of agent fills in.
+    # Subclasses override these.
 
     def _build(self) -> None:
         raise NotImplementedError
 
-    def _act(self, seen: MaskedObservation, training: bool) -> Nest:
+    def _act(self, obs: MaskedObservation, training: bool) -> Nest:
         raise NotImplementedError
 
     def _learn(self, experience: Experience) -> None:
@@ -316,22 +318,22 @@ class Agent(Stored):
     def _after_episode_update(self) -> None:
         pass
 
-    def _note_reward(self, reward: float) -> None:
+    def _record_reward(self, reward: float) -> None:
         pass
 
-    def _drop(self) -> None:
+    def _release(self) -> None:
         pass
 
     def _state(self) -> dict[str, Mapping[str, Any]]:
-        """Returns named arrays, part by part. The part `weights` is all that acting needs."""
+        """Returns the live arrays or variables, in groups. Acting needs only `weights`."""
         return {"weights": {}}
 
-    def _memories(self) -> dict[str, Mapping[str, Any]]:
-        """Returns more parts, which are copies: what it has yet to learn from."""
+    def _buffers(self) -> dict[str, Mapping[str, Any]]:
+        """Returns copies of the stored experience, in groups like those of `_state`."""
         return {}
 
-    def _restore(self, part: str, arrays: Arrays) -> None:
-        for name, array in self._state()[part].items():
+    def _restore(self, group: str, arrays: Arrays) -> None:
+        for name, array in self._state()[group].items():
             array[...] = arrays[name]
 
     def _facts(self) -> dict[str, Any]:
@@ -342,7 +344,7 @@ class Agent(Stored):
 
 
 def _saved_example(settings: dict[str, Any]) -> str | None:
-    """Presets that differ only in their wrappers, as Pong's modes do, share a default path."""
+    """Returns the default file that `example` saved with these same wrappers, if there is one."""
     paths = numbered(_default_path(settings["name"], settings["env_spec"]))
     wrappers = encode(settings.get("env_wrappers", ()))
     for path in filter(os.path.getsize, itertools.takewhile(os.path.exists, paths)):

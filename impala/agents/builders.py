@@ -40,7 +40,7 @@ _PPO = {
     "actor_arch": "None",
     "critic_arch": "None",
 }
-_PPO_AS_NAMED = (
+_PPO_PASSED_THROUGH = (
     "horizon",
     "optimization_epochs",
     "mini_batch_size",
@@ -54,7 +54,7 @@ _PPO_AS_NAMED = (
 
 
 def build_TabularQ_Agent(task: Task, config: Mapping[str, Any], name: str = "TQL") -> Any:
-    own, shared = _read(task, config, name, _TABULAR)
+    own, shared = _split_config(task, config, name, _TABULAR)
     return TabularQAgent(
         learning_rate=own["learning_rate"],
         gamma=own["discount_factor"],
@@ -71,7 +71,7 @@ def build_DQN_Agent(task: Task, config: Mapping[str, Any], name: str = "DQN") ->
     import_tensorflow()
     from impala.agents.deep_q import DeepQAgent
 
-    own, shared = _read(task, config, name, _DQN)
+    own, shared = _split_config(task, config, name, _DQN)
     if not (0 < own["tau"] <= 1 and own["epsdecay"] >= 1):
         raise UserError("tau must lie in (0, 1], and epsdecay, a number of steps, be at least 1.")
     return DeepQAgent(
@@ -93,7 +93,7 @@ def build_PPO_Agent(task: Task, config: Mapping[str, Any], name: str = "PPO") ->
     import_tensorflow()
     from impala.agents.policy_gradient import PPOAgent
 
-    own, shared = _read(task, config, name, _PPO, _PPO_AS_NAMED)
+    own, shared = _split_config(task, config, name, _PPO, _PPO_PASSED_THROUGH)
     bodies = {str(own[key]).upper() for key in ("phi_arch", "actor_arch", "critic_arch")}
     if unknown := bodies - {"MLP", "RNN", "CNN", "NONE"}:
         raise UserError(f"An architecture is MLP, RNN, CNN or None, not {unknown.pop()}.")
@@ -105,15 +105,17 @@ def build_PPO_Agent(task: Task, config: Mapping[str, Any], name: str = "PPO") ->
     )
 
 
-def _read(
+def _split_config(
     task: Task,
     config: Mapping[str, Any],
     name: str,
     defaults: Mapping[str, Any],
-    as_named: tuple[str, ...] = (),
+    passed_through: tuple[str, ...] = (),
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Returns the settings to translate, and those that the agent takes as they are."""
-    as_named += ("use_cuda", "seed")
-    require_known_keys(config, [*defaults, *as_named], f"The config of {name}")
+    passed_through += ("use_cuda", "seed")
+    require_known_keys(config, [*defaults, *passed_through], f"The config of {name}")
     shared = {"name": name, "spaces": task.spaces, "use_cuda": False}
-    return {**defaults, **config}, shared | {key: config[key] for key in as_named if key in config}
+    return {**defaults, **config}, shared | {
+        key: config[key] for key in passed_through if key in config
+    }

@@ -1,4 +1,4 @@
-"""Trains a team on a PettingZoo task, with logs, GIFs and saved states."""
+"""Trains a team on a PettingZoo game, in cycles: rounds in which each agent acts once."""
 
 import collections
 import json
@@ -28,8 +28,8 @@ _CYCLES_PER_SECOND = 45
 Scores = dict[Any, float]
 
 
-class Move(NamedTuple):
-    """One agent's part of a cycle, as known when the cycle ends."""
+class CycleStep(NamedTuple):
+    """One agent's action in a cycle, and its outcome as known at the end of that cycle."""
 
     action: Nest
     reward: float
@@ -43,7 +43,10 @@ class _Turn(NamedTuple):
 
 
 class PettingZooTask:
-    """`state_size` and `action_size` are the first agent's observation shape and action space."""
+    """A PettingZoo game for a team.
+
+    `state_size` and `action_size` are the first agent's observation shape and action space.
+    """
 
     def __init__(self, env: Any) -> None:
         require_extra("pettingzoo", "pettingzoo")
@@ -73,24 +76,26 @@ class PettingZooTask:
     def render(self) -> np.ndarray | None:
         return self.env.render() if self.env.render_mode else None
 
-    def cycles(self, team: Any, eps: float, limit: int, learns: bool) -> Iterator[dict[Any, Move]]:
-        """Plays an episode, until any agent is done. A cycle is committed when all of it is known.
+    def cycles(
+        self, team: Any, eps: float, limit: int, learns: bool
+    ) -> Iterator[dict[Any, CycleStep]]:
+        """Plays an episode until any agent is done, and yields each cycle.
 
-        That is during the next one, since a transition ends at its agent's next turn.
+        A transition ends at its agent's next turn, so the team is given it during the next cycle.
         """
         self.reset()
-        env, owed = self.env, dict.fromkeys(self.agents, 0.0)
+        env, pending_rewards = self.env, dict.fromkeys(self.agents, 0.0)
         earlier: dict[Any, _Turn] = {}
 
         def look(name: Any) -> _Turn:
             return _Turn(env.observe(name), env.infos[name].get("action_mask"))
 
-        def hand_over(name: Any, turns: dict[Any, _Turn], now: _Turn) -> None:
+        def deliver_transition(name: Any, turns: dict[Any, _Turn], now: _Turn) -> None:
             before = turns.pop(name)
             if not learns:
                 return
             masks = {} if before.mask is None else {"action_masks": (before.mask, now.mask)}
-            outcome = owed[name], now.observation, env.terminations[name]
+            outcome = pending_rewards[name], now.observation, env.terminations[name]
             team.step(name, before.observation, before.action, *outcome, **masks)
             if not turns:
                 team.commit()
@@ -104,22 +109,28 @@ class PettingZooTask:
             while (name := env.agent_selection) not in turns and not is_over():
                 now = look(name)
                 if name in earlier:
-                    hand_over(name, earlier, now)
+                    deliver_transition(name, earlier, now)
                 mask = {} if now.mask is None else {"action_mask": now.mask}
                 turns[name] = now._replace(action=team.act(name, now.observation, eps, **mask))
-                owed[name] = 0.0
+                pending_rewards[name] = 0.0
                 env.step(turns[name].action)
                 for paid, reward in env.rewards.items():
-                    owed[paid] += float(reward)
+                    pending_rewards[paid] += float(reward)
                     rewards[paid] += float(reward)
             actions = {name: turn.action for name, turn in turns.items()}
             ends = is_over() or cycle == limit
             for waiting in (earlier, turns) if ends else ():
                 for name in list(waiting):
-                    hand_over(name, waiting, look(name))
+                    deliver_transition(name, waiting, look(name))
             earlier |= turns  # Whoever had no turn in this cycle still waits.
-            done = {name: env.terminations.get(name) or env.truncations.get(name) for name in owed}
-            yield {name: Move(actions.get(name), rewards[name], bool(done[name])) for name in owed}
+            done = {
+                name: env.terminations.get(name) or env.truncations.get(name)
+                for name in pending_rewards
+            }
+            yield {
+                name: CycleStep(actions.get(name), rewards[name], bool(done[name]))
+                for name in pending_rewards
+            }
             if ends:
                 return
 
@@ -144,7 +155,7 @@ class TensorboardLogger:
 
 
 class MultiAgentCycleEnvRunner:
-    """An episode's score is the sum over its agents."""
+    """Trains a team, with logs, GIFs and saved states. An episode scores the sum over agents."""
 
     def __init__(
         self,
@@ -165,9 +176,9 @@ class MultiAgentCycleEnvRunner:
         self.data_logger, self.state_dir = data_logger, state_dir
         self.logger = logging.getLogger("impala")
         self.epsilon = 0.0
-        self.frames: list[np.ndarray] = []  # Of the last episode, if it was to keep them.
+        self.frames: list[np.ndarray] = []  # Of the last episode, if it had `render_gif`.
         self._debug_log = debug_log
-        self._moves: list[tuple[int, dict[Any, Move]]] = []
+        self._moves: list[tuple[int, dict[Any, CycleStep]]] = []
         self._window = Window(_CYCLES_PER_SECOND)
         self.reset()
 
@@ -232,8 +243,8 @@ class MultiAgentCycleEnvRunner:
             self.load_state(name)
         unreported = []
         while self.episode < max_episodes:
-            films = bool(gif_every_episodes and (self.episode + 1) % gif_every_episodes == 0)
-            scores, cycles = self.interact_episode(self.epsilon, render_gif=films)
+            records_gif = bool(gif_every_episodes and (self.episode + 1) % gif_every_episodes == 0)
+            scores, cycles = self.interact_episode(self.epsilon, render_gif=records_gif)
             self.episode += 1
             self.all_scores.append(scores)
             self.all_iterations.append(cycles)
@@ -244,7 +255,7 @@ class MultiAgentCycleEnvRunner:
             if log_episode_freq and self.episode % log_episode_freq == 0:
                 self._report(unreported)
                 unreported = []
-            if films:
+            if records_gif:
                 self._write_gif(OwnFiles().claim(f"gifs/{name}_e{self.episode}", ".gif"))
             has_won = len(self.scores_window) == self.window_len and mean >= reward_goal
             if has_won or (checkpoint_every and self.episode % checkpoint_every == 0):
@@ -282,7 +293,7 @@ class MultiAgentCycleEnvRunner:
                     self.data_logger.log_values_dict(f"{name}/{tag}", values, iteration)
 
     def save_state(self, name: str) -> None:
-        """States of this name that it does not go on from are first moved to a folder."""
+        """Saves the team and the progress. Another run's states of this name move to `earlier`."""
         folder, stem = Path(self.state_dir), f"{name}_e{self.episode}"
         folder.mkdir(parents=True, exist_ok=True)
         if (newest := self._newest_state(name)) and not self._own_files.has(newest):
@@ -298,7 +309,7 @@ class MultiAgentCycleEnvRunner:
             "average_score": statistics.fmean(self.scores_window) if self.scores_window else None,
             "loss": self.multi_agent.loss,
         }
-        # It comes second, since it is what a resume looks for.
+        # Written last, since a resume looks for this file.
         write_json(folder / f"{stem}.json", state, has_other_writers=True)
         self._own_files.record(folder / f"{stem}.json")
 

@@ -1,4 +1,4 @@
-"""DQN, one step at a time."""
+"""A DQN agent that learns after each step of one environment."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -19,7 +19,7 @@ from impala.specs.trajectory import bare_step
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class DeepQAgent(QAgent, NetworkAgent):
-    """Learns at every step once the buffer is full, or holds `learning_starts` steps.
+    """DQN. It learns at every step once its buffer is full, or holds `learning_starts` steps.
 
     The target is copied at the after-episode update, or every `target_update_every` gradient steps.
     Values are learned in units of `reward_scale` times the reward.
@@ -55,11 +55,13 @@ class DeepQAgent(QAgent, NetworkAgent):
         """Takes one gradient step, and returns its loss."""
         replay, every = self.algorithm.replay, self.target_update_every
         sample = replay.sample(self.replay_buffer_samples, self._random, self.importance_exponent)
-        results = self._run(self._descend, sample.items, sample.weights, self._upcoming).numpy()
+        results = self._run(
+            self._gradient_step, sample.items, sample.weights, self._next_obs
+        ).numpy()
         (finite, loss, is_target_due), rest = results[:3], results[3:]
         self._require_finite({"finite": finite})
         replay.report_errors(sample.places, rest[: len(sample.places)])
-        self._upcoming_values: np.ndarray | None = rest[len(sample.places) :]
+        self._next_values: np.ndarray | None = rest[len(sample.places) :]
         if every and is_target_due:
             self.update_target_model()
         return float(loss)
@@ -80,12 +82,12 @@ class DeepQAgent(QAgent, NetworkAgent):
             replay_batch_size=self.replay_buffer_samples,
             priority_exponent=self.priority_exponent,
         )
-        self._empty_the_replay()
+        self._clear_replay_buffer()
 
-    def _empty_the_replay(self) -> None:
-        self._upcoming = seen = self._see(self.observation_space.sample(), None)
-        self._upcoming_values = None
-        example = self._as_transition(Experience(seen, 0, 0.0, seen, False, False))
+    def _clear_replay_buffer(self) -> None:
+        self._next_obs = obs = self._as_batch(self.observation_space.sample(), None)
+        self._next_values = None
+        example = self._as_transition(Experience(obs, 0, 0.0, obs, False, False))
         capacity = self.algorithm.config.replay_size
         self.algorithm.replay = ReplayBuffer(example, capacity, self.priority_exponent)
 
@@ -93,36 +95,36 @@ class DeepQAgent(QAgent, NetworkAgent):
         transition = super()._as_transition(experience)
         return transition._replace(reward=transition.reward * np.float32(self.reward_scale))
 
-    def _act(self, seen: MaskedObservation, training: bool) -> int:
-        pairs = zip(*map(tree.flatten, (seen.observation, self._upcoming.observation)), strict=True)
-        if not (training and all((now == foreseen).all() for now, foreseen in pairs)):
-            self._upcoming_values = None
-        action = super()._act(seen, training)
-        self._upcoming_values = None
+    def _act(self, obs: MaskedObservation, training: bool) -> int:
+        pairs = zip(*map(tree.flatten, (obs.observation, self._next_obs.observation)), strict=True)
+        if not (training and all((now == expected).all() for now, expected in pairs)):
+            self._next_values = None
+        action = super()._act(obs, training)
+        self._next_values = None
         return action
 
-    def _values(self, seen: MaskedObservation) -> np.ndarray:
-        if self._upcoming_values is not None:
-            return self._upcoming_values
-        return self._run(self._infer, seen).numpy()[0]
+    def _values(self, obs: MaskedObservation) -> np.ndarray:
+        if self._next_values is not None:
+            return self._next_values
+        return self._run(self._infer, obs).numpy()[0]
 
-    def _infer(self, seen: MaskedObservation) -> tf.Tensor:
-        return self.model.policy(bare_step(*seen), ())[0].values
+    def _infer(self, obs: MaskedObservation) -> tf.Tensor:
+        return self.model.policy(bare_step(*obs), ())[0].values
 
-    def _descend(
-        self, sample: Transition, weights: tf.Tensor, upcoming: MaskedObservation
+    def _gradient_step(
+        self, sample: Transition, weights: tf.Tensor, next_obs: MaskedObservation
     ) -> tf.Tensor:
-        """A call costs more than its ops, so this values the next observation too."""
+        """Also returns the values of `next_obs`, to save the next action a call of its own."""
         errors, metrics = self.algorithm.descend(sample, weights, True)
         is_target_due = self.algorithm.gradient_steps % (self.target_update_every or 1) == 0
         facts = [
             tf.cast(x, tf.float32)
             for x in (metrics["finite"], metrics["total_loss"], is_target_due)
         ]
-        return tf.concat([facts, errors, self._infer(upcoming)[0]], 0)
+        return tf.concat([facts, errors, self._infer(next_obs)[0]], 0)
 
     def _learn(self, experience: Experience) -> None:
-        self._upcoming, self._upcoming_values = experience.after, None
+        self._next_obs, self._next_values = experience.after, None
         self.algorithm.replay.add(self._as_transition(experience))
         self.update_model()
 
@@ -130,12 +132,12 @@ class DeepQAgent(QAgent, NetworkAgent):
         if not self.target_update_every:
             self.update_target_model()
 
-    def _memories(self) -> dict[str, Mapping[str, Any]]:
+    def _buffers(self) -> dict[str, Mapping[str, Any]]:
         return {"replay": self.algorithm.replay.state()}
 
-    def _restore(self, part: str, arrays: Arrays) -> None:
-        self._upcoming_values = None
-        if part != "replay":
-            return super()._restore(part, arrays)
-        self._empty_the_replay()
+    def _restore(self, group: str, arrays: Arrays) -> None:
+        self._next_values = None
+        if group != "replay":
+            return super()._restore(group, arrays)
+        self._clear_replay_buffer()
         self.algorithm.replay.restore(arrays)

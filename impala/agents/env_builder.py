@@ -1,4 +1,4 @@
-"""Builds and closes an agent's own Gymnasium environment."""
+"""Builds, renders and closes an agent's own Gymnasium environment."""
 
 import functools
 import importlib
@@ -18,6 +18,8 @@ logger = logging.getLogger("impala")
 
 
 class Window:
+    """Shows frames on the display, if there is one."""
+
     def __init__(self, frames_per_second: float) -> None:
         self._rate = frames_per_second
         self._clock: Any = None
@@ -51,7 +53,7 @@ def warn_once(message: str) -> None:
 
 
 class EnvBuilder:
-    """`_env` is the live environment, or None. It has no time limit: the caller counts steps."""
+    """Makes the environment on first use, with no time limit: the caller counts steps."""
 
     def __init__(
         self,

@@ -30,7 +30,7 @@ _OPTIONS = {"n_episodes": 500, "max_episode_steps": 500, "render": False, "verbo
 
 @dataclasses.dataclass
 class AgentExperiment:
-    """`agent_config` is a preset, or anything whose `build()` returns an agent's settings.
+    """Trains `n_reps` agents with the settings that `agent_config.build()` returns.
 
     Attributes:
         agents: Those that finished, each also saved as `<name>_<run>_<repeat>_<env_spec>`.
@@ -89,7 +89,7 @@ class AgentExperiment:
     def plot(self, err: str = "range") -> Any:
         """Writes `<name>_<env_spec>.png`, with a number if that name is taken.
 
-        Unless `err` is range, the band is one deviation.
+        The band spans the agents' range or, for any other `err`, one standard deviation.
         """
         from matplotlib.figure import Figure
 

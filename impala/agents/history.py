@@ -1,4 +1,4 @@
-"""What an agent's training episodes came to."""
+"""The rewards and lengths of an agent's training episodes, and plots of them."""
 
 import dataclasses
 import math

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from impala.agents.stored import AgentData, FilePath, Stored
+from impala.agents.stored import AgentData, FilePath, Saveable
 from impala.errors import UserError
 
 
@@ -16,8 +16,8 @@ class AgentHook:
         agent: That copy, with its networks on the CPU. A hook with a `save_path` has none.
     """
 
-    def __init__(self, agent: Stored, save_path: FilePath | None = None) -> None:
-        if not isinstance(agent, Stored):
+    def __init__(self, agent: Saveable, save_path: FilePath | None = None) -> None:
+        if not isinstance(agent, Saveable):
             raise UserError(f"AgentHook takes an agent of impala.agents, not {type(agent)}.")
         self._hold(agent, agent.to_data(), save_path)
 
@@ -46,7 +46,7 @@ class AgentHook:
             data = data._replace(settings={**data.settings, "use_cuda": use_cuda})
         return data.build()
 
-    def _hold(self, agent: Stored, data: AgentData, save_path: FilePath | None) -> None:
+    def _hold(self, agent: Saveable, data: AgentData, save_path: FilePath | None) -> None:
         self.name, self.type, self.save_path = agent.name, agent.agent_type, save_path
         self._has_networks = agent.has_networks
         self._data = None if save_path else data

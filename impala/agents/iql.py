@@ -14,7 +14,7 @@ from impala.storage.files import under
 
 
 class IQLAgents(Team):
-    """An integer action size is a number of actions. `agents` are `DeepQAgent`s."""
+    """A team of independent `DeepQAgent`s. An integer action size is a number of actions."""
 
     name = "IQL"
     agent_type = AgentType.IQL
@@ -33,10 +33,10 @@ class IQLAgents(Team):
 
     def act(self, agent_name: Any, obs: Nest, noise: float = 0.0, action_mask: Nest = None) -> int:
         """`noise` is the chance of a random action."""
-        member = self._members[self._seat_of(agent_name)]
-        member.eps.eps_current = noise
-        member._random = self._random  # The team's is the one that is seeded and saved.
-        return member.get_action(obs, noise > 0, action_mask)
+        learner = self._learners[self._seat_of(agent_name)]
+        learner.eps.eps_current = noise
+        learner._random = self._random  # The team's is the one that is seeded and saved.
+        return learner.get_action(obs, noise > 0, action_mask)
 
     def step(
         self,
@@ -48,15 +48,15 @@ class IQLAgents(Team):
         done: bool,
         action_masks: tuple[Nest, Nest] = (None, None),
     ) -> None:
-        member = self._members[self._seat_of(agent_name)]
-        member.handle_experience(obs, action, reward, next_obs, done, False, action_masks)
+        learner = self._learners[self._seat_of(agent_name)]
+        learner.handle_experience(obs, action, reward, next_obs, done, False, action_masks)
 
     def commit(self) -> None:
         self.iteration += 1
-        for name, member in self.agents.items():
-            if self._is_update_due(len(member.replay_buffer)):
-                member._random = self._random
-                losses = [member.replay_once() for _ in range(self.config["number_updates"])]
+        for name, learner in self.agents.items():
+            if self._is_update_due(len(learner.replay_buffer)):
+                learner._random = self._random
+                losses = [learner.replay_once() for _ in range(self.config["number_updates"])]
                 self.loss[str(name)] = float(np.mean(losses))
 
     def _action_space(self, given: Any) -> gymnasium.Space:
@@ -84,8 +84,8 @@ class IQLAgents(Team):
         ]
 
     def _arrays(self) -> Arrays:
-        return flatten_groups({i: one.to_data().arrays for i, one in enumerate(self._members)})
+        return flatten_groups({i: one.to_data().arrays for i, one in enumerate(self._learners)})
 
     def _restore(self, arrays: Arrays) -> None:
-        for seat, member in enumerate(self._members):
-            member.restore(member.frozen_data()._replace(arrays=under(f"{seat}/", arrays)))
+        for seat, learner in enumerate(self._learners):
+            learner.restore(learner.frozen_data()._replace(arrays=under(f"{seat}/", arrays)))

@@ -1,4 +1,4 @@
-"""MADDPG, for teams with continuous actions."""
+"""MADDPG (Lowe et al. 2017), for teams with continuous actions."""
 
 import functools
 from collections.abc import Sequence
@@ -55,7 +55,7 @@ def actor_objective(values: tf.Tensor, before_tanh: tf.Tensor) -> Objective:
     return Objective({"actor_loss": -tf.reduce_mean(values), "saturation_loss": saturation}, {})
 
 
-class Share(NamedTuple):
+class AgentTransition(NamedTuple):
     """One agent's part of a joint transition. Actions lie in [-1, 1]."""
 
     observation: Array
@@ -65,8 +65,8 @@ class Share(NamedTuple):
     next_observation: Array
 
 
-class Member:
-    """One agent's four networks."""
+class AgentNetworks:
+    """One agent's actor and critic, their target networks and their optimisers."""
 
     def __init__(
         self, inputs: int, outputs: int, joint: int, config: Config, seed: Sequence[int]
@@ -94,45 +94,55 @@ class Member:
         }
         return {f"{part}/{name}": x for part, named in parts.items() for name, x in named.items()}
 
-    def move_targets(self, share: float) -> None:
+    def move_targets(self, tau: float) -> None:
         for network, target in (self.actor, self.target_actor), (self.critic, self.target_critic):
             for name, weight in target.named_weights().items():
-                weight.assign_add(share * (network.named_weights()[name] - weight))
+                weight.assign_add(tau * (network.named_weights()[name] - weight))
 
 
-def descend_together(
-    members: Sequence[Member], actor_rate: float, critic_rate: float, sample: Sequence[Share]
+def update_all_agents(
+    learners: Sequence[AgentNetworks],
+    actor_rate: float,
+    critic_rate: float,
+    sample: Sequence[AgentTransition],
 ) -> list[Tensors]:
-    """Takes a step on each member's critic and then on its actor, and returns their metrics."""
+    """Takes a gradient step on each agent's critic and then its actor. Returns their metrics."""
     observations, actions = [s.observation for s in sample], [s.action for s in sample]
-    following = [share.next_observation for share in sample]
-    answers = [tf.tanh(m.target_actor(seen)) for m, seen in zip(members, following, strict=True)]
-    now, then = tf.concat(observations + actions, 1), tf.concat(following + answers, 1)
+    following = [transition.next_observation for transition in sample]
+    next_actions = [
+        tf.tanh(m.target_actor(seen)) for m, seen in zip(learners, following, strict=True)
+    ]
+    now, then = tf.concat(observations + actions, 1), tf.concat(following + next_actions, 1)
 
-    def for_critic(member: Member, own: Share) -> Objective:
-        values, next_values = member.critic(now)[:, 0], member.target_critic(then)[:, 0]
+    def for_critic(learner: AgentNetworks, own: AgentTransition) -> Objective:
+        values, next_values = learner.critic(now)[:, 0], learner.target_critic(then)[:, 0]
         return critic_objective(values, own.reward, own.discount, next_values)
 
-    def for_actor(member: Member, seat: int) -> Objective:
-        before_tanh = member.actor(observations[seat])
+    def for_actor(learner: AgentNetworks, seat: int) -> Objective:
+        before_tanh = learner.actor(observations[seat])
         changed = [*actions[:seat], tf.tanh(before_tanh), *actions[seat + 1 :]]
-        return actor_objective(member.critic(tf.concat(observations + changed, 1)), before_tanh)
+        return actor_objective(learner.critic(tf.concat(observations + changed, 1)), before_tanh)
 
     results = []
-    for seat, (member, own) in enumerate(zip(members, sample, strict=True)):
-        _, critic = member.critic_descent.step(
-            functools.partial(for_critic, member, own), critic_rate
+    for seat, (learner, own) in enumerate(zip(learners, sample, strict=True)):
+        _, critic = learner.critic_descent.step(
+            functools.partial(for_critic, learner, own), critic_rate
         )
-        _, actor = member.actor_descent.step(functools.partial(for_actor, member, seat), actor_rate)
+        _, actor = learner.actor_descent.step(
+            functools.partial(for_actor, learner, seat), actor_rate
+        )
         losses = {"critic": critic["critic_loss"], "actor": actor["actor_loss"]}
         results.append({**losses, "finite": critic["finite"] & actor["finite"]})
     return results
 
 
 class MADDPGAgent(Team):
-    """Integer action sizes mean actions in [-1, 1]. `agents` have `actor` and `critic`."""
+    """A team in which each agent has its own actor, and a critic that sees all agents.
 
-    _shares: dict[int, Share]  # Of the present cycle, by seat.
+    An integer action size means that many actions in [-1, 1].
+    """
+
+    _cycle: dict[int, AgentTransition]  # Of the present cycle, by seat.
 
     name = "MADDPG"
     agent_type = AgentType.MADDPG
@@ -156,7 +166,7 @@ class MADDPGAgent(Team):
         seat = self._seat_of(agent_name)
         space: Any = self.spaces[seat].action
         with tf.device(self.device):
-            output = self._actors[seat](self._read(seat, obs)).numpy().reshape(space.shape)
+            output = self._actors[seat](self._flatten(seat, obs)).numpy().reshape(space.shape)
         deviation = noise * self.config["noise_scale"] * self.config["noise_sigma"]
         action = space.low + (output + 1) / 2 * (space.high - space.low)
         action += deviation * self._random.standard_normal(space.shape)
@@ -165,41 +175,41 @@ class MADDPGAgent(Team):
     def step(
         self, agent_name: Any, obs: Nest, action: Any, reward: float, next_obs: Nest, done: bool
     ) -> None:
-        """Hands over one agent's transition. A time limit is not `done`."""
+        """Takes one agent's transition of this cycle. A time limit is not `done`."""
         seat = self._seat_of(agent_name)
         space: Any = self.spaces[seat].action
         unit = 2 * (np.reshape(action, space.shape) - space.low) / (space.high - space.low) - 1
         outcome = np.array([[reward], [0 if done else self.config["gamma"]]], np.float32)
-        self._shares[seat] = Share(
-            self._read(seat, obs),
+        self._cycle[seat] = AgentTransition(
+            self._flatten(seat, obs),
             unit.astype(np.float32).reshape(1, -1),
             outcome[0],
             outcome[1],
-            self._read(seat, next_obs),
+            self._flatten(seat, next_obs),
         )
 
     def commit(self) -> None:
-        """Stores the cycle, if every agent had a part in it, and learns when that is due."""
-        shares, self._shares = self._shares, {}
+        """Ends the cycle: stores it if every agent acted, and learns if an update is due."""
+        cycle, self._cycle = self._cycle, {}
         self.iteration += 1
-        if len(shares) == self.num_agents:
-            self.buffer.add([shares[seat] for seat in range(self.num_agents)])
+        if len(cycle) == self.num_agents:
+            self.buffer.add([cycle[seat] for seat in range(self.num_agents)])
         if not self._is_update_due(len(self.buffer)):
             return
         with tf.device(self.device):
             for _ in range(self.config["number_updates"]):
                 sample = self.buffer.sample(self.config["batch_size"], self._random)
-                self._note_losses(self._descend(sample.items))
+                self._record_losses(self._gradient_step(sample.items))
             self._move_targets()
 
-    def _note_losses(self, results: list[dict[str, tf.Tensor]]) -> None:
+    def _record_losses(self, results: list[dict[str, tf.Tensor]]) -> None:
         if not all(own["finite"].numpy() for own in results):
             raise RunError("MADDPG has met a NaN or an infinity. Check the rewards and the rates.")
         pairs = zip(self.agents, results, strict=True)
         self.loss = {str(name): float(own["actor"].numpy()) for name, own in pairs}
         self.loss["critic"] = float(np.mean([own["critic"].numpy() for own in results]))
 
-    def _build(self) -> list[Member]:
+    def _build(self) -> list[AgentNetworks]:
         own = self.config
         for spaces in self.spaces:
             if not (isinstance(spaces.action, Box) and spaces.action.is_bounded()):
@@ -214,26 +224,28 @@ class MADDPGAgent(Team):
         )
         sizes = [(flatdim(spaces.observation), flatdim(spaces.action)) for spaces in self.spaces]
         with tf.device(self.device):
-            members = [
-                Member(*size, int(np.sum(sizes)), config, [own["seed"], seat])
+            learners = [
+                AgentNetworks(*size, int(np.sum(sizes)), config, [own["seed"], seat])
                 for seat, size in enumerate(sizes)
             ]
 
         def move_targets() -> None:
-            for member in members:
-                member.move_targets(own["tau"])
+            for learner in learners:
+                learner.move_targets(own["tau"])
 
-        descend = functools.partial(descend_together, members, own["actor_lr"], own["critic_lr"])
+        descend = functools.partial(update_all_agents, learners, own["actor_lr"], own["critic_lr"])
         compiled = functools.partial(CompiledOnFirstCall, settings=config.select(GraphSettings))
-        self._actors = [compiled(member.act) for member in members]
-        self._descend, self._move_targets = compiled(descend), compiled(move_targets)
+        self._actors = [compiled(learner.act) for learner in learners]
+        self._gradient_step, self._move_targets = compiled(descend), compiled(move_targets)
         shapes: Any = (([seen], [taken], [], [], [seen]) for seen, taken in sizes)
-        self._example = [Share(*(np.zeros([1, *x], np.float32) for x in own)) for own in shapes]
+        self._example = [
+            AgentTransition(*(np.zeros([1, *x], np.float32) for x in own)) for own in shapes
+        ]
         self.buffer = ReplayBuffer(self._example, int(own["buffer_size"]))
-        self._shares = {}
-        return members
+        self._cycle = {}
+        return learners
 
-    def _read(self, seat: int, observation: Nest) -> np.ndarray:
+    def _flatten(self, seat: int, observation: Nest) -> np.ndarray:
         parts = parts_of(self.spaces[seat].observation)  # A Dict's own order is not saved.
         pieces: Nest = [flatten(part.space, part.pick(observation)) for part in parts]
         values = np.concatenate(pieces, dtype=np.float32)[None]
@@ -245,12 +257,12 @@ class MADDPGAgent(Team):
         return values
 
     def _arrays(self) -> Arrays:
-        networks = {str(seat): member.named_state() for seat, member in enumerate(self._members)}
+        networks = {str(seat): learner.named_state() for seat, learner in enumerate(self._learners)}
         return flatten_groups({"replay": self.buffer.state(), **networks})
 
     def _restore(self, arrays: Arrays) -> None:
-        for seat, member in enumerate(self._members):
-            for name, variable in member.named_state().items():
+        for seat, learner in enumerate(self._learners):
+            for name, variable in learner.named_state().items():
                 variable.assign(arrays[f"{seat}/{name}"])
         self.buffer = ReplayBuffer(self._example, int(self.config["buffer_size"]))
         self.buffer.restore(under("replay/", arrays))

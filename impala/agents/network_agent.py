@@ -1,4 +1,4 @@
-"""What the agents with a network share."""
+"""The base class of agents that have a neural network."""
 
 import dataclasses
 from collections.abc import Callable, Mapping
@@ -16,7 +16,7 @@ from impala.networks.architecture import NetworkSettings, choose_torso
 from impala.networks.graphs import CompiledOnFirstCall, GraphSettings
 from impala.specs.spaces import Spaces
 
-_PLAIN = {
+_DEFAULTS = {
     "core": "none",
     "optimizer": "adam",
     "learning_rate_schedule": "constant",
@@ -28,7 +28,7 @@ _PLAIN = {
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class NetworkAgent(Agent):
-    """Its `algorithm` is the trainer's own, fed from one environment."""
+    """An agent that trains one of the trainer's algorithms on steps from a single environment."""
 
     has_networks: ClassVar[bool] = True
 
@@ -47,7 +47,7 @@ class NetworkAgent(Agent):
             learning_rate=network.learning_rate,
             discounting=self.gamma,
             max_gradient_norm=self.gradient_clip,
-            **{**_PLAIN, **settings},
+            **{**_DEFAULTS, **settings},
         )
         torso = choose_torso(self.observation_space, config.select(NetworkSettings))
         config = config.replace(torso=torso)
@@ -72,12 +72,12 @@ class NetworkAgent(Agent):
                 "rewards, or lower the learning rate."
             )
 
-    def _drop(self) -> None:
+    def _release(self) -> None:
         self._graphs = {}
 
     def _state(self) -> dict[str, Mapping[str, Any]]:
         return {"weights": self.model.named_weights(), "learner": self.algorithm.named_state()}
 
-    def _restore(self, part: str, arrays: Arrays) -> None:
-        for name, variable in self._state()[part].items():
+    def _restore(self, group: str, arrays: Arrays) -> None:
+        for name, variable in self._state()[group].items():
             variable.assign(arrays[name])

@@ -1,4 +1,4 @@
-"""REINFORCE and the actor-critic, on whole episodes."""
+"""Agents that sample from a learned policy: REINFORCE, the actor-critic and PPO."""
 
 import dataclasses
 import itertools
@@ -26,7 +26,7 @@ from impala.specs.trajectory import Array, Decision, Nest, Step, Trajectory, bar
 _LONGEST_WINDOW = 16  # Steps through which an LSTM's gradient passes.
 
 
-class Context(NamedTuple):
+class RecurrentInput(NamedTuple):
     """What an LSTM reads besides the observation."""
 
     state: Nest
@@ -35,70 +35,74 @@ class Context(NamedTuple):
     first: Array
 
 
-class Choice(NamedTuple):
+class SampledAction(NamedTuple):
+    """A sample of the policy, before it is converted to the environment's form."""
+
     draw: Nest
     log_probability: Array
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class PolicyAgent(NetworkAgent):
-    """It draws its actions outside training too."""
+    """An agent that samples its actions from a policy, in training and outside it."""
 
     needs_discrete_actions: ClassVar[bool] = False
 
     def reset(self) -> None:
-        self._context: Context = self._start
-        self._chosen: tuple[Context, Choice] | None = None
+        self._context: RecurrentInput = self._start
+        self._last_sample: tuple[RecurrentInput, SampledAction] | None = None
 
     def _build_algorithm(self, shares_body: bool = False, **settings: Any) -> None:
         super()._build_algorithm(shares_body, **settings)
         state, action = _as_numpy((self.model.initial_state(1), zeros(self.action_space, 1)))
-        self._start: Context = Context(state, action, np.zeros(1, np.float32), np.ones(1, bool))
+        self._start: RecurrentInput = RecurrentInput(
+            state, action, np.zeros(1, np.float32), np.ones(1, bool)
+        )
         self._records: list[Any] = []  # Nests like `_blank_record`, with a leading axis of 1.
 
-    def _act(self, seen: MaskedObservation, training: bool) -> Nest:
+    def _act(self, obs: MaskedObservation, training: bool) -> Nest:
         seed = self._random.integers(2**31, size=2, dtype=np.int32)
-        choice, action, state = _as_numpy(self._run(self._infer, seen, self._context, seed))
-        self._chosen = self._context, choice
-        self._context = Context(state, action, np.zeros(1, np.float32), np.zeros(1, bool))
+        choice, action, state = _as_numpy(self._run(self._infer, obs, self._context, seed))
+        self._last_sample = self._context, choice
+        self._context = RecurrentInput(state, action, np.zeros(1, np.float32), np.zeros(1, bool))
         return tree.map_structure(lambda part: part[0], action)
 
     def _infer(
-        self, seen: MaskedObservation, context: Context, seed: tf.Tensor
-    ) -> tuple[Choice, Nest, Nest]:
+        self, obs: MaskedObservation, context: RecurrentInput, seed: tf.Tensor
+    ) -> tuple[SampledAction, Nest, Nest]:
         state, last_action, reward, first = context
-        step = bare_step(*seen, last_action=last_action, reward=reward, first=first)
+        step = bare_step(*obs, last_action=last_action, reward=reward, first=first)
         draw, log_probability, state = self.model.act(step, state, seed)
-        return Choice(draw, log_probability), self.model.actions.for_environment(draw), state
+        return SampledAction(draw, log_probability), self.model.actions.for_environment(draw), state
 
-    def _note_reward(self, reward: float) -> None:
+    def _record_reward(self, reward: float) -> None:
         self._context = self._context._replace(reward=np.array([reward], np.float32))
 
-    def _take_choice(self) -> tuple[Context, Choice]:
-        chosen, self._chosen = self._chosen, None
+    def _pop_last_sample(self) -> tuple[RecurrentInput, SampledAction]:
+        chosen, self._last_sample = self._last_sample, None
         if chosen is None:
             raise UserError(f"{self.name} learns from its own actions. Call take_action first.")
         return chosen
 
-    def _blank_choice(self) -> Choice:
+    def _blank_sample(self) -> SampledAction:
         specs = draw_specs(self.action_space)
         draw = tree.map_structure(lambda x: np.zeros([1, *x.shape], x.dtype.name), specs)
-        return Choice(draw, np.zeros(1, np.float32))
+        return SampledAction(draw, np.zeros(1, np.float32))
 
     def _blank_record(self) -> Nest:
         raise NotImplementedError
 
-    def _drop(self) -> None:
-        super()._drop()
+    def _release(self) -> None:
+        super()._release()
         self._records = []
 
-    def _memories(self) -> dict[str, Mapping[str, Any]]:
+    def _buffers(self) -> dict[str, Mapping[str, Any]]:
         columns = tree.flatten(stacked(self._records)) if self._records else []
         return {"records": {str(index): column for index, column in enumerate(columns)}}
 
-    def _restore(self, part: str, arrays: Arrays) -> None:
-        if part != "records":
-            return super()._restore(part, arrays)
+    def _restore(self, group: str, arrays: Arrays) -> None:
+        if group != "records":
+            return super()._restore(group, arrays)
         columns, like = [arrays[str(i)][:, None] for i in range(len(arrays))], self._blank_record()
         self._records = [tree.unflatten_as(like, row) for row in zip(*columns, strict=True)]
 
@@ -113,7 +117,7 @@ def _as_numpy(nest: Nest) -> Nest:
 
 
 class _ReinforceStep(NamedTuple):
-    seen: MaskedObservation
+    obs: MaskedObservation
     draw: Nest
     reward: Array
     first: Array
@@ -121,7 +125,7 @@ class _ReinforceStep(NamedTuple):
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class ReinforceAgent(PolicyAgent):
-    """Learns at the after-episode update, from every episode since the last."""
+    """REINFORCE. It learns at the after-episode update, from all episodes since the last one."""
 
     agent_type = AgentType.REINFORCE
 
@@ -132,38 +136,40 @@ class ReinforceAgent(PolicyAgent):
         episodes = filter(len, np.split(records.reward, records.first.nonzero()[0]))
         returns = np.concatenate([standardised_returns(own, self.gamma) for own in episodes])
         self._require_finite(
-            self._run(self._descend, records.seen, records.draw, returns, any_length=True)
+            self._run(self._gradient_step, records.obs, records.draw, returns, any_length=True)
         )
 
     def _build(self) -> None:
         self._build_algorithm(algorithm="reinforce")
 
     def _learn(self, experience: Experience) -> None:
-        context, choice = self._take_choice()
+        context, choice = self._pop_last_sample()
         reward = np.array([experience.reward])
         self._records.append(_ReinforceStep(experience.before, choice.draw, reward, context.first))
 
     def _after_episode_update(self) -> None:
         self.update_model()
 
-    def _descend(self, seen: MaskedObservation, draws: Nest, returns: tf.Tensor) -> Tensors:
-        seen, draws, returns = tf.nest.map_structure(lambda x: x[None], (seen, draws, returns))
+    def _gradient_step(self, obs: MaskedObservation, draws: Nest, returns: tf.Tensor) -> Tensors:
+        obs, draws, returns = tf.nest.map_structure(lambda x: x[None], (obs, draws, returns))
 
         def evaluate() -> Objective:
-            taken = ActionStatistics.at_every_step(self.model.unroll(bare_step(*seen), ()), draws)
-            objective = reinforce_objective if taken.values is None else actor_critic_objective
-            return objective(taken, returns, self.algorithm.loss_settings)
+            statistics = ActionStatistics.at_every_step(
+                self.model.unroll(bare_step(*obs), ()), draws
+            )
+            objective = reinforce_objective if statistics.values is None else actor_critic_objective
+            return objective(statistics, returns, self.algorithm.loss_settings)
 
         return self.algorithm.descent.step(evaluate, self.algorithm.config.learning_rate)[1]
 
     def _blank_record(self) -> _ReinforceStep:
-        seen = self._see(self.observation_space.sample(), None)
-        return _ReinforceStep(seen, self._blank_choice().draw, 0, 0)
+        obs = self._as_batch(self.observation_space.sample(), None)
+        return _ReinforceStep(obs, self._blank_sample().draw, 0, 0)
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class ActorCriticAgent(ReinforceAgent):
-    """One body under two heads. It learns at the end of each training episode."""
+    """An actor-critic with shared hidden layers. It learns at the end of each training episode."""
 
     agent_type = AgentType.ACTOR_CRITIC
 
@@ -186,18 +192,18 @@ def standardised_returns(rewards: np.ndarray, discounting: float) -> np.ndarray:
 
 
 class _PpoStep(NamedTuple):
-    """A step as `impala.specs.trajectory` has it. Every episode ends with a closing step."""
+    """A step in the trainer's form, in which an episode's last observation is a step of its own."""
 
-    seen: MaskedObservation
-    context: Context
-    choice: Choice
+    obs: MaskedObservation
+    context: RecurrentInput
+    choice: SampledAction
     terminated: Array
     valid: Array
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class PPOAgent(PolicyAgent):
-    """Learns every `horizon` steps, of which the end of an episode takes one."""
+    """PPO. It learns every `horizon` steps, and an episode's last observation counts as one."""
 
     agent_type = AgentType.PPO
 
@@ -224,9 +230,13 @@ class PPOAgent(PolicyAgent):
         length = math.gcd(self.mini_batch_size, _LONGEST_WINDOW) if self.recurrent else 1
         times = np.arange(length + 1)[:, None] + np.arange(0, horizon, length)
         with tf.device(self.device):
-            targets = self.algorithm.targets(_cut(records, np.arange(horizon + 1)[:, None]))
+            targets = self.algorithm.targets(
+                _as_trajectory(records, np.arange(horizon + 1)[:, None])
+            )
             targets = tree.map_structure(lambda part: part.numpy()[times[:-1], 0], targets)
-            self._require_finite(self.algorithm.fit(_cut(records, times), targets, self._random))
+            self._require_finite(
+                self.algorithm.fit(_as_trajectory(records, times), targets, self._random)
+            )
 
     def _build(self) -> None:
         if self.mini_batch_size < 1 or self.horizon % self.mini_batch_size:
@@ -245,26 +255,26 @@ class PPOAgent(PolicyAgent):
         )
 
     def _learn(self, experience: Experience) -> None:
-        context, choice = self._take_choice()
+        context, choice = self._pop_last_sample()
         no, yes = np.zeros(1, bool), np.ones(1, bool)
         if context.first[0] or not self._records:
             self._records.append(_PpoStep(experience.before, context, choice, no, no))
         self._records[-1] = self._records[-1]._replace(choice=choice)
-        self._note_reward(experience.reward)
+        self._record_reward(experience.reward)
         ends = yes if experience.terminated else no
         self._records.append(_PpoStep(experience.after, self._context, choice, ends, yes))
         self.update_model()
 
     def _blank_record(self) -> _PpoStep:
-        seen = self._see(self.observation_space.sample(), None)
-        return _PpoStep(seen, self._start, self._blank_choice(), 0, 0)
+        obs = self._as_batch(self.observation_space.sample(), None)
+        return _PpoStep(obs, self._start, self._blank_sample(), 0, 0)
 
 
-def _cut(records: _PpoStep, times: np.ndarray) -> Trajectory:
+def _as_trajectory(records: _PpoStep, times: np.ndarray) -> Trajectory:
     """Returns the steps at these [T + 1, B] times."""
-    seen, context, choice, terminated, valid = tree.map_structure(lambda x: x[times], records)
+    obs, context, choice, terminated, valid = tree.map_structure(lambda x: x[times], records)
     unread = np.zeros(times.shape, np.int32)
     outcome = context.last_action, context.reward, context.first, terminated
-    steps = Step(seen.observation, *outcome, unread, valid, seen.action_mask, unread)
+    steps = Step(obs.observation, *outcome, unread, valid, obs.action_mask, unread)
     state = tree.map_structure(lambda part: part[0], context.state)
     return Trajectory(state, steps, Decision(choice.draw, choice.log_probability, unread, unread))

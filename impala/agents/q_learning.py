@@ -1,4 +1,4 @@
-"""One-step Q-learning on a table or on features (Watkins 1989). No TensorFlow."""
+"""The base of all Q-learning agents, and the tabular and linear ones. No TensorFlow."""
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
@@ -17,28 +17,31 @@ from impala.learner.replay import MaskedObservation, Transition
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class QAgent(Agent):
-    """`final_reward` replaces the target of a step that ends its episode before any time limit."""
+    """An agent that acts epsilon-greedily on action values.
+
+    `final_reward` replaces the reward of a step that ends its episode before any time limit.
+    """
 
     eps: EpsilonGreedy = dataclasses.field(default_factory=EpsilonGreedy)
     gamma: float = 0.99
     final_reward: float | None = None
 
-    def _act(self, seen: MaskedObservation, training: bool) -> int:
+    def _act(self, obs: MaskedObservation, training: bool) -> int:
         def among(candidates: np.ndarray) -> int:
             indices = candidates.nonzero()[0]
             return int(indices[self._random.integers(len(indices))])
 
         def best() -> int:
-            values = self._allowed_values(seen)
+            values = self._allowed_values(obs)
             return among(values == values.max())
 
-        index = self.eps.select(best, lambda: among(seen.action_mask[0]), training, self._random)
+        index = self.eps.select(best, lambda: among(obs.action_mask[0]), training, self._random)
         return index + int(self.action_space.start)
 
-    def _allowed_values(self, seen: MaskedObservation) -> np.ndarray:
-        return np.where(seen.action_mask[0], self._values(seen), -np.inf)
+    def _allowed_values(self, obs: MaskedObservation) -> np.ndarray:
+        return np.where(obs.action_mask[0], self._values(obs), -np.inf)
 
-    def _values(self, seen: MaskedObservation) -> np.ndarray:
+    def _values(self, obs: MaskedObservation) -> np.ndarray:
         raise NotImplementedError
 
     def _as_transition(self, experience: Experience) -> Transition:
@@ -56,6 +59,8 @@ class QAgent(Agent):
 
 
 class TabularQ:
+    """A table of action values, with the one-step update of Watkins (1989)."""
+
     def __init__(self, states: int, actions: int, learning_rate: float) -> None:
         self.Q_table = np.zeros((states, actions))
         self.learning_rate = learning_rate
@@ -63,9 +68,9 @@ class TabularQ:
     def values(self, state: int) -> np.ndarray:
         return self.Q_table[state]
 
-    def update(self, state: int, action: int, target: float, chance: float = 1.0) -> None:
-        """An action of this `chance` is updated 1 / chance times (Abdallah and Kaisers 2016)."""
-        kept = (1 - self.learning_rate) ** (1 / max(chance, 1e-12))
+    def update(self, state: int, action: int, target: float, probability: float = 1.0) -> None:
+        """Repeats the update 1 / `probability` times (Abdallah and Kaisers 2016)."""
+        kept = (1 - self.learning_rate) ** (1 / max(probability, 1e-12))
         self.Q_table[state, action] += (1 - kept) * (target - self.Q_table[state, action])
 
 
@@ -102,20 +107,21 @@ class _ShallowQAgent(QAgent):
         self._latest: Transition = self._as_transition(experience)
         self.update_model()
 
-    def _values(self, seen: MaskedObservation) -> np.ndarray:
-        return self.algorithm.values(self._read(seen))
+    def _values(self, obs: MaskedObservation) -> np.ndarray:
+        return self.algorithm.values(self._model_input(obs))
 
-    def _update(self, seen: MaskedObservation, action: int, target: float) -> None:
-        self.algorithm.update(self._read(seen), action, target)
+    def _update(self, obs: MaskedObservation, action: int, target: float) -> None:
+        self.algorithm.update(self._model_input(obs), action, target)
 
-    def _read(self, seen: MaskedObservation) -> Any:
+    def _model_input(self, obs: MaskedObservation) -> Any:
         raise NotImplementedError
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class TabularQAgent(_ShallowQAgent):
-    """Reads a Discrete observation, or one that `hash_function` numbers below `state_space_size`.
+    """Q-learning on a table with a row for each observation.
 
+    Observations are Discrete, or `hash_function` maps them to numbers below `state_space_size`.
     With `repeated_update`, it explores by a softmax at `temperature` in place of `eps`.
     """
 
@@ -143,23 +149,25 @@ class TabularQAgent(_ShallowQAgent):
         self._hash = as_function(given, "hash_function") if given else None
         self.algorithm = TabularQ(states, int(self.action_space.n), self.learning_rate)
 
-    def _act(self, seen: MaskedObservation, training: bool) -> int:
+    def _act(self, obs: MaskedObservation, training: bool) -> int:
         if not (training and self.repeated_update):
-            return super()._act(seen, training)
-        chances = self._chances(seen)
-        return int(self._random.choice(len(chances), p=chances) + self.action_space.start)
+            return super()._act(obs, training)
+        probabilities = self._probabilities(obs)
+        return int(
+            self._random.choice(len(probabilities), p=probabilities) + self.action_space.start
+        )
 
-    def _update(self, seen: MaskedObservation, action: int, target: float) -> None:
-        chance = self._chances(seen)[action] if self.repeated_update else 1.0
-        self.algorithm.update(self._read(seen), action, target, chance)
+    def _update(self, obs: MaskedObservation, action: int, target: float) -> None:
+        probability = self._probabilities(obs)[action] if self.repeated_update else 1.0
+        self.algorithm.update(self._model_input(obs), action, target, probability)
 
-    def _chances(self, seen: MaskedObservation) -> np.ndarray:
-        values = self._allowed_values(seen)
+    def _probabilities(self, obs: MaskedObservation) -> np.ndarray:
+        values = self._allowed_values(obs)
         weights = np.exp((values - values.max()) / self.temperature)
         return weights / weights.sum()
 
-    def _read(self, seen: MaskedObservation) -> int:
-        state = tree.map_structure(lambda part: part[0], seen.observation)
+    def _model_input(self, obs: MaskedObservation) -> int:
+        state = tree.map_structure(lambda part: part[0], obs.observation)
         return self._hash(state) if self._hash else int(state - self.observation_space.start)
 
     def _state(self) -> dict[str, Mapping[str, Any]]:
@@ -168,9 +176,10 @@ class TabularQAgent(_ShallowQAgent):
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class LinearQAgent(_ShallowQAgent):
-    """Divides the observation by `observation_scale` and clamps it to [-1, 1].
+    """Q-learning with a linear model on random Fourier features (Rahimi and Recht 2007).
 
-    It then makes `features_per_gamma` Fourier features for each of `rbf_gammas`.
+    The observation is divided by `observation_scale` and clamped to [-1, 1]. For each of
+    `rbf_gammas`, `features_per_gamma` features approximate the kernel exp(-gamma * distance²).
     """
 
     agent_type = AgentType.LINEAR_Q
@@ -189,8 +198,8 @@ class LinearQAgent(_ShallowQAgent):
         self._phases = random.uniform(0, 2 * np.pi, len(deviations))
         self.algorithm = LinearQ(len(deviations), int(self.action_space.n), self.learning_rate)
 
-    def _read(self, seen: MaskedObservation) -> np.ndarray:
-        inputs = (seen.observation.ravel() / self.observation_scale).clip(-1, 1)
+    def _model_input(self, obs: MaskedObservation) -> np.ndarray:
+        inputs = (obs.observation.ravel() / self.observation_scale).clip(-1, 1)
         amplitude = np.sqrt(2 / self.features_per_gamma)
         return amplitude * np.cos(inputs @ self._frequencies + self._phases)
 

@@ -43,7 +43,7 @@ class RockPaperScissors:
 
 
 def number_state(observation: np.ndarray) -> int:
-    """Numbers the observations from 0 without gaps. Saved agents name this function."""
+    """Returns an observation's row in a Q table. Saved agents name this function."""
     number = 0
     for code in np.reshape(observation, (-1, _PAIRS + 1)).argmax(1).tolist():
         number = number if code == _PAIRS else _PAIRS * number + code + 1

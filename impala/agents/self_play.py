@@ -1,4 +1,8 @@
-"""Trains one agent against its past selves."""
+"""Trains an agent against frozen copies of itself.
+
+The archive of those copies is called the menagerie, as in Hernandez et al. (2019). A scheme decides
+which copy is the next opponent, and when the agent is added to the archive.
+"""
 
 import collections
 import contextlib
@@ -16,7 +20,7 @@ import numpy as np
 
 from impala.agents.hook import AgentHook
 from impala.agents.stored import AgentData, FilePath, as_file_name, numbered, same_arrays
-from impala.agents.task import Episode, Task
+from impala.agents.task import Task, TaskEpisode
 from impala.environments.level_checks import require_extra
 from impala.errors import UserError
 from impala.multiagent.schemes import delta_chances, nash_mixture
@@ -26,18 +30,20 @@ logger = logging.getLogger("impala")
 
 
 class OpponentCache:
+    """Reuses opponents' networks: loading other weights is much faster than building an agent."""
+
     def __init__(self, random: np.random.Generator | None = None) -> None:
         self._random = random or np.random.default_rng(0)
         self._agents: dict[tuple[int, str], Any] = {}
 
-    def playing(self, hook: AgentHook, place: int = 0) -> Any:
-        """Returns an agent that is the hooked one until the next call with this `place`."""
+    def agent_for(self, hook: AgentHook, slot: int = 0) -> Any:
+        """Returns an agent with the hook's weights, valid until the next call with this `slot`."""
         data = hook.data()
-        key = place, json.dumps([data.kind, data.settings], sort_keys=True)
+        key = slot, json.dumps([data.kind, data.settings], sort_keys=True)
         if key in self._agents:
             self._agents[key].restore(data)
         else:
-            # With the original's draws, it would mirror its every move.
+            # With the original's random state, the copy would mirror its every move.
             own = dict(np.random.default_rng(self._random.integers(2**63)).bit_generator.state)
             self._agents[key] = data._replace(random=own).build()
             self._agents[key].training = False
@@ -45,7 +51,7 @@ class OpponentCache:
 
 
 class NaiveSelfPlay:
-    """Meets a copy of the present agent. The class serves as well as an instance."""
+    """The opponent is a copy of the current agent. Pass the class or an instance."""
 
     name = "NaiveSP"
 
@@ -53,19 +59,19 @@ class NaiveSelfPlay:
         return [AgentHook.frozen(agent)]
 
     def curator(
-        self, menagerie: Menagerie, agent: Any, episode: Episode, seat: int, save_path: str
+        self, menagerie: Menagerie, agent: Any, episode: TaskEpisode, seat: int, save_path: str
     ) -> Menagerie:
-        """Returns the menagerie after an episode that the agent played from `seat`."""
+        """Returns the menagerie, with the agent added if the scheme archives it now."""
         if not self._archives(menagerie, agent, episode, seat):
             return menagerie
         return [*menagerie, AgentHook.frozen(agent, save_path)]
 
-    def _archives(self, menagerie: Menagerie, agent: Any, episode: Episode, seat: int) -> bool:
+    def _archives(self, menagerie: Menagerie, agent: Any, episode: TaskEpisode, seat: int) -> bool:
         return False
 
 
 class DeltaDistributionalSelfPlay(NaiveSelfPlay):
-    """Skips the oldest share `delta` of the menagerie, and draws from the rest and the agent.
+    """Draws the current agent or an archived copy, leaving out the oldest fraction `delta`.
 
     Args:
         distribution: Picks one of a list of indices, like `np.random.choice`.
@@ -88,13 +94,13 @@ class DeltaDistributionalSelfPlay(NaiveSelfPlay):
         self._episodes = 0
 
     def opponent_sampling_distribution(self, menagerie: Menagerie, agent: Any) -> list[AgentHook]:
-        chances = delta_chances(len(menagerie), self.delta, self._favours_the_latest)
-        indices = chances.nonzero()[0].tolist()
-        weights = {"p": chances[indices]} if self._favours_the_latest else {}
+        probabilities = delta_chances(len(menagerie), self.delta, self._favours_the_latest)
+        indices = probabilities.nonzero()[0].tolist()
+        weights = {"p": probabilities[indices]} if self._favours_the_latest else {}
         index = self.distribution(indices, **weights)
         return [menagerie[index] if index < len(menagerie) else AgentHook.frozen(agent)]
 
-    def _archives(self, menagerie: Menagerie, agent: Any, episode: Episode, seat: int) -> bool:
+    def _archives(self, menagerie: Menagerie, agent: Any, episode: TaskEpisode, seat: int) -> bool:
         self._episodes += 1
         if self.save_every_n_episodes:
             return self._episodes % self.save_every_n_episodes == 0
@@ -109,11 +115,11 @@ class DeltaLimitDistributionalSelfPlay(DeltaDistributionalSelfPlay):
 
 
 class PSRONashResponse(NaiveSelfPlay):
-    """Meets the Nash mixture of the menagerie, and joins it on winning enough recent games.
+    """Draws from the archive's Nash mixture, and archives the agent when it wins often enough.
 
     Attributes:
-        meta_game: The share of points that each archived agent takes from each other.
-        meta_game_solution: The mixture.
+        meta_game: The win rate of each archived agent against each other. A draw counts half.
+        meta_game_solution: The probability of each archived agent in the Nash mixture.
     """
 
     name = "PSRO"
@@ -132,8 +138,8 @@ class PSRONashResponse(NaiveSelfPlay):
         self._games = benchmarking_episodes
         self._wins: collections.deque = collections.deque(maxlen=match_outcome_rolling_window_size)
         self.meta_game, self.meta_game_solution = np.zeros((0, 0)), np.zeros(0)
-        self._members: Menagerie = []  # Those of the meta-game.
-        self._stand_ins = OpponentCache()
+        self._evaluated: Menagerie = []  # The agents that `meta_game` covers.
+        self._opponent_cache = OpponentCache()
 
     def opponent_sampling_distribution(self, menagerie: Menagerie, agent: Any) -> list[AgentHook]:
         if not menagerie:
@@ -141,7 +147,7 @@ class PSRONashResponse(NaiveSelfPlay):
         self._extend_meta_game(menagerie)
         return [menagerie[np.random.choice(len(menagerie), p=self.meta_game_solution)]]
 
-    def _archives(self, menagerie: Menagerie, agent: Any, episode: Episode, seat: int) -> bool:
+    def _archives(self, menagerie: Menagerie, agent: Any, episode: TaskEpisode, seat: int) -> bool:
         self._wins.append(episode.winner == seat)
         is_full = len(self._wins) == self._wins.maxlen
         if joins := not menagerie or (is_full and np.mean(self._wins) >= self._threshold):
@@ -149,18 +155,21 @@ class PSRONashResponse(NaiveSelfPlay):
         return bool(joins)
 
     def _extend_meta_game(self, menagerie: Menagerie) -> None:
-        if menagerie[: len(self._members)] != self._members:  # It is another run's menagerie.
+        if menagerie[: len(self._evaluated)] != self._evaluated:  # It is another run's menagerie.
             self.meta_game = np.zeros((0, 0))
-        self._members = list(menagerie)
+        self._evaluated = list(menagerie)
         for new in range(len(self.meta_game), len(menagerie)):
             self.meta_game = np.pad(self.meta_game, (0, 1), constant_values=0.5)
             for old in range(new):
-                share = self._share_of_points(menagerie[new], menagerie[old])
-                self.meta_game[new, old], self.meta_game[old, new] = share, 1 - share
+                win_rate = self._win_rate(menagerie[new], menagerie[old])
+                self.meta_game[new, old], self.meta_game[old, new] = win_rate, 1 - win_rate
             self.meta_game_solution = nash_mixture(self.meta_game)
 
-    def _share_of_points(self, one: AgentHook, other: AgentHook) -> float:
-        pair, total = [self._stand_ins.playing(one, 0), self._stand_ins.playing(other, 1)], 0.0
+    def _win_rate(self, one: AgentHook, other: AgentHook) -> float:
+        pair, total = (
+            [self._opponent_cache.agent_for(one, 0), self._opponent_cache.agent_for(other, 1)],
+            0.0,
+        )
         for game in range(self._games):
             seat = game % 2
             winner = self.task.run_episode(pair[::-1] if seat else pair).winner
@@ -177,7 +186,7 @@ def self_play_training(
     menagerie: Sequence[Any] = (),
     menagerie_path: FilePath = ".",
     initial_episode: int = 0,
-) -> tuple[Menagerie, Any, list[Episode]]:
+) -> tuple[Menagerie, Any, list[TaskEpisode]]:
     """Returns the menagerie, the agent and the episodes. Opponents change every `opci` episodes.
 
     To go on later, pass the menagerie, as hooks or agents, and the episodes so far. Any other
@@ -189,15 +198,15 @@ def self_play_training(
     hooks = [one if isinstance(one, AgentHook) else AgentHook.frozen(one) for one in menagerie]
     stem = os.path.join(menagerie_path, as_file_name(f"{scheme.name}-{training_agent.name}"))
     random = np.random.default_rng([training_agent.seed, initial_episode])
-    stand_ins, episodes = OpponentCache(random.spawn(1)[0]), []
+    cache, episodes = OpponentCache(random.spawn(1)[0]), []
     numbers = range(initial_episode, initial_episode + target_episodes)
     claim: Any = _claim_folder(stem, numbers, hooks, training_agent)
     with contextlib.nullcontext(stem) if type(scheme) is NaiveSelfPlay else claim as folder:
         for index, number in enumerate(numbers):
             if index % opci == 0:
                 drawn = scheme.opponent_sampling_distribution(hooks, training_agent)
-                places = zip(itertools.cycle(drawn), range(task.num_agents - 1))
-                opponents = [stand_ins.playing(hook, place) for hook, place in places]
+                slots = zip(itertools.cycle(drawn), range(task.num_agents - 1))
+                opponents = [cache.agent_for(hook, slot) for hook, slot in slots]
             seat = int(random.integers(task.num_agents))
             players = [*opponents[:seat], training_agent, *opponents[seat:]]
             episodes.append(task.run_episode(players, training=True))
@@ -208,7 +217,7 @@ def self_play_training(
 
 @contextlib.contextmanager
 def _claim_folder(stem: str, numbers: range, hooks: Menagerie, agent: Any) -> Iterator[str]:
-    """Yields the first numbered folder that suits this run, and keeps other runs out of it."""
+    """Yields the first numbered folder that is empty or this run's, and locks it meanwhile."""
     for folder in numbered(stem):
         if os.path.isfile(folder):
             continue

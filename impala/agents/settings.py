@@ -1,4 +1,4 @@
-"""Epsilon-greedy exploration."""
+"""The settings that agents take as objects, and the JSON form in which all settings are saved."""
 
 import dataclasses
 import sys
@@ -15,9 +15,10 @@ from impala.specs.spaces import Spaces
 
 @dataclasses.dataclass
 class EpsilonGreedy:
-    """Epsilon falls at each training action, by the fraction `decay` or, if linear, that amount.
+    """Takes a random action with a probability, epsilon, that falls with each training action.
 
-    After every `perturb_increase_every` actions, `perturb_increase_mag` is added back.
+    It falls by the fraction `decay` or, on the linear schedule, by that amount. After every
+    `perturb_increase_every` actions, it rises by `perturb_increase_mag`.
     """
 
     eps_initial: float = 0.2
@@ -54,7 +55,11 @@ class EpsilonGreedy:
 
 @dataclasses.dataclass
 class ModelArchitecture:
-    """`torso` is any of the trainer's; auto is the Nature network for images, and else an MLP."""
+    """An agent's network and learning rate.
+
+    `torso` and `stacked_images` are the trainer's settings of those names. The torso `auto` is the
+    Nature DQN network for images, and otherwise an MLP of `hidden_layers`.
+    """
 
     hidden_layers: Sequence[int] = (128,)
     learning_rate: float = 0.001
@@ -64,7 +69,9 @@ class ModelArchitecture:
     stacked_images: bool = True  # As the trainer's setting.
 
 
-_PARTS = {part.__name__: part for part in (EpsilonGreedy, ModelArchitecture, TrainingHistory)}
+_SETTINGS_CLASSES = {
+    cls.__name__: cls for cls in (EpsilonGreedy, ModelArchitecture, TrainingHistory)
+}
 
 
 def settings_of(holder: Any) -> dict[str, Any]:
@@ -73,7 +80,8 @@ def settings_of(holder: Any) -> dict[str, Any]:
 
 
 def encode(value: Any) -> Any:
-    if type(value) in _PARTS.values():
+    """Returns a setting as JSON. An object is tagged with its class, under the key `part`."""
+    if type(value) in _SETTINGS_CLASSES.values():
         return {"part": type(value).__name__, "settings": settings_of(value)}
     if isinstance(value, Spaces):
         return {"part": "Spaces", "settings": value.to_json()}
@@ -98,11 +106,11 @@ def decode(value: Any) -> Any:
     settings = {name: decode(item) for name, item in value["settings"].items()}
     if value["part"] == ModelArchitecture.__name__:
         settings.setdefault("stacked_images", False)  # Format 1 flattened such images.
-    return settings if value["part"] == "dict" else _PARTS[value["part"]](**settings)
+    return settings if value["part"] == "dict" else _SETTINGS_CLASSES[value["part"]](**settings)
 
 
 def as_function(given: Callable[..., Any] | str, setting: str) -> Callable[..., Any]:
-    """A function that loading would refuse is refused now, not after training."""
+    """Returns a function, given it or its name. One that `load` would refuse is refused here."""
     if isinstance(given, str):
         name = given if ":" in given else ":".join(given.rsplit(".", 1))
         return user_code.resolve(name, setting, allow_main=True)

@@ -1,4 +1,4 @@
-"""Agents as data: to compare, copy, send and save them. No file holds a pickle."""
+"""Agents as plain data, to compare, copy and save. No save overwrites another object's file."""
 
 import enum
 import functools
@@ -28,7 +28,7 @@ from impala.storage.files import (
 logger = logging.getLogger("impala")
 
 FilePath = str | os.PathLike
-Stamp = tuple[int, ...]
+FileVersion = tuple[int, ...]
 AGENT_FORMAT_VERSION = 2
 
 Arrays = dict[str, np.ndarray]
@@ -40,26 +40,26 @@ _MOVED = {
     )
     for separator in ":."
 }
-_CLASSES: dict[str, type["Stored"]] = {}
+_CLASSES: dict[str, type["Saveable"]] = {}
 
 
-def stamp_of(path: FilePath) -> Stamp:
-    """Returns what tells this version of a file from other files, and from its later versions."""
+def version_of(path: FilePath) -> FileVersion:
+    """Returns a value that changes whenever the file is rewritten or replaced."""
     status = os.stat(path)
     return status.st_dev, status.st_ino, status.st_mtime_ns, status.st_size
 
 
-class OwnFiles(set[Stamp]):
+class OwnFiles(set[FileVersion]):
     """The files that one object has written or was loaded from, which it alone may replace."""
 
     def has(self, path: FilePath) -> bool:
-        return os.path.exists(path) and stamp_of(path) in self
+        return os.path.exists(path) and version_of(path) in self
 
     def record(self, path: FilePath) -> None:
-        self.add(stamp_of(path))
+        self.add(version_of(path))
 
     def claim(self, stem: str, suffix: str = "") -> str:
-        """Returns the first numbered path that is its own, or that it could create."""
+        """Returns the first of the `numbered` paths that is its own or free, and reserves it."""
         Path(stem).parent.mkdir(parents=True, exist_ok=True)
         paths = numbered(stem, suffix)
         while not self.has(path := next(paths)):
@@ -104,26 +104,28 @@ class AgentType(enum.Enum):
 
 
 class AgentData(NamedTuple):
+    """Everything that a saved agent's file holds."""
+
     kind: str  # The name of the class.
     settings: dict[str, Any]  # JSON: what the constructor needs.
-    facts: dict[str, Any]  # JSON: what has changed since.
+    facts: dict[str, Any]  # JSON: progress, such as the history and the current epsilon.
     arrays: Arrays
     random: dict[str, Any]  # The generator's state, which equality leaves out.
-    source: Stamp | None = None  # The file that it was read from.
+    source: FileVersion | None = None  # The file that it was read from.
 
     def equals(self, other: "AgentData") -> bool:
         return _as_text(self[:3]) == _as_text(other[:3]) and same_arrays(self.arrays, other.arrays)
 
     def build(self, on_cpu: bool = False) -> Any:
         found = _CLASSES.get(self.kind) or find(self.kind)
-        if not (isinstance(found, type) and issubclass(found, Stored)):
+        if not (isinstance(found, type) and issubclass(found, Saveable)):
             raise UserError(f"This agent is a {self.kind}. Import that class before loading it.")
         agent = found.from_data(self, CPU if on_cpu else None)
         agent._own_files.update([self.source] if self.source else ())
         return agent
 
     def write(self, path: FilePath, own_files: OwnFiles | None = None) -> None:
-        """Replaces only `own_files`. It moves another agent aside, and refuses any other file."""
+        """Overwrites only `own_files`. Another agent's file is renamed, and any other refused."""
         own_files = OwnFiles() if own_files is None else own_files
         if os.path.exists(path) and os.path.getsize(path) and not own_files.has(path):
             if not _is_saved_agent(path):
@@ -139,7 +141,7 @@ class AgentData(NamedTuple):
     def read(cls, path: FilePath) -> "AgentData":
         if not os.path.isfile(path):
             raise UserError(f"There is no saved agent at {path}. Check the path.")
-        source = stamp_of(path)
+        source = version_of(path)
         try:
             description, arrays = read_archive(Path(path))
             version, _ = description.pop("format_version"), description["kind"]
@@ -151,8 +153,8 @@ class AgentData(NamedTuple):
         return cls(**{**description, "arrays": arrays, "source": source})
 
 
-class Stored:
-    """Two agents are equal if their settings, weights, memories and histories are."""
+class Saveable:
+    """An agent or team that converts to `AgentData`. Two are equal if their data is."""
 
     agent_type: ClassVar[AgentType] = AgentType.OTHER
     has_networks: ClassVar[bool] = False
@@ -198,7 +200,7 @@ class Stored:
         return agent
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Stored) and self.to_data().equals(other.to_data())
+        return isinstance(other, Saveable) and self.to_data().equals(other.to_data())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self).from_data, (self.to_data(), self.device)

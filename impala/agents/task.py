@@ -1,4 +1,4 @@
-"""Tasks: games that agents are brought to, one agent for each seat."""
+"""Tasks: environments of one or more players, played by agents that the caller supplies."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -27,8 +27,8 @@ class Timestep(NamedTuple):
     done: bool
 
 
-class Episode(list[Timestep]):
-    """Every seat's steps, in the order in which their outcomes came."""
+class TaskEpisode(list[Timestep]):
+    """The steps of all seats, in the order of their outcomes, and each seat's total reward."""
 
     returns: list[float]
 
@@ -39,23 +39,23 @@ class Episode(list[Timestep]):
 
 
 class Task:
-    """`spaces` are those of the first seat."""
+    """An environment with a seat for each agent. `spaces` are those of the first seat."""
 
-    def __init__(self, name: str, table: Any) -> None:
-        self.name, self.env = name, table
-        self.num_agents = len(table.seats)
-        self.spaces = spaces = table.spaces()[0]
+    def __init__(self, name: str, env: Any) -> None:
+        self.name, self.env = name, env
+        self.num_agents = len(env.seats)
+        self.spaces = spaces = env.spaces()[0]
         self.observation_dim = gymnasium.spaces.flatdim(spaces.observation)
         self.action_space_size = _count(spaces.action)
         self.hash_function, self.state_space_size = None, _count(spaces.observation)
-        if isinstance(table, RockPaperScissors):
-            self.hash_function, self.state_space_size = number_state, table.state_count
+        if isinstance(env, RockPaperScissors):
+            self.hash_function, self.state_space_size = number_state, env.state_count
 
-    def run_episode(self, agent_vector: Sequence[Any], training: bool = False) -> Episode:
+    def run_episode(self, agent_vector: Sequence[Any], training: bool = False) -> TaskEpisode:
         """With `training`, those agents explore and learn whose own `training` is true."""
         if len({id(agent) for agent in agent_vector}) != self.num_agents:
             raise UserError(f"{self.name} needs {self.num_agents} agents, each its own object.")
-        episode = Episode()
+        episode = TaskEpisode()
         episode.returns = [0.0] * self.num_agents
         learns = [training and agent.training for agent in agent_vector]
         for agent in agent_vector:
@@ -68,7 +68,9 @@ class Task:
                 agent = agent_vector[seat]
                 episode.returns[seat] += turn.reward
                 if seat in waiting:
-                    episode.append(_hand_over(seat, agent, *waiting.pop(seat), turn, learns[seat]))
+                    episode.append(
+                        _deliver_transition(seat, agent, *waiting.pop(seat), turn, learns[seat])
+                    )
                 if not (turn.terminated or turn.truncated):
                     actions[seat] = agent.get_action(
                         turn.observation, learns[seat], turn.action_mask
@@ -91,11 +93,11 @@ def generate_task(name: str, seed: int = 0, **env_kwargs: Any) -> Task:
         require_extra("pettingzoo", "pettingzoo")
         return Task(name, zoo.PettingZooEnv(name, env_kwargs, (), seed))
     env = EnvBuilder(name, (), {"max_episode_steps": None, **env_kwargs}).env
-    return Task(name, _OneSeat(env, seed))
+    return Task(name, _SinglePlayerEnv(env, seed))
 
 
-class _OneSeat:
-    """A Gymnasium environment with what a task uses of a `Table`."""
+class _SinglePlayerEnv:
+    """A Gymnasium environment with the methods of `MultiAgentEnv` that a task calls."""
 
     def __init__(self, env: gymnasium.Env, seed: int) -> None:
         self.seats, self._env = ["player"], env
@@ -113,7 +115,7 @@ class _OneSeat:
         return {0: Turn(observation, float(reward), terminated, truncated, info.get("action_mask"))}
 
 
-def _hand_over(
+def _deliver_transition(
     seat: int, agent: Any, before: Turn, action: Nest, after: Turn, learns: bool
 ) -> Timestep:
     # A game may show nothing to a player that has left it.

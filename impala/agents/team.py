@@ -1,4 +1,4 @@
-"""What a team of learners shares: names, spaces, and saving."""
+"""The base class of teams: several agents that learn together and are saved as one."""
 
 import secrets
 from collections.abc import Mapping, Sequence
@@ -9,7 +9,7 @@ import numpy as np
 
 from impala.agents.devices import device_for
 from impala.agents.settings import encode
-from impala.agents.stored import AgentData, Arrays, FilePath, Stored
+from impala.agents.stored import AgentData, Arrays, FilePath, Saveable
 from impala.environments.level_checks import require_known_keys
 from impala.errors import UserError
 from impala.specs.spaces import Spaces
@@ -22,10 +22,11 @@ _OLDER_NAMES = {
 _SHARED = {"agent_names": None, "device": None, "use_cuda": True, "seed": None}
 
 
-class Team(Stored):
-    """Each space may be one for all, a size, a list, or a mapping from the agents' names.
+class Team(Saveable):
+    """Agents that `act`, take their transitions in `step`, and learn at `commit`.
 
-    Without names, an agent takes the next free seat when it first acts.
+    Each of `obs_space` and `action_space` is one space or size for all agents, a list with one for
+    each, or a mapping from their names. Without names, agents are numbered as they first act.
     """
 
     has_networks = True
@@ -59,19 +60,19 @@ class Team(Stored):
         self.iteration = 0
         self.loss: dict[str, float] = {}
         self._random = np.random.default_rng(config["seed"])
-        self._members = self._build()
+        self._learners = self._build()
 
     @property
     def agents(self) -> dict[Any, Any]:
         unnamed = (f"agent_{seat}" for seat in range(len(self._names), self.num_agents))
-        return dict(zip([*self._names, *unnamed], self._members, strict=True))
+        return dict(zip([*self._names, *unnamed], self._learners, strict=True))
 
     def seed(self, seed: int) -> None:
         """Seeds exploration and sampling. A team that has not played draws its weights again."""
         self._random = np.random.default_rng(seed)
         if not self.iteration:
             self.config["seed"] = seed
-            self._members = self._build()
+            self._learners = self._build()
 
     def log_metrics(self, data_logger: Any, step: int, full_log: bool = False) -> None:
         for name, value in self.loss.items():
@@ -85,7 +86,7 @@ class Team(Stored):
         data, own = AgentData.read(path), self.to_data()
         if data.kind != own.kind or _shapes(data.arrays) != _shapes(own.arrays):
             raise UserError(f"{path} holds other networks. Use another state_dir, or force_new.")
-        self._take(data)
+        self._restore_data(data)
         self._own_files.record(path)
 
     def to_data(self) -> AgentData:
@@ -99,10 +100,10 @@ class Team(Stored):
         settings = dict(data.settings)
         observations, actions, _ = zip(*map(Spaces.from_json, settings.pop("spaces")), strict=True)
         team = cls.on_device(device, list(observations), list(actions), len(actions), **settings)
-        team._take(data)
+        team._restore_data(data)
         return team
 
-    def _take(self, data: AgentData) -> None:
+    def _restore_data(self, data: AgentData) -> None:
         self.iteration, self._names = data.facts["iteration"], list(data.facts["names"])
         self.loss = dict(data.facts["loss"])
         self._random.bit_generator.state = data.random

@@ -1,6 +1,6 @@
 """The state of an environment's wrappers, such as a normaliser's statistics, as arrays and back.
 
-It is whatever data their attributes lead to. Loading puts that data into newly built wrappers.
+The state is all data reachable from their attributes. Loading puts it into newly built wrappers.
 """
 
 import collections
@@ -30,7 +30,7 @@ _MAPPINGS: dict[str, Any] = {
     for kind in (dict, collections.Counter, collections.OrderedDict, collections.defaultdict)
 }
 # Where objects that have no ordinary attributes keep their state.
-_KEPT_IN = {
+_STATE_ATTRIBUTES = {
     types.MethodType: ("__self__",),
     functools.partial: ("func", "args", "keywords"),
     np.random.Generator: ("bit_generator",),
@@ -71,13 +71,15 @@ def _wrappers(env: gymnasium.Env) -> Iterator[tuple[str, gymnasium.Env]]:
         env = inner
 
 
-def _places(value: Any) -> dict[str, tuple[Any, str]]:
-    """Returns, by name, the object and the attribute that hold each part of a value."""
+def _attributes_of(value: Any) -> dict[str, tuple[Any, str]]:
+    """Returns, by name, the object and the attribute that hold each piece of a value's state."""
     if isinstance(value, types.FunctionType):
         cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
         places: dict[str, tuple[Any, str]] = {name: (cell, "cell_contents") for name, cell in cells}
         return {name: place for name, place in places.items() if place[0] != types.CellType()}
-    names = next((names for kind, names in _KEPT_IN.items() if isinstance(value, kind)), None)
+    names = next(
+        (names for kind, names in _STATE_ATTRIBUTES.items() if isinstance(value, kind)), None
+    )
     if names is None:
         members = (member for cls in type(value).__mro__ for member in vars(cls).items())
         slots = [name for name, member in members if type(member) is types.MemberDescriptorType]
@@ -86,9 +88,11 @@ def _places(value: Any) -> dict[str, tuple[Any, str]]:
 
 
 def _can_be_saved(value: Any) -> bool:
-    """Returns whether `_places` finds all of an object's state."""
+    """Returns whether `_attributes_of` finds all of an object's state."""
     cls: Any = type(value)
-    if isinstance(value, (types.FunctionType, types.SimpleNamespace, RunningMeanStd, *_KEPT_IN)):
+    if isinstance(
+        value, (types.FunctionType, types.SimpleNamespace, RunningMeanStd, *_STATE_ATTRIBUTES)
+    ):
         return True
     return cls.__new__ is object.__new__ and user_code.is_own(cls)
 
@@ -107,7 +111,7 @@ class _Encoder:
     def attributes(self, value: Any, where: str, inside: tuple[int, ...] = ()) -> dict[str, Any]:
         return {
             name: self._encode(getattr(*place), f"{where}.{name}", inside)
-            for name, place in sorted(_places(value).items())
+            for name, place in sorted(_attributes_of(value).items())
         }
 
     def _encode(self, value: Any, where: str, inside: tuple[int, ...]) -> Any:
@@ -192,7 +196,7 @@ def _decode_object(name: str, attributes: dict[str, Any], present: Any, arrays: 
 
 
 def _fill(value: Any, attributes: dict[str, Any], arrays: Arrays) -> None:
-    places = _places(value)
+    places = _attributes_of(value)
     for name, saved in attributes.items():
         if name in places:
             decoded = _decode(saved, getattr(*places[name]), arrays)

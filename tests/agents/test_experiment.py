@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from impala import RunError, UserError
-from impala.agents import Agent, AgentExperiment, CartPoleConfig, LinearQAgent
+from impala.agents import Agent, AgentExperiment, CartPoleConfig, EpisodeReport, LinearQAgent
 
 DATA = Path(__file__).parents[1] / "data"
 
@@ -33,7 +33,6 @@ def test_crashed_repeats_lose_no_others():
     assert worst == experiment.worst_agent.training_history.current_performance < best
     assert Agent.load("out/x_CartPole-v1_best") == experiment.best_agent
     assert Path("out/x_CartPole-v1.png").exists()
-    assert len(experiment.plot(err="std").axes[0].lines) == 3
 
     experiment.save("kept")
     loaded = AgentExperiment.load("kept")
@@ -41,6 +40,20 @@ def test_crashed_repeats_lose_no_others():
     loaded.save("kept")
     failures = AgentExperiment.load("kept").failures
     assert sorted(failures) == [0, 2] and str(failures[2]) == "OverflowError: unlucky"
+
+
+@pytest.mark.parametrize(
+    ("err", "low", "high"), [("range", 0, 9), ("std", 3 - 18**0.5, 3 + 18**0.5)]
+)
+def test_the_plot_shows_the_mean_the_best_the_worst_and_the_spread(err, low, high):
+    experiment = AgentExperiment(LinearQAgent, None)
+    for reward in (0, 9, 0):
+        experiment.agents.append(agent := LinearQAgent("CartPole-v1"))
+        agent.training_history.history = [EpisodeReport(1, 0, reward)] * 2
+    (axes,) = experiment.plot(err).axes
+    assert [line.get_ydata().tolist() for line in axes.lines] == [[3, 3], [9, 9], [0, 0]]
+    band = axes.collections[0].get_paths()[0].vertices[:, 1]
+    assert (band.min(), band.max()) == pytest.approx((low, high))
 
 
 def test_when_all_fail_the_cause_is_shown():

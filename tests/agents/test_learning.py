@@ -5,7 +5,7 @@ import pytest
 
 from impala import agents
 from impala.agents import ModelArchitecture
-from tests.agents.kinds import QUIET
+from tests.agents.kinds import QUIET, changed, weights
 from tests.toy_levels import level
 
 pytestmark = pytest.mark.long
@@ -56,6 +56,7 @@ def test_ppo_with_an_lstm_remembers():
 
 def test_ppo_takes_continuous_actions():
     agent = agents.PPOAgent("Pendulum-v1", seed=0, horizon=8, mini_batch_size=4)
+    start = weights(agent)
     agent.train(1, 10, **QUIET)
     assert agent.action_space.contains(agent.get_action(agent.observation_space.sample()))
-    assert agent.clone() == agent and agent.model.named_weights()["log_deviation"][0] != -0.5
+    assert agent.clone() == agent and "weights/log_deviation" in changed(start, weights(agent))

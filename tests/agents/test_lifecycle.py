@@ -63,12 +63,12 @@ def test_updates_and_saves_go_by_the_index():
 
 def test_equality_sees_one_weight():
     agent = build("dqn")
-    build_copy = agent.clone()
-    assert build_copy == agent
-    build_copy.target_model.named_weights()["policy/b"].assign([0, 1e-6])
-    assert build_copy != agent
-    build_copy.update_target_model()
-    assert build_copy == agent
+    twin = agent.clone()
+    assert twin == agent
+    twin.target_model.named_weights()["policy/b"].assign([0, 1e-6])
+    assert twin != agent
+    twin.update_target_model()
+    assert twin == agent
 
 
 def test_the_limit_overrides_the_environments_own_and_is_not_terminal():

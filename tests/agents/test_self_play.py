@@ -65,7 +65,7 @@ def test_hooks_carry_a_copy_in_memory_or_in_a_file(kind):
     task.run_episode([agent, always(0)], training=True)
     in_memory, in_file = pickle.loads(pickle.dumps((AgentHook(agent), AgentHook(agent, "a/b.pt"))))
     assert (in_file.type, in_file.name, in_file.save_path) == (kind, agent.name, "a/b.pt")
-    assert in_memory.agent == agent and in_memory.agent is not agent
+    assert in_memory.agent == agent and AgentHook(agent).agent is not agent
     assert AgentHook.unhook(in_memory) == AgentHook.unhook(in_file) == agent
     assert not hasattr(in_file, "agent") and len(pickle.dumps(in_file)) < 500
     assert (AgentHook.unhook(in_file, use_cuda=True) == agent) != agent.has_networks
@@ -163,10 +163,29 @@ def test_psro_archives_a_best_response():
 def test_a_turn_based_game_and_a_gymnasium_task():
     task = generate_task("pettingzoo:classic/tictactoe-v3")
     *_, episodes = self_play_training(task, BUILDERS[AgentType.DQN](task), agents.NaiveSelfPlay)
+    assert len(episodes) == 10
     assert all(len(episode) >= 5 and sum(episode.returns) == 0 for episode in episodes)
     task = generate_task("CartPole-v1")
     episode = task.run_episode([BUILDERS[AgentType.PPO](task)], training=True)
     assert episode.returns == [len(episode)] and episode[-1].done
+
+
+WITHOUT_TENSORFLOW = """
+import sys
+from impala import agents
+from impala.agents import AgentExperiment, MultiAgentCycleEnvRunner, self_play_training
+task = agents.generate_task("RockPaperScissors-v0")
+self_play_training(task, agents.build_TabularQ_Agent(task, {}), agents.NaiveSelfPlay, 1)
+agents.LinearQAgent(**agents.CartPoleConfig("linear_q").build())
+assert "tensorflow" not in sys.modules
+assert type(agents.Agent.load(sys.argv[1])).__name__ == "PPOAgent"
+"""
+
+
+@pytest.mark.long
+def test_tensorflow_and_an_agents_class_are_imported_only_when_needed():
+    saved = Path(__file__).parents[1] / "data" / "agents_1" / "PPOAgent.agent"
+    subprocess.run([sys.executable, "-c", WITHOUT_TENSORFLOW, saved], check=True)
 
 
 def test_bad_settings_are_named():

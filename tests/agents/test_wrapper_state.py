@@ -65,7 +65,7 @@ def steps(agent):
     return np.hstack(shown).tolist()
 
 
-def parked(agent):
+def unreadied(agent):
     agent.unready()
     agent.check_ready()
     return agent
@@ -77,9 +77,9 @@ def parked(agent):
         lambda agent: Agent.load(agent.save()),
         lambda agent: pickle.loads(pickle.dumps(agent)),
         lambda agent: AgentHook.frozen(agent, "frozen.pt").unhook(),
-        parked,
+        unreadied,
     ],
-    ids=["saved", "pickled", "frozen", "parked"],
+    ids=["saved", "pickled", "frozen", "unreadied"],
 )
 @pytest.mark.parametrize(
     "env_wrappers",
@@ -87,10 +87,10 @@ def parked(agent):
     ids=["normalisers", "attributes", "closure"],
 )
 def test_a_copy_is_shown_and_paid_what_the_agent_would_be(env_wrappers, copy, caplog):
-    agent, build_copy, new = (build("linear_q", env_wrappers=env_wrappers) for _ in range(3))
-    for one in (agent, build_copy):
+    agent, twin, new = (build("linear_q", env_wrappers=env_wrappers) for _ in range(3))
+    for one in (agent, twin):
         one.train(3, 10, **QUIET)
-    assert steps(copy(agent)) == steps(build_copy) != steps(new)
+    assert steps(copy(agent)) == steps(twin) != steps(new)
     assert not caplog.messages
 
 
@@ -102,9 +102,9 @@ def test_a_loaded_agent_is_equal_and_learns_alike_until_a_wrapper_differs():
     for one in (agent, loaded):
         one.train(2, 10, **QUIET)
     np.testing.assert_equal(weights(loaded), weights(agent))
-    build_copy = agent.clone()
-    build_copy.env.obs_rms.count += 1
-    assert build_copy != agent
+    twin = agent.clone()
+    twin.env.obs_rms.count += 1
+    assert twin != agent
 
 
 class Locked(gymnasium.Wrapper):

@@ -186,7 +186,7 @@ def test_opening_an_agent_calls_no_library_function(settings):
     data = agents.TabularQAgent("FrozenLake-v1").to_data()
     data._replace(settings=data.settings | settings).write("agent")
     with pytest.raises(UserError, match="standard library"):
-        agents.PolicyNetwork.load("agent")
+        agents.Agent.load("agent")
     assert not Path("ran").exists()
 
 
@@ -195,7 +195,7 @@ def test_an_agent_that_names_a_library_function_opens_with_the_users_in_its_plac
     agent.algorithm.Q_table[5, 2] = 1
     settings = {"hash_function": "builtins:int", "state_space_size": 16}
     agent.to_data()._replace(settings=agent.to_data().settings | settings).write("agent")
-    loaded = agents.PolicyNetwork.load("agent", hash_function="own_code:plain")
+    loaded = agents.Agent.load("agent", hash_function="own_code:plain")
     assert loaded.get_action(5) == 2
     assert AgentData.read(loaded.save("agent")).settings["hash_function"] == "own_code:plain"
     with pytest.raises(UserError, match="standard library"):  # Before it trains in vain.
@@ -206,7 +206,7 @@ def test_an_agent_may_name_a_function_of_the_main_script(monkeypatch):
     script = vars(sys.modules["__main__"])
     monkeypatch.setitem(script, "unchanged", eval("lambda env: env", script))
     agent = agents.RandomAgent("CartPole-v1", env_wrappers=["__main__:unchanged"])
-    assert agents.PolicyNetwork.load(agent.save()) == agent
+    assert agents.Agent.load(agent.save()) == agent
 
 
 def test_env_kwargs_do_not_choose_the_program_that_vizdoom_starts():
