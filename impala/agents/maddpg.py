@@ -43,18 +43,6 @@ class Perceptron(snt.Module):
         return self._store.variables()
 
 
-def critic_objective(
-    values: tf.Tensor, rewards: tf.Tensor, discounts: tf.Tensor, next_values: tf.Tensor
-) -> Objective:
-    errors = tf.stop_gradient(rewards + discounts * next_values) - values
-    return Objective({"critic_loss": tf.reduce_mean(tf.square(errors))}, {})
-
-
-def actor_objective(values: tf.Tensor, before_tanh: tf.Tensor) -> Objective:
-    saturation = _SATURATION_COST * tf.reduce_mean(tf.square(before_tanh))
-    return Objective({"actor_loss": -tf.reduce_mean(values), "saturation_loss": saturation}, {})
-
-
 class AgentTransition(NamedTuple):
     """One agent's part of a joint transition. Actions lie in [-1, 1]."""
 
@@ -69,11 +57,13 @@ class AgentNetworks:
     """One agent's actor and critic, their target networks and their optimisers."""
 
     def __init__(
-        self, inputs: int, outputs: int, joint: int, config: Config, seed: Sequence[int]
+        self, seat: int, sizes: Sequence[tuple[int, int]], config: Config, settings: dict[str, Any]
     ) -> None:
-        actor_seed, critic_seed = np.random.default_rng(seed).integers(2**31, size=2).tolist()
-        actor = functools.partial(Perceptron, inputs, config.mlp_sizes, outputs, actor_seed)
-        critic = functools.partial(Perceptron, joint, config.mlp_sizes, 1, critic_seed)
+        """`sizes` are those of each agent's observation and action. `settings` are the team's."""
+        self._settings, (inputs, outputs) = settings, sizes[seat]
+        seeds = np.random.default_rng([settings["seed"], seat]).integers(2**31, size=2).tolist()
+        actor = functools.partial(Perceptron, inputs, config.mlp_sizes, outputs, seeds[0])
+        critic = functools.partial(Perceptron, int(np.sum(sizes)), config.mlp_sizes, 1, seeds[1])
         self.actor, self.target_actor = actor(), actor()
         self.critic, self.target_critic = critic(), critic()
         optimizer = config.select(OptimizerSettings)
@@ -84,7 +74,7 @@ class AgentNetworks:
         return tf.tanh(self.actor(observation))
 
     def named_state(self) -> dict[str, tf.Variable]:
-        parts = {
+        groups = {
             "actor": self.actor.named_weights(),
             "critic": self.critic.named_weights(),
             "target_actor": self.target_actor.named_weights(),
@@ -92,48 +82,39 @@ class AgentNetworks:
             "actor_optimizer": self.actor_descent.named_state(),
             "critic_optimizer": self.critic_descent.named_state(),
         }
-        return {f"{part}/{name}": x for part, named in parts.items() for name, x in named.items()}
+        return {f"{key}/{name}": x for key, group in groups.items() for name, x in group.items()}
 
-    def move_targets(self, tau: float) -> None:
+    def update(
+        self, seat: int, sample: Sequence[AgentTransition], next_inputs: tf.Tensor
+    ) -> Tensors:
+        """Takes a gradient step on the critic and then on the actor, and returns their losses.
+
+        `next_inputs` joins every agent's next observation and its target actor's action there.
+        """
+        observations, actions = [s.observation for s in sample], [s.action for s in sample]
+
+        def critic_objective() -> Objective:
+            own, values = sample[seat], self.critic(tf.concat(observations + actions, 1))[:, 0]
+            targets = own.reward + own.discount * self.target_critic(next_inputs)[:, 0]
+            loss = tf.reduce_mean(tf.square(tf.stop_gradient(targets) - values))
+            return Objective({"critic_loss": loss}, {})
+
+        def actor_objective() -> Objective:
+            before_tanh = self.actor(observations[seat])
+            changed = [*actions[:seat], tf.tanh(before_tanh), *actions[seat + 1 :]]
+            loss = -tf.reduce_mean(self.critic(tf.concat(observations + changed, 1)))
+            saturation = _SATURATION_COST * tf.reduce_mean(tf.square(before_tanh))
+            return Objective({"actor_loss": loss, "saturation_loss": saturation}, {})
+
+        _, critic = self.critic_descent.step(critic_objective, self._settings["critic_lr"])
+        _, actor = self.actor_descent.step(actor_objective, self._settings["actor_lr"])
+        losses = {"critic": critic["critic_loss"], "actor": actor["actor_loss"]}
+        return {**losses, "finite": critic["finite"] & actor["finite"]}
+
+    def move_targets(self) -> None:
         for network, target in (self.actor, self.target_actor), (self.critic, self.target_critic):
             for name, weight in target.named_weights().items():
-                weight.assign_add(tau * (network.named_weights()[name] - weight))
-
-
-def update_all_agents(
-    learners: Sequence[AgentNetworks],
-    actor_rate: float,
-    critic_rate: float,
-    sample: Sequence[AgentTransition],
-) -> list[Tensors]:
-    """Takes a gradient step on each agent's critic and then its actor. Returns their metrics."""
-    observations, actions = [s.observation for s in sample], [s.action for s in sample]
-    following = [transition.next_observation for transition in sample]
-    next_actions = [
-        tf.tanh(m.target_actor(seen)) for m, seen in zip(learners, following, strict=True)
-    ]
-    now, then = tf.concat(observations + actions, 1), tf.concat(following + next_actions, 1)
-
-    def for_critic(learner: AgentNetworks, own: AgentTransition) -> Objective:
-        values, next_values = learner.critic(now)[:, 0], learner.target_critic(then)[:, 0]
-        return critic_objective(values, own.reward, own.discount, next_values)
-
-    def for_actor(learner: AgentNetworks, seat: int) -> Objective:
-        before_tanh = learner.actor(observations[seat])
-        changed = [*actions[:seat], tf.tanh(before_tanh), *actions[seat + 1 :]]
-        return actor_objective(learner.critic(tf.concat(observations + changed, 1)), before_tanh)
-
-    results = []
-    for seat, (learner, own) in enumerate(zip(learners, sample, strict=True)):
-        _, critic = learner.critic_descent.step(
-            functools.partial(for_critic, learner, own), critic_rate
-        )
-        _, actor = learner.actor_descent.step(
-            functools.partial(for_actor, learner, seat), actor_rate
-        )
-        losses = {"critic": critic["critic_loss"], "actor": actor["actor_loss"]}
-        results.append({**losses, "finite": critic["finite"] & actor["finite"]})
-    return results
+                weight.assign_add(self._settings["tau"] * (network.named_weights()[name] - weight))
 
 
 class MADDPGAgent(Team):
@@ -180,13 +161,9 @@ class MADDPGAgent(Team):
         space: Any = self.spaces[seat].action
         unit = 2 * (np.reshape(action, space.shape) - space.low) / (space.high - space.low) - 1
         outcome = np.array([[reward], [0 if done else self.config["gamma"]]], np.float32)
-        self._cycle[seat] = AgentTransition(
-            self._flatten(seat, obs),
-            unit.astype(np.float32).reshape(1, -1),
-            outcome[0],
-            outcome[1],
-            self._flatten(seat, next_obs),
-        )
+        before, after = self._flatten(seat, obs), self._flatten(seat, next_obs)
+        action = unit.astype(np.float32).reshape(1, -1)
+        self._cycle[seat] = AgentTransition(before, action, outcome[0], outcome[1], after)
 
     def commit(self) -> None:
         """Ends the cycle: stores it if every agent acted, and learns if an update is due."""
@@ -224,23 +201,23 @@ class MADDPGAgent(Team):
         )
         sizes = [(flatdim(spaces.observation), flatdim(spaces.action)) for spaces in self.spaces]
         with tf.device(self.device):
-            learners = [
-                AgentNetworks(*size, int(np.sum(sizes)), config, [own["seed"], seat])
-                for seat, size in enumerate(sizes)
-            ]
+            learners = [AgentNetworks(seat, sizes, config, own) for seat in range(len(sizes))]
+
+        def gradient_step(sample: Sequence[AgentTransition]) -> list[Tensors]:
+            after = [transition.next_observation for transition in sample]
+            actions = [tf.tanh(one.target_actor(after[i])) for i, one in enumerate(learners)]
+            next_inputs = tf.concat(after + actions, 1)
+            return [one.update(seat, sample, next_inputs) for seat, one in enumerate(learners)]
 
         def move_targets() -> None:
             for learner in learners:
-                learner.move_targets(own["tau"])
+                learner.move_targets()
 
-        descend = functools.partial(update_all_agents, learners, own["actor_lr"], own["critic_lr"])
         compiled = functools.partial(CompiledOnFirstCall, settings=config.select(GraphSettings))
         self._actors = [compiled(learner.act) for learner in learners]
-        self._gradient_step, self._move_targets = compiled(descend), compiled(move_targets)
-        shapes: Any = (([seen], [taken], [], [], [seen]) for seen, taken in sizes)
-        self._example = [
-            AgentTransition(*(np.zeros([1, *x], np.float32) for x in own)) for own in shapes
-        ]
+        self._gradient_step, self._move_targets = compiled(gradient_step), compiled(move_targets)
+        shapes = (((1, obs), (1, action), 1, 1, (1, obs)) for obs, action in sizes)
+        self._example = [AgentTransition(*(np.zeros(x, np.float32) for x in s)) for s in shapes]
         self.buffer = ReplayBuffer(self._example, int(own["buffer_size"]))
         self._cycle = {}
         return learners

@@ -92,8 +92,9 @@ class LinearQ:
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class _ShallowQAgent(QAgent):
+    """A Q-learning agent with no network and no replay: it learns from each step once."""
+
     def update_model(self) -> None:
-        """Learns from the latest step."""
         if (step := getattr(self, "_latest", None)) is None:
             return
         target = float(step.reward[0])
@@ -152,10 +153,8 @@ class TabularQAgent(_ShallowQAgent):
     def _act(self, obs: MaskedObservation, training: bool) -> int:
         if not (training and self.repeated_update):
             return super()._act(obs, training)
-        probabilities = self._probabilities(obs)
-        return int(
-            self._random.choice(len(probabilities), p=probabilities) + self.action_space.start
-        )
+        index = self._random.choice(self.action_space.n, p=self._probabilities(obs))
+        return int(index + self.action_space.start)
 
     def _update(self, obs: MaskedObservation, action: int, target: float) -> None:
         probability = self._probabilities(obs)[action] if self.repeated_update else 1.0

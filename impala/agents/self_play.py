@@ -1,6 +1,6 @@
 """Trains an agent against frozen copies of itself.
 
-The archive of those copies is called the menagerie, as in Hernandez et al. (2019). A scheme decides
+The archive of those copies is called the menagerie, as in the Regym library. A scheme decides
 which copy is the next opponent, and when the agent is added to the archive.
 """
 
@@ -150,9 +150,9 @@ class PSRONashResponse(NaiveSelfPlay):
     def _archives(self, menagerie: Menagerie, agent: Any, episode: TaskEpisode, seat: int) -> bool:
         self._wins.append(episode.winner == seat)
         is_full = len(self._wins) == self._wins.maxlen
-        if joins := not menagerie or (is_full and np.mean(self._wins) >= self._threshold):
+        if archives := not menagerie or (is_full and np.mean(self._wins) >= self._threshold):
             self._wins.clear()
-        return bool(joins)
+        return bool(archives)
 
     def _extend_meta_game(self, menagerie: Menagerie) -> None:
         if menagerie[: len(self._evaluated)] != self._evaluated:  # It is another run's menagerie.
@@ -166,10 +166,8 @@ class PSRONashResponse(NaiveSelfPlay):
             self.meta_game_solution = nash_mixture(self.meta_game)
 
     def _win_rate(self, one: AgentHook, other: AgentHook) -> float:
-        pair, total = (
-            [self._opponent_cache.agent_for(one, 0), self._opponent_cache.agent_for(other, 1)],
-            0.0,
-        )
+        pair = [self._opponent_cache.agent_for(*entry) for entry in ((one, 0), (other, 1))]
+        total = 0.0
         for game in range(self._games):
             seat = game % 2
             winner = self.task.run_episode(pair[::-1] if seat else pair).winner

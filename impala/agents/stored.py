@@ -27,19 +27,17 @@ from impala.storage.files import (
 
 logger = logging.getLogger("impala")
 
-FilePath = str | os.PathLike
-FileVersion = tuple[int, ...]
 AGENT_FORMAT_VERSION = 2
 
+FilePath = str | os.PathLike
+FileVersion = tuple[int, ...]
 Arrays = dict[str, np.ndarray]
 
-# Functions that saved agents name, and that have since moved to another module.
-_MOVED = {
-    f"impala.environments.games.rock_paper_scissors{separator}number_state": (
-        "impala.agents.rock_paper_scissors:number_state"
-    )
-    for separator in ":."
-}
+# The former names of hash functions, which saved agents hold, and their present ones.
+_MOVED = dict.fromkeys(
+    (f"impala.environments.games.rock_paper_scissors{dot}number_state" for dot in ":."),
+    "impala.agents.rock_paper_scissors:number_state",
+)
 _CLASSES: dict[str, type["Saveable"]] = {}
 
 

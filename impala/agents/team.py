@@ -50,8 +50,8 @@ class Team(Saveable):
         if not self.num_agents or len(self._names) > self.num_agents:
             raise UserError("Pass num_agents, and a name for each in agent_names or for none.")
         self.spaces = [
-            Spaces(_box(seen, np.inf), self._action_space(taken), False)
-            for seen, taken in zip(*map(self._each, (observations, actions)), strict=True)
+            Spaces(_box(observation, np.inf), self._action_space(action), False)
+            for observation, action in zip(*map(self._each, (observations, actions)), strict=True)
         ]
         if (device := config.pop("device")) is not None:
             config["use_cuda"] = "cpu" not in str(device).lower()
