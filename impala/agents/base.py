@@ -1,19 +1,31 @@
-"""What every single agent does: act, take in experience, and turn into data and back."""
+"""The base class of single agents: acting, learning, training in their own environment, saving."""
 
 import dataclasses
+import itertools
+import os
 import secrets
+import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
+import gymnasium
 import numpy as np
 from gymnasium.spaces import Dict, Discrete, Text
 
-from impala.agents import parts, wrapper_state
-from impala.agents.devices import device_for
+from impala.agents.devices import VirtualGPU, device_for
 from impala.agents.env_builder import EnvBuilder
 from impala.agents.history import EpisodeReport, TrainingHistory
-from impala.agents.lifecycle import Lifecycle
-from impala.agents.stored import AgentData, Arrays, Stored, prefixed
+from impala.agents.settings import decode, encode, settings_of
+from impala.agents.stored import (
+    AgentData,
+    Arrays,
+    FilePath,
+    Saveable,
+    as_file_name,
+    flatten_groups,
+    numbered,
+)
+from impala.agents.wrapper_state import restore_wrappers, wrapper_arrays
 from impala.errors import UserError
 from impala.learner.replay import MaskedObservation
 from impala.specs.spaces import (
@@ -30,6 +42,8 @@ from impala.storage.files import under
 
 
 class Experience(NamedTuple):
+    """One step: the observations before and after an action, and its outcome."""
+
     before: MaskedObservation  # Each array has a leading axis of 1.
     action: Nest
     reward: float
@@ -39,11 +53,11 @@ class Experience(NamedTuple):
 
 
 @dataclasses.dataclass(eq=False, repr=False)
-class Agent(Lifecycle, Stored):
-    """Plays the Gymnasium id `env_spec` or, given `spaces` instead, whatever a task shows it.
+class Agent(Saveable):
+    """An agent with its own Gymnasium environment, `env_spec`, or with the `spaces` of a task.
 
     Attributes:
-        algorithm: What it learns with; None while it is not `ready`.
+        algorithm: The object that holds and updates its weights; None after `unready`.
         training: Whether `take_action` explores and `handle_experience` learns.
         use_cuda: Networks go on a GPU, if there is one.
     """
@@ -66,7 +80,7 @@ class Agent(Lifecycle, Stored):
             raise UserError("Pass env_spec, a Gymnasium id such as 'CartPole-v1'.")
         self.name = str(self.name or type(self).__name__)
         self.seed = secrets.randbelow(2**31) if self.seed is None else self.seed
-        parts.settings_of(self)  # What cannot be saved is refused now, not after training.
+        settings_of(self)  # What cannot be saved is refused now, not after training.
         self.env_builder = EnvBuilder(self.env_spec or "", self.env_wrappers, self.env_kwargs)
         spaces = self.spaces or Spaces(self.env.observation_space, self.env.action_space, False)
         self.observation_space: Any = spaces.observation
@@ -75,7 +89,7 @@ class Agent(Lifecycle, Stored):
         self._all_allowed = np.ones((1, sum(choice_counts(spaces.action))), bool)
         self._random = np.random.default_rng(self.seed)
         self.algorithm: Any = None
-        self._parked: Arrays = {}
+        self._arrays_while_unready: Arrays = {}
         self.check_ready()
 
     def __repr__(self) -> str:
@@ -98,22 +112,108 @@ class Agent(Lifecycle, Stored):
             self.env.reset(seed=self.seed)
         self._build()
         self.reset()
-        self._restore_arrays(self._parked)
-        self._parked = {}
+        self._restore_arrays(self._arrays_while_unready)
+        self._arrays_while_unready = {}
 
     def unready(self) -> None:
-        """Closes the environment, and drops networks and memories for plain arrays."""
-        self._parked = self._arrays()
+        """Closes the environment and frees the networks. `check_ready` brings them back."""
+        self._arrays_while_unready = self._arrays()
         self.env_builder.close()
         self.algorithm = None
-        self._drop()
+        self._release()
+
+    @property
+    def env(self) -> gymnasium.Env:
+        if not self.env_spec:
+            raise UserError(f"{self.name} was built for a task. Play it with task.run_episode.")
+        return self.env_builder.env
+
+    def play_episode(
+        self, max_episode_steps: int = 500, training: bool = False, render: bool = True
+    ) -> EpisodeReport:
+        """Plays one episode. `max_episode_steps` replaces the environment's own time limit."""
+        if max_episode_steps < 1:
+            raise UserError(f"max_episode_steps must be at least 1, not {max_episode_steps}.")
+        self.check_ready()
+        self.reset()
+        started, env, total = time.monotonic(), self.env, 0.0
+        state, info = env.reset(seed=int(self._random.integers(2**31)))
+        for frames in range(1, max_episode_steps + 1):
+            mask = info.get("action_mask")
+            action = self.get_action(state, training, mask)
+            following, reward, done, truncated, info = env.step(action)
+            truncated = truncated or frames == max_episode_steps
+            masks = mask, info.get("action_mask")
+            self.handle_experience(
+                state, action, float(reward), following, done, truncated, masks, training
+            )
+            state, total = following, total + float(reward)
+            if render:
+                self.env_builder.render()
+            if done or truncated:
+                break
+        epsilon = self._facts().get("epsilon") if training else None
+        return EpisodeReport(frames, time.monotonic() - started, total, epsilon)
+
+    def train(
+        self,
+        n_episodes: int = 10000,
+        max_episode_steps: int = 500,
+        verbose: bool = True,
+        render: bool = True,
+        checkpoint_every: int = 0,
+        update_every: int = 1,
+    ) -> None:
+        """Episodes count from 0. Those whose index `update_every` divides end with an update."""
+        history = self.training_history
+        for index in range(n_episodes):
+            history.append(self.play_episode(max_episode_steps, training=True, render=render))
+            if update_every and index % update_every == 0:
+                self._after_episode_update()
+            if checkpoint_every and index and index % checkpoint_every == 0:
+                self.save()
+            if verbose:
+                print(f"{self.name}, episode {len(history.history)}: {history.history[-1]}")
+                if history.plotting_on and len(history.history) % history.plot_every == 0:
+                    history.plot()
+
+    def save(self, path: FilePath | None = None) -> str:
+        """Writes one file, and returns its path.
+
+        That is by default `<name>_<env_spec>`, with a number after it if the name is taken.
+        """
+        data = self.to_data()
+        path = path or self._own_files.claim(_default_path(self.name, self.env_spec))
+        data.write(path, self._own_files)
+        return os.fspath(path)
+
+    @classmethod
+    def example(
+        cls,
+        config: Any,
+        render: bool = True,
+        n_episodes: int = 500,
+        max_episode_steps: int = 500,
+        checkpoint_every: int = 100,
+        **train_options: Any,
+    ) -> Any:
+        """Trains and saves the preset's agent. It goes on from the saved one, if there is one."""
+        if cls.has_networks:
+            VirtualGPU(config.gpu_memory)
+        settings = config.build()
+        path = _saved_example(settings)
+        agent = cls.load(path) if path else cls(**settings)
+        options = {"render": render, "checkpoint_every": checkpoint_every, **train_options}
+        agent.train(n_episodes, max_episode_steps, **options)
+        agent.save()
+        return agent
 
     def reset(self) -> None:
         """Says that the next observation begins an episode."""
 
     def get_action(self, state: Nest, training: bool = False, action_mask: Nest = None) -> Nest:
         self.check_ready()
-        return self._act(self._see(state, action_mask), training)
+        return self._act(self._as_batch(state, action_mask), training)
 
     def take_action(self, state: Nest, action_mask: Nest = None) -> Nest:
         return self.get_action(state, self.training, action_mask)
@@ -129,46 +229,37 @@ class Agent(Lifecycle, Stored):
         action_masks: tuple[Nest, Nest] = (None, None),
         training: bool | None = None,
     ) -> None:
-        """Follows each action. A time limit is `truncated` and not `done`."""
+        """Takes the outcome of the last action. A time limit is `truncated` and not `done`."""
         self.check_ready()
         if self.training if training is None else training:
-            before, after = map(self._see, (s, succ_s), action_masks)
+            before, after = map(self._as_batch, (s, succ_s), action_masks)
             self._learn(Experience(before, a, float(r), after, bool(done), bool(truncated)))
-        self._note_reward(float(r))
+        self._record_reward(float(r))
         if done or truncated:
             self.reset()
 
     def update_model(self) -> None:
-        """Learns from what has been taken in."""
+        """Updates the weights from the experience that the agent holds."""
 
     def clone(self, training: bool | None = None) -> Self:
-        build_copy = self.from_data(self.to_data(), self.device)
-        build_copy.training = self.training if training is None else training
-        return build_copy
+        copy = self.from_data(self.to_data(), self.device)
+        copy.training = self.training if training is None else training
+        return copy
 
     def to_data(self) -> AgentData:
         facts = {**self._facts(), "history": list(map(list, self.training_history.history))}
-        state = dict(self._random.bit_generator.state)
-        return AgentData(type(self).__name__, parts.settings_of(self), facts, self._arrays(), state)
+        return self._as_data(settings_of(self), facts, self._arrays())
 
     def frozen_data(self) -> AgentData:
-        """Returns what an opponent needs: no memories, optimiser or history."""
+        """Returns only what acting needs: no replay buffer, optimiser state or history."""
         self.check_ready()
-        settings = parts.settings_of(self) | {"training": False}
-        arrays = prefixed("weights", self._state()["weights"]) | self._wrapper_arrays()
-        state = dict(self._random.bit_generator.state)
-        return AgentData(type(self).__name__, settings, {}, arrays, state)
-
-    @classmethod
-    def on_device(cls, device: str | None, /, **settings: Any) -> Self:
-        agent = cls.__new__(cls)
-        agent.device = device
-        cls.__init__(agent, **settings)
-        return agent
+        settings = settings_of(self) | {"training": False}
+        arrays = flatten_groups({"weights": self._state()["weights"]} | self._wrapper_state())
+        return self._as_data(settings, {}, arrays)
 
     @classmethod
     def from_data(cls, data: AgentData, device: str | None) -> Self:
-        agent = cls.on_device(device, **{k: parts.decode(x) for k, x in data.settings.items()})
+        agent = cls.on_device(device, **{k: decode(x) for k, x in data.settings.items()})
         agent.restore(data)
         agent._random.bit_generator.state = data.random
         return agent
@@ -191,7 +282,7 @@ class Agent(Lifecycle, Stored):
                 f"{kind} picks one of several actions, not {self.action_space}. Use PPOAgent."
             )
 
-    def _see(self, state: Nest, mask: Nest) -> MaskedObservation:
+    def _as_batch(self, state: Nest, mask: Nest) -> MaskedObservation:
         space = self.observation_space
         if mask is None and isinstance(space, Dict):
             mask = state.get("action_mask")
@@ -200,48 +291,49 @@ class Agent(Lifecycle, Stored):
 
     def _arrays(self) -> Arrays:
         if not self.ready:
-            return dict(self._parked)
-        named = (prefixed(*part) for part in (self._state() | self._memories()).items())
-        own = {name: array for arrays in named for name, array in arrays.items()}
-        return own | self._wrapper_arrays()
+            return dict(self._arrays_while_unready)
+        return flatten_groups(self._state() | self._buffers() | self._wrapper_state())
 
-    def _wrapper_arrays(self) -> Arrays:
-        return prefixed("wrappers", wrapper_state.state_of(self.env)) if self.env_spec else {}
+    def _wrapper_state(self) -> dict[str, Mapping[str, Any]]:
+        return {"wrappers": wrapper_arrays(self.env)} if self.env_spec else {}
 
     def _restore_arrays(self, arrays: Arrays) -> None:
-        for part in {name.partition("/")[0] for name in arrays}:
-            if part == "wrappers":
-                wrapper_state.restore(self.env, under("wrappers/", arrays))
+        for group in {name.partition("/")[0] for name in arrays}:
+            if group == "wrappers":
+                restore_wrappers(self.env, under("wrappers/", arrays))
             else:
-                self._restore(part, under(f"{part}/", arrays))
+                self._restore(group, under(f"{group}/", arrays))
 
-    # What each kind of agent fills in.
+    # Subclasses override these.
 
     def _build(self) -> None:
         raise NotImplementedError
 
-    def _act(self, seen: MaskedObservation, training: bool) -> Nest:
+    def _act(self, obs: MaskedObservation, training: bool) -> Nest:
         raise NotImplementedError
 
     def _learn(self, experience: Experience) -> None:
         pass
 
-    def _note_reward(self, reward: float) -> None:
+    def _after_episode_update(self) -> None:
         pass
 
-    def _drop(self) -> None:
+    def _record_reward(self, reward: float) -> None:
+        pass
+
+    def _release(self) -> None:
         pass
 
     def _state(self) -> dict[str, Mapping[str, Any]]:
-        """Returns named arrays, part by part. The part `weights` is all that acting needs."""
+        """Returns the live arrays or variables, in groups. Acting needs only `weights`."""
         return {"weights": {}}
 
-    def _memories(self) -> dict[str, Mapping[str, Any]]:
-        """Returns more parts, which are copies: what it has yet to learn from."""
+    def _buffers(self) -> dict[str, Mapping[str, Any]]:
+        """Returns copies of the stored experience, in groups like those of `_state`."""
         return {}
 
-    def _restore(self, part: str, arrays: Arrays) -> None:
-        for name, array in self._state()[part].items():
+    def _restore(self, group: str, arrays: Arrays) -> None:
+        for name, array in self._state()[group].items():
             array[...] = arrays[name]
 
     def _facts(self) -> dict[str, Any]:
@@ -249,3 +341,17 @@ class Agent(Lifecycle, Stored):
 
     def _restore_facts(self, facts: Mapping[str, Any]) -> None:
         pass
+
+
+def _saved_example(settings: dict[str, Any]) -> str | None:
+    """Returns the default file that `example` saved with these same wrappers, if there is one."""
+    paths = numbered(_default_path(settings["name"], settings["env_spec"]))
+    wrappers = encode(settings.get("env_wrappers", ()))
+    for path in filter(os.path.getsize, itertools.takewhile(os.path.exists, paths)):
+        if AgentData.read(path).settings.get("env_wrappers") == wrappers:
+            return path
+    return None
+
+
+def _default_path(name: str, env_spec: str | None) -> str:
+    return f"{name}_{as_file_name(env_spec or 'task')}"

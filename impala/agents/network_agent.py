@@ -1,4 +1,4 @@
-"""What the agents with a network share."""
+"""The base class of agents that have a neural network."""
 
 import dataclasses
 from collections.abc import Callable, Mapping
@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import tensorflow as tf
 
 from impala.agents.base import Agent
-from impala.agents.parts import ModelArchitecture
+from impala.agents.settings import ModelArchitecture
 from impala.agents.stored import Arrays
 from impala.config.schema import Config
 from impala.errors import RunError
@@ -16,7 +16,7 @@ from impala.networks.architecture import NetworkSettings, choose_torso
 from impala.networks.graphs import CompiledOnFirstCall, GraphSettings
 from impala.specs.spaces import Spaces
 
-_PLAIN = {
+_DEFAULTS = {
     "core": "none",
     "optimizer": "adam",
     "learning_rate_schedule": "constant",
@@ -28,7 +28,7 @@ _PLAIN = {
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class NetworkAgent(Agent):
-    """Its `algorithm` is the trainer's own, fed from one environment."""
+    """An agent that trains one of the trainer's algorithms on steps from a single environment."""
 
     has_networks: ClassVar[bool] = True
 
@@ -47,11 +47,10 @@ class NetworkAgent(Agent):
             learning_rate=network.learning_rate,
             discounting=self.gamma,
             max_gradient_norm=self.gradient_clip,
-            **{**_PLAIN, **settings},
+            **{**_DEFAULTS, **settings},
         )
-        config = config.replace(
-            torso=choose_torso(self.observation_space, config.select(NetworkSettings))
-        )
+        torso = choose_torso(self.observation_space, config.select(NetworkSettings))
+        config = config.replace(torso=torso)
         spaces = Spaces(self.observation_space, self.action_space, has_action_mask=True)
         with tf.device(self.device):
             model = build_network(spaces, config, shares_body=shares_body)
@@ -61,10 +60,8 @@ class NetworkAgent(Agent):
     def _run(self, method: Callable[..., Any], *nests: Any, any_length: bool = False) -> Any:
         """Calls a method as a compiled graph."""
         if method.__name__ not in self._graphs:
-            graph = CompiledOnFirstCall(
-                method, self.algorithm.config.select(GraphSettings), any_length
-            )
-            self._graphs[method.__name__] = graph
+            settings = self.algorithm.config.select(GraphSettings)
+            self._graphs[method.__name__] = CompiledOnFirstCall(method, settings, any_length)
         with tf.device(self.device):
             return self._graphs[method.__name__](*nests)
 
@@ -75,12 +72,12 @@ class NetworkAgent(Agent):
                 "rewards, or lower the learning rate."
             )
 
-    def _drop(self) -> None:
+    def _release(self) -> None:
         self._graphs = {}
 
     def _state(self) -> dict[str, Mapping[str, Any]]:
         return {"weights": self.model.named_weights(), "learner": self.algorithm.named_state()}
 
-    def _restore(self, part: str, arrays: Arrays) -> None:
-        for name, variable in self._state()[part].items():
+    def _restore(self, group: str, arrays: Arrays) -> None:
+        for name, variable in self._state()[group].items():
             variable.assign(arrays[name])
