@@ -1,5 +1,6 @@
 """Runs the manual's snippets and commands, and checks that it agrees with the code."""
 
+import argparse
 import datetime
 import glob
 import importlib
@@ -32,6 +33,7 @@ SMALLER = {
     "remote.md": ["--max_seconds=0.1", f"--serve=localhost:{free_port()}", "--num_workers=none"],
 }
 NEEDS_RAY = "cluster.md"  # tests/distributed/test_fleet.py runs its launches.
+LOADS_A_RUN = 'load("runs/'  # A snippet with this needs the commands of its page to run first.
 
 
 def blocks(page, language):
@@ -58,7 +60,13 @@ def write_candles(path):
 
 
 @pytest.mark.parametrize(
-    "code", [pytest.param(code, id=page.name) for page in PAGES for code in blocks(page, "python")]
+    "code",
+    [
+        pytest.param(code, id=page.name)
+        for page in PAGES
+        for code in blocks(page, "python")
+        if LOADS_A_RUN not in code
+    ],
 )
 def test_a_snippet_runs(code, tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
@@ -82,6 +90,9 @@ def test_a_pages_commands_run_in_order(page, tmp_path, monkeypatch, lab):
         assert train.main([*flags, *SMALL[mode], *smaller]) == 0, flags
     for flags in commands(page, "impala-plot"):
         assert plot.main([match for flag in flags for match in glob.glob(flag) or [flag]]) == 0
+    for code in blocks(page, "python"):
+        if LOADS_A_RUN in code:
+            exec(code, {"__name__": "snippet"})
 
 
 def test_the_clusters_commands_parse():
