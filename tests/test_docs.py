@@ -100,15 +100,52 @@ def test_the_clusters_commands_parse():
     assert [config.task for config in configs] == [-1, 0, 0, 1, -1]
 
 
+class ParsedError(Exception):
+    """Stops a script as soon as it has accepted its arguments."""
+
+
+def expand_braces(word):
+    """Expands `a-{b,c}` as the shell does."""
+    if found := re.fullmatch(r"(.*)\{(.*,.*)\}(.*)", word):
+        return [found[1] + choice + found[3] for choice in found[2].split(",")]
+    return [word]
+
+
+@pytest.fixture
+def parse_with_script(monkeypatch):
+    """Gives arguments to a benchmark's own parser, and runs nothing of the benchmark."""
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    parse_args = argparse.ArgumentParser.parse_args
+
+    def parse(script, arguments):
+        def parse_and_stop(parser):
+            parser.allow_abbrev = False
+            parse_args(parser, [word for each in arguments for word in expand_braces(each)])
+            raise ParsedError
+
+        names = runpy.run_path(ROOT / script)
+        assert "argparse" in names, f"{script} takes no arguments."
+        with monkeypatch.context() as patch, pytest.raises(ParsedError):
+            patch.setattr(argparse.ArgumentParser, "parse_args", parse_and_stop)
+            names.get("parse_arguments", names["main"])()
+
+    return parse
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_scripts_have_the_flags_that_a_page_gives_them(page):
+def test_scripts_accept_the_arguments_that_a_page_gives_them(page, parse_with_script):
     for script, *arguments in commands(page, "python (?=benchmarks/)"):
-        source = (ROOT / script).read_text()
-        flags = [word.partition("=")[0] for word in arguments if word.startswith("--")]
+        assert (ROOT / script).is_file(), script
         if script.endswith("soak.py"):  # It passes them on to the trainer.
             parse_flags(arguments)
-        else:
-            assert [flag for flag in flags if f'"{flag}"' not in source] == [], script
+        elif arguments:
+            parse_with_script(script, arguments)
+
+
+@pytest.mark.parametrize("arguments", ["--task doom", "--tasks doom-{ppo,a3c}", "--seeds one"])
+def test_a_wrong_flag_or_value_for_a_script_is_noticed(arguments, parse_with_script):
+    with pytest.raises(SystemExit):
+        parse_with_script("benchmarks/learning.py", arguments.split())
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
