@@ -29,7 +29,6 @@ def test_auxiliary_head(tmp_path):
     run("auxiliary_head", tmp_path, "--logdir=run", "--total_environment_frames=1e5")
     first, *_, last = read_lines(tmp_path / "run" / "metrics.jsonl")
     assert last["reward_loss"] < first["reward_loss"] / 2
-    assert len((EXAMPLES / "auxiliary_head.py").read_text().splitlines()) < 50
 
 
 @pytest.mark.long

@@ -1,9 +1,9 @@
 """Asks a server for actions, in RELAAX's protocol. Nothing here imports TensorFlow."""
 
-from impala.client.images import RLXMessageImage
 from impala.client.netstring import NetString
 from impala.client.proxy import AgentProxy, AgentProxyException
 from impala.client.training import TrainingBase
+from impala.client.values import RLXMessageImage
 
 __all__ = [
     "AgentProxy",

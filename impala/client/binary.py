@@ -6,9 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from impala.client import limits
-from impala.client.images import as_image, pixels
-from impala.client.limits import WireError
+from impala.client.values import (
+    MAX_RANK,
+    VALUES_FOR_AN_ARRAY,
+    WireError,
+    array_from,
+    as_image,
+    check_count,
+    check_depth,
+    numeric_dtype,
+    pixels,
+)
 
 VERSION = b"\x01\x00\x00\x00"
 
@@ -68,12 +76,12 @@ def _tagged(value: Any, depth: int) -> tuple[int, bytes]:
         tag = _INT if -(2**31) <= value < 2**31 and not isinstance(value, np.int64) else _LONG
         return tag, _NUMBERS[tag].pack(value)
     if isinstance(value, np.ndarray):
-        limits.numeric_dtype(name := str(value.dtype))
+        numeric_dtype(name := str(value.dtype))
         shape = struct.pack(f"<{value.ndim + 1}I", value.ndim, *value.shape)
         return _ARRAY, _text(name) + shape + _sized(value.tobytes())
     if (image := as_image(value)) is not None:
         return _IMAGE, _text(image.mode) + struct.pack("<2I", *image.size) + _sized(image.tobytes())
-    limits.check_depth(depth + 1)
+    check_depth(depth + 1)
     if isinstance(value, (list, tuple)):
         return _LIST, _COUNT.pack(len(value)) + b"".join([_value(x, depth + 1) for x in value])
     if isinstance(value, Mapping):
@@ -95,7 +103,7 @@ class _Reader:
 
     def _spend(self, values: int) -> None:
         self._values += values
-        limits.check_count(self._values)
+        check_count(self._values)
 
     def _count(self) -> int:
         self.at += 4
@@ -122,15 +130,15 @@ class _Reader:
             self.at += 1
             return self._payload[self.at - 1] == 1
         if tag in (_ARRAY, _IMAGE):
-            self._spend(limits.VALUES_FOR_AN_ARRAY)
+            self._spend(VALUES_FOR_AN_ARRAY)
             name = self._sized().decode()
             if tag == _IMAGE:
                 return pixels(name, self._count(), self._count(), self._sized())
-            shape = [self._count() for _ in range(min(self._count(), limits.MAX_RANK + 1))]
-            return limits.array_from(self._sized(), limits.numeric_dtype(name), shape)
+            shape = [self._count() for _ in range(min(self._count(), MAX_RANK + 1))]
+            return array_from(self._sized(), numeric_dtype(name), shape)
         if tag not in (_LIST, _DICT):
             raise WireError(f"Unknown type:{tag}")
-        limits.check_depth(depth + 1)
+        check_depth(depth + 1)
         count = self._count()
         if tag == _LIST:
             self._spend(count)

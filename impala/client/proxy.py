@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from impala.client import wire
+import impala.client.wire as wire
 from impala.client.netstring import NetString
 
 Address = str | tuple[str, int]

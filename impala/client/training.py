@@ -2,7 +2,7 @@
 
 import logging
 
-from impala.client import options
+import impala.client.options as options
 from impala.client.proxy import Address, AgentProxy, AgentProxyException, Refusal, pause
 
 logger = logging.getLogger("impala.client")

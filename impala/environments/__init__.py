@@ -1,4 +1,8 @@
-"""Environments behind `FlowEnvironment`. Names load on first use, so a worker gets only its own."""
+"""The simulators, and `FlowEnvironment`, which runs one of them as TensorFlow ops.
+
+`base` defines what an environment and a family of levels provide, and `families` lists the
+families. The names below are imported on first use, so a worker loads only its own simulator.
+"""
 
 import importlib
 from typing import Any
@@ -10,7 +14,7 @@ _MODULES = {
     "create_environment": "flow",
     "create_atari_environment": "flow",
     "PyProcessAtari": "atari",
-    "PyProcessDmLab": "dmlab",
+    "PyProcessDmLab": "dmlab.environment",
     "PyProcessDoom": "doom",
     "PyProcessGym": "gym",
     "PyProcessPommerMan": "pommerman.level",

@@ -1,15 +1,15 @@
 """Atari games on the bare emulator, preprocessed as in the IMPALA paper (Appendix G)."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 
-from impala.config.schema import Config
-from impala.environments.atari_frames import FrameStack
 from impala.environments.base import Environment, EnvMaker, Family, Info
+from impala.environments.baselines import human_normalized, read_baselines
 from impala.environments.level_checks import refuse_env_kwargs, require_known
 from impala.errors import UserError
 
@@ -26,6 +26,10 @@ _DEFAULTS: Mapping[str, Any] = {
     "all_buttons": False,
     "terminal_on_life_loss": True,
 }
+STACK_SIZE = 4
+_BASELINES = "atari_baselines.csv"
+
+ATARI57 = tuple(read_baselines(_BASELINES))
 
 
 class PyProcessAtari(Environment):
@@ -72,7 +76,7 @@ class PyProcessAtari(Environment):
         ale.setInt("random_seed", int(emulator_seed.astype(np.int32)))
         ale.setInt("max_num_frames_per_episode", MAX_EPISODE_FRAMES)
         ale.setFloat(
-            "repeat_action_probability", sticky_actions(env_id, settings["sticky_actions"])
+            "repeat_action_probability", _sticky_actions(env_id, settings["sticky_actions"])
         )
         ale.loadROM(rom)
         self._ale = ale
@@ -129,17 +133,106 @@ class PyProcessAtari(Environment):
         self._ale = None  # The emulator is freed with its last reference.
 
 
-def sticky_actions(level: str, setting: float | None) -> float:
+class FrameStack:
+    """The last four grey screens, each shrunk exactly as OpenCV's INTER_AREA does it.
+
+    Shrinking a whole screen costs more than emulating a frame, and most of a screen stands still.
+    At 210 to 84 rows, each band of 5 rows alone decides 2 rows of the frame, so only the bands that
+    changed are shrunk again.
+
+    Attributes:
+        observation: [height, width, 4] uint8, oldest frame first. It is updated in place.
+    """
+
+    def __init__(self, screen_shape: tuple[int, int], height: int, width: int) -> None:
+        import cv2
+
+        cv2.setNumThreads(0)
+        self._cv2 = cv2
+        self._screen_width, self._width = screen_shape[1], width
+        bands = _count_bands(screen_shape, height, width)
+        self._rows_per_band = height // bands
+        # A black screen shrinks to a black frame, so the two agree from the start.
+        self._screen_bands = np.zeros((bands, math.prod(screen_shape) // bands), np.uint8)
+        self._frame = np.zeros((height, width), np.uint8)
+        self._frame_bands = self._frame.reshape(bands, -1)
+        self.observation = np.zeros((height, width, STACK_SIZE), np.uint8)
+        # A pixel's four bytes as one word, so that one shift drops the oldest frame.
+        self._words = self.observation.view("<u4")
+        self._newest = self.observation[..., -1]
+
+    def fill(self, screen: np.ndarray) -> np.ndarray:
+        """Returns the observation with `screen` in all four places."""
+        self._shrink(screen)
+        self.observation[...] = self._frame[..., None]
+        return self.observation
+
+    def push(self, screen: np.ndarray) -> np.ndarray:
+        """Returns the observation with `screen` as its newest frame."""
+        self._shrink(screen)
+        self._words >>= 8
+        self._newest[...] = self._frame
+        return self.observation
+
+    def _shrink(self, screen: np.ndarray) -> None:
+        bands = screen.reshape(self._screen_bands.shape)
+        changed = (bands != self._screen_bands).any(axis=1).nonzero()[0]
+        if count := len(changed):
+            self._screen_bands[...] = bands
+            self._frame_bands[changed] = self._cv2.resize(
+                bands.take(changed, axis=0).reshape(-1, self._screen_width),
+                (self._width, count * self._rows_per_band),
+                interpolation=self._cv2.INTER_AREA,
+            ).reshape(count, -1)
+
+
+def _count_bands(screen_shape: tuple[int, int], height: int, width: int) -> int:
+    """Returns how many bands of rows can be shrunk apart with no change to any pixel."""
+    screen_height, screen_width = screen_shape
+    bands = math.gcd(screen_height, height)
+    # Enlarging blends across bands, and a ratio that a float cannot hold exactly gives each band
+    # slightly different weights.
+    shrinks = height <= screen_height and width <= screen_width
+    ratio_is_exact = (height // bands).bit_count() == 1
+    return bands if shrinks and ratio_is_exact else 1
+
+
+class AtariSettings(NamedTuple):
+    """The settings of a run that this family reads."""
+
+    width: int
+    height: int
+    num_action_repeats: int
+    sticky_actions: float | None
+    noop_max: int
+    full_action_space: bool
+    all_buttons: bool
+    terminal_on_life_loss: bool
+    env_kwargs: Mapping[str, Any]
+
+
+def _sticky_actions(level: str, setting: float | None) -> float:
     """Returns the setting or, without one, what the id means in Gymnasium."""
     return (0.25 if level.startswith("ALE/") else 0.0) if setting is None else setting
 
 
-def describe_protocol(config: Config) -> str:
-    if config.sticky_actions is None:
+def _level_defaults(level: str, settings: AtariSettings) -> dict[str, Any]:
+    return {"sticky_actions": _sticky_actions(level, settings.sticky_actions)}
+
+
+def _protocol(settings: AtariSettings) -> str:
+    if settings.sticky_actions is None:
         return "sticky actions of 0.25 in ALE/*-v5 games, and none in the others"
-    if config.sticky_actions:
-        return f"sticky actions of {config.sticky_actions:g}"
+    if settings.sticky_actions:
+        return f"sticky actions of {settings.sticky_actions:g}"
     return "no sticky actions, as in the IMPALA paper"
+
+
+def game_scores(returns: Mapping[str, Sequence[float]]) -> dict[str, float]:
+    """Returns the score of each level that is one of the 57 games, under either form of its id."""
+    ids = {re.sub(r"^(\w+)NoFrameskip-v\d+$", r"ALE/\1-v5", level): level for level in returns}
+    scores = human_normalized(_BASELINES, {game: returns[level] for game, level in ids.items()})
+    return {ids[game]: score for game, score in scores.items()}
 
 
 def _owns(level: str) -> bool:
@@ -163,26 +256,34 @@ def _rom_name(level: str) -> str:
     return roms[level]
 
 
-def _check(levels: Sequence[str], config: Config) -> None:
+def _check(levels: Sequence[str], settings: AtariSettings) -> None:
     games = {_rom_name(level) for level in levels}
     for level in levels:
-        refuse_env_kwargs(level, config)
-    if len(games) > 1 and not config.full_action_space:
+        refuse_env_kwargs(level, settings.env_kwargs)
+    if len(games) > 1 and not settings.full_action_space:
         raise UserError(
             "Each Atari game has its own actions, so a list of games needs --full_action_space."
         )
 
 
-def _maker(level: str, config: Config, is_test: bool) -> EnvMaker:
+def _maker(level: str, settings: AtariSettings, is_test: bool) -> EnvMaker:
     return EnvMaker(
         PyProcessAtari,
         {
             "env_id": level,
-            "config": {name: getattr(config, name) for name in _DEFAULTS},
-            "num_action_repeats": config.num_action_repeats,
-            "seed": config.seed,
+            "config": {name: getattr(settings, name) for name in _DEFAULTS},
+            "num_action_repeats": settings.num_action_repeats,
         },
     )
 
 
-FAMILY = Family("atari", _owns, lambda: list(_roms_by_level()), _check, _maker)
+FAMILY = Family(
+    "atari",
+    _owns,
+    lambda: list(_roms_by_level()),
+    _check,
+    _maker,
+    AtariSettings,
+    protocol=_protocol,
+    level_defaults=_level_defaults,
+)

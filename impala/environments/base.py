@@ -1,4 +1,4 @@
-"""What every environment family provides. Nothing here imports TensorFlow."""
+"""The interfaces of an environment and of a family of levels. Imports no TensorFlow."""
 
 import abc
 import contextlib
@@ -12,8 +12,7 @@ import cloudpickle
 import gymnasium
 import numpy as np
 
-from impala.config.schema import Config
-from impala.environments.isolation import call_isolated
+from impala.environments.isolation import call_isolated, seed_globally
 from impala.py_process import ArraySpec
 from impala.py_process.heartbeat import own_heartbeat
 from impala.specs.spaces import Part, Spaces, array_specs, map_parts
@@ -53,11 +52,11 @@ class Environment(abc.ABC):
         """Frees the simulator. Calling it again does nothing."""
 
     def uses_action_masks(self) -> bool:
-        """Whether `info` carries masks. It may reset and step, so only the probe asks."""
+        """Whether `info` carries action masks. It may reset and step, so ask a spare instance."""
         return False
 
     def cut_short(self) -> None:  # noqa: B027  (few environments need to know)
-        """Is told that the episode has met the caller's time limit. A reset comes next."""
+        """Called when the caller's time limit ends the episode. A reset comes next."""
 
     def picture(self) -> np.ndarray | None:
         """Returns what a person would see, as [height, width, 3] RGB bytes, if anything."""
@@ -81,7 +80,7 @@ class Environment(abc.ABC):
         return narrow, np.bool_(done), self.initial() if done else self._checked(observation)
 
     def _checked(self, observation: Nest) -> Nest:
-        """Returns what `initial` and `step` show. Built-in simulators keep to their spaces."""
+        """Returns the observation for `initial` and `step`. Built-in simulators need no check."""
         return observation
 
     @classmethod
@@ -99,7 +98,7 @@ class Environment(abc.ABC):
 
 
 class CheckedEnvironment(Environment):
-    """Runs the user's code, so `initial` and `step` check observations and convert their dtypes."""
+    """An environment that runs a user's code, so its observations are checked and cast."""
 
     _has_warned = False
 
@@ -119,13 +118,13 @@ class EnvMaker(NamedTuple):
     """How to build an environment in another process."""
 
     cls: type  # An `Environment` or, for a game, a `MultiAgentEnv`.
-    kwargs: dict[str, Any]  # All of the constructor's arguments; one of them is `seed`.
+    kwargs: dict[str, Any]  # The constructor's arguments, to which `build` adds `seed`.
 
     def build(self, seed: int) -> Any:
         return self.cls(**{**self.kwargs, "seed": seed})
 
     def find_spaces(self) -> Spaces:
-        """Builds an `Environment` to look at it, so it belongs in `call_isolated`."""
+        """Builds the environment to read its spaces. Call it through `call_isolated`."""
         own_heartbeat().beat_for_start_up()
         with contextlib.closing(self.build(seed=0)) as env:
             return Spaces(env.observation_space, env.action_space, env.uses_action_masks())
@@ -141,15 +140,77 @@ def _describe(pickled_maker: bytes) -> dict[str, Any]:
     return cloudpickle.loads(pickled_maker).find_spaces().to_json()
 
 
-class Family(NamedTuple):
-    """A kind of level. Its functions run in the trainer and never build a simulator."""
+class Standalone:
+    """One environment with seeding and a time limit, as `create_environment` runs it."""
 
-    name: str  # Also the name of its preset.
-    owns: Callable[[str], bool]  # Whether a level name has this family's form. Imports nothing.
-    known_levels: Callable[[], Iterable[str]]  # For suggestions; empty if the engine is missing.
-    check: Callable[[Sequence[str], Config], None]  # Raises UserError if these cannot run.
-    maker: Callable[[str, Config, bool], EnvMaker]  # From level, config and is_test.
+    def __init__(self, maker: EnvMaker, seed: int, max_episode_steps: int | None) -> None:
+        seed_globally(seed)
+        self._environment = maker.build(seed)
+        self._limit, self._steps = max_episode_steps, 0
+
+    def initial(self, *task_name: Any) -> Nest:
+        self._steps = 0
+        return self._environment.initial(*task_name)
+
+    def step(self, action: Nest, *task_name: Any) -> tuple[np.float32, np.bool_, Nest]:
+        reward, done, observation = self._environment.step(action, *task_name)
+        self._steps = 0 if done else self._steps + 1
+        if self._steps == self._limit:
+            return reward, np.True_, self.initial()
+        return reward, done, observation
+
+    def close(self) -> None:
+        self._environment.close()
+
+    @staticmethod
+    def _tensor_specs(
+        method_name: str, kwargs: Mapping[str, Any], constructor_kwargs: Mapping[str, Any]
+    ) -> Nest:
+        maker = constructor_kwargs["maker"]
+        return maker.cls._tensor_specs(method_name, kwargs, maker.kwargs)
+
+
+class Family(NamedTuple):
+    """A group of levels that run on one kind of simulator, such as all Atari games.
+
+    Its functions run in the trainer and never build a simulator. Those that take `settings` get
+    an instance of the family's `settings` type. A plain family needs only the first six fields.
+
+    Attributes:
+        name: Also the name of its preset in `impala/configs`.
+        owns: Whether a level name has this family's form. It imports no simulator.
+        known_levels: Names to suggest for a misspelt level. Empty if the simulator is missing.
+        check: Takes (levels, settings), and raises `UserError` if they cannot run.
+        maker: Takes (level, settings, is_test), and returns how to build that level.
+        settings: A named tuple of the fields of `Config` that the family reads.
+        exclusive_settings: Settings that are refused with the levels of any other family.
+        one_per_process: Whether each environment needs a worker process to itself.
+        shares_a_core: Whether the simulator is a separate process that takes turns with its
+            worker. The two are then quickest on one core.
+        is_game: Whether its levels have several players.
+        test_level: Returns the level that a test plays in place of a training level.
+        is_held_out: Whether a level is reserved for tests.
+        protocol: Describes, from the settings, the rules under which scores are measured.
+        level_defaults: Takes (level, settings), and returns the value in force of each setting
+            whose default depends on the level. A run's files record them.
+        test_info_keys: The keys of each episode's last `info` that `standard_error` needs.
+        standard_error: Takes (returns, infos), and replaces the usual standard error of a mean
+            return where episodes are not independent.
+    """
+
+    name: str
+    owns: Callable[[str], bool]
+    known_levels: Callable[[], Iterable[str]]
+    check: Callable[[Sequence[str], Any], None]
+    maker: Callable[[str, Any, bool], EnvMaker]
+    settings: type
+    exclusive_settings: Sequence[str] = ()
     one_per_process: bool = False
-    # The simulator is a process that takes turns with its worker, which is quickest on one core.
     shares_a_core: bool = False
-    is_game: bool = False  # It has several players.
+    is_game: bool = False
+    test_level: Callable[[str], str] = lambda level: level
+    is_held_out: Callable[[str], bool] = lambda level: False
+    protocol: Callable[[Any], str] = lambda settings: ""
+    level_defaults: Callable[[str, Any], dict[str, Any]] = lambda level, settings: {}
+    test_info_keys: Sequence[str] = ()
+    standard_error: Callable[[Sequence[float], Sequence[Info]], float | None] | None = None

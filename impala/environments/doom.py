@@ -8,12 +8,11 @@ import pathlib
 import tempfile
 import threading
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 
-from impala.config.schema import Config
 from impala.environments.base import Environment, EnvMaker, Family, Info
 from impala.environments.level_checks import refuse_env_kwargs, require_known
 from impala.py_process import scratch
@@ -231,24 +230,35 @@ def _shared_files(game: Any) -> list[pathlib.Path]:
     return [pathlib.Path(f"/dev/shm/ViZDoom{kind}{instance}") for kind in kinds]
 
 
+class DoomSettings(NamedTuple):
+    """The settings of a run that this family reads."""
+
+    width: int
+    height: int
+    num_action_repeats: int
+    all_buttons: bool
+    env_kwargs: Mapping[str, Any]
+
+
 def _require_known(level: str) -> None:
     require_known(level, LEVELS, "Doom scenario", f"The scenarios are {', '.join(LEVELS)}.")
 
 
-def _check(levels: Sequence[str], config: Config) -> None:
+def _check(levels: Sequence[str], settings: DoomSettings) -> None:
     for level in levels:
         _require_known(level)
-        refuse_env_kwargs(level, config)
+        refuse_env_kwargs(level, settings.env_kwargs)
 
 
-def _maker(level: str, config: Config, is_test: bool) -> EnvMaker:
+def _maker(level: str, settings: DoomSettings, is_test: bool) -> EnvMaker:
     return EnvMaker(
         PyProcessDoom,
         {
             "level": level,
-            "config": {name: getattr(config, name) for name in ("width", "height", "all_buttons")},
-            "num_action_repeats": config.num_action_repeats,
-            "seed": config.seed,
+            "config": {
+                name: getattr(settings, name) for name in ("width", "height", "all_buttons")
+            },
+            "num_action_repeats": settings.num_action_repeats,
         },
     )
 
@@ -259,5 +269,6 @@ FAMILY = Family(
     lambda: LEVELS,
     _check,
     _maker,
+    DoomSettings,
     shares_a_core=True,
 )

@@ -11,13 +11,15 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from impala.config.files import read_presets
-from impala.config.schema import Config
+from impala.config.paths import absolute
+from impala.config.schema import REMOTE as REMOTE_GROUP
+from impala.config.schema import Config, settings_with
 from impala.config.user_code import check_name
-from impala.environments import atari, atari_scores, craft, dmlab, doom, exchange, gym
+from impala.environments import atari, craft, dmlab, doom, exchange, gym
 from impala.environments.base import EnvMaker, Family
-from impala.environments.dmlab.levels import is_held_out
+from impala.environments.dmlab.dataset import has_images
+from impala.environments.dmlab.levels import DMLAB30
 from impala.environments.games import pommerman_family, zoo
-from impala.environments.gym_adapter import Wrapped
 from impala.environments.video import Recorded
 from impala.errors import UserError, suggestion
 
@@ -26,8 +28,20 @@ def _refuse_to_make(*_: Any) -> NoReturn:
     raise UserError("The level remote waits for simulators to connect. Name one that can start.")
 
 
+class _NoSettings(NamedTuple):
+    """Empty, since the trainer builds no remote simulator."""
+
+
 # Only its name and its preset are here. The rest is in `impala.remote`.
-REMOTE = Family("remote", "remote".__eq__, lambda: ["remote"], _refuse_to_make, _refuse_to_make)
+REMOTE = Family(
+    "remote",
+    "remote".__eq__,
+    lambda: ["remote"],
+    _refuse_to_make,
+    _refuse_to_make,
+    _NoSettings,
+    exclusive_settings=settings_with(group=REMOTE_GROUP.title),
+)
 
 # The first family that owns a name gets it.
 FAMILIES = (
@@ -42,8 +56,8 @@ FAMILIES = (
     REMOTE,
 )
 SUITES = {
-    "dmlab30": dmlab.DMLAB30,
-    "atari57": atari_scores.ATARI57,
+    "dmlab30": DMLAB30,
+    "atari57": atari.ATARI57,
     "doom": doom.SUITE,
     "craft": craft.SUITE,
 }
@@ -58,6 +72,12 @@ class Levels(NamedTuple):
     names: Sequence[str]
     family: Family
     makers: Sequence[EnvMaker]
+    settings: Any = None  # An instance of `family.settings`.
+
+    @property
+    def protocol(self) -> str:
+        """The rules under which scores are measured, if the family has a choice of them."""
+        return self.family.protocol(self.settings)
 
 
 def expand(level_name: str) -> tuple[list[str], Family]:
@@ -97,16 +117,62 @@ def find_levels(config: Config, is_test: bool, factory: EnvFactory | None = None
     names, family = expand(config.level_name)
     for wrapper in config.env_wrappers:
         check_name(wrapper, "env_wrappers")
-    family.check([name for name in names if name != FACTORY_LEVEL], config)
-    makers = [_maker(name, family, config, is_test, factory) for name in names]
-    if is_test and family is dmlab.FAMILY:
-        names = [dmlab.held_out_level(name) for name in names]
-    return Levels(names, family, makers)
+    settings: Any = config.select(family.settings)
+    family.check([name for name in names if name != FACTORY_LEVEL], settings)
+    makers = [
+        _factory_maker(factory, settings)
+        if name == FACTORY_LEVEL
+        else family.maker(name, settings, is_test)
+        for name in names
+    ]
+    # Gymnasium's and PettingZoo's makers put the wrappers straight on the user's environment.
+    if config.env_wrappers and family not in (gym.FAMILY, zoo.FAMILY):
+        makers = [
+            EnvMaker(gym.Wrapped, {"name": name, "maker": maker, "wrappers": config.env_wrappers})
+            for name, maker in zip(names, makers, strict=True)
+        ]
+    if is_test:
+        names = list(map(family.test_level, names))
+    return Levels(names, family, makers, settings)
 
 
 def names_held_out_level(level_name: str) -> bool:
+    """Returns whether any of these levels is reserved for tests."""
     names, family = expand(level_name)
-    return family is dmlab.FAMILY and any(map(is_held_out, names))
+    return any(map(family.is_held_out, names))
+
+
+def settings_of_other_families(family: Family) -> list[str]:
+    """Names the settings that have no effect on this family, because only another reads them."""
+    return [name for other in FAMILIES if other is not family for name in other.exclusive_settings]
+
+
+def with_level_defaults(config: Config) -> Config:
+    """Fills in each setting whose default depends on the level, if all the levels agree on it."""
+    names, family = expand(config.level_name)
+    first, *others = (family.level_defaults(name, config.select(family.settings)) for name in names)
+    agreed = {key: value for key, value in first.items() if all(o[key] == value for o in others)}
+    return config.replace(**agreed)
+
+
+def absolute_paths(config: Config) -> dict[str, Any]:
+    """Returns the settings that name a simulator's files, with each path made absolute."""
+    paths = [name for name in ("level_cache_dir", "candles") if getattr(config, name)]
+    paths += ["dataset_path"] if has_images(config.dataset_path) else []
+    return {name: absolute(getattr(config, name)) for name in paths}
+
+
+def refuse_another_task(before: Config, after: Config, folder: Path) -> None:
+    """Refuses to move a stored run between DeepMind Lab's published tasks and altered ones."""
+
+    def is_published(config: Config) -> bool:
+        return has_images(config.dataset_path) and not config.benchmark_mode
+
+    if is_published(before) != is_published(after):
+        raise UserError(
+            f"The run in {folder} has dataset_path={before.dataset_path!r} and benchmark_mode="
+            f"{before.benchmark_mode}, which is another task. Use a new --logdir."
+        )
 
 
 def recorded(levels: Levels, folder: Path) -> Levels:
@@ -118,25 +184,12 @@ def recorded(levels: Levels, folder: Path) -> Levels:
     return levels._replace(makers=makers)
 
 
-def _maker(
-    name: str, family: Family, config: Config, is_test: bool, factory: EnvFactory | None
-) -> EnvMaker:
-    if name == FACTORY_LEVEL:
-        if factory is None:
-            raise UserError(
-                f"The level {name} stands for a Python function, which is not stored. Pass it as "
-                "train(config, env_factory=...), or name another level with --level_name."
-            )
-        _check_factory(factory)
-        return gym.maker_from(name, EnvSpec(name, factory), config)
-    maker = family.maker(name, config, is_test)
-    # Those of Gymnasium and PettingZoo go straight on the user's own environment.
-    if config.env_wrappers and family not in (gym.FAMILY, zoo.FAMILY):
-        return EnvMaker(Wrapped, {"name": name, "maker": maker, "wrappers": config.env_wrappers})
-    return maker
-
-
-def _check_factory(factory: EnvFactory) -> None:
+def _factory_maker(factory: EnvFactory | None, settings: gym.GymSettings) -> EnvMaker:
+    if factory is None:
+        raise UserError(
+            f"The level {FACTORY_LEVEL} stands for a Python function, which is not stored. Pass it "
+            "as train(config, env_factory=...), or name another level with --level_name."
+        )
     advice = "Pass a function that creates the environment; each worker calls it."
     if not callable(factory):
         raise UserError(f"env_factory is {factory}, which cannot be called. {advice}")
@@ -144,6 +197,7 @@ def _check_factory(factory: EnvFactory) -> None:
         cloudpickle.dumps(factory)
     except (TypeError, pickle.PicklingError) as error:
         raise UserError(f"env_factory cannot be sent to a worker: {error}. {advice}") from None
+    return gym.maker_from(FACTORY_LEVEL, EnvSpec(FACTORY_LEVEL, factory), settings)
 
 
 def _family_of(name: str) -> Family:

@@ -7,10 +7,9 @@ import tensorflow as tf
 from impala.config.opponents import OpponentKind, opponents_in_tests
 from impala.config.schema import Config
 from impala.environments import atari
-from impala.environments.base import EnvMaker
+from impala.environments.base import EnvMaker, Standalone
 from impala.environments.families import find_levels, preset
-from impala.environments.games.solo import Solo
-from impala.environments.standalone import Standalone
+from impala.environments.games.single_agent import SingleAgentView
 from impala.errors import UserError
 from impala.py_process import PyProcess
 from impala.specs.trajectory import Nest
@@ -22,7 +21,7 @@ class StepOutputInfo(NamedTuple):
 
 
 class TaskInfo(NamedTuple):
-    """The info of a call that names a task."""
+    """`StepOutputInfo` with two more fields, for calls that pass a `task_name`."""
 
     episode_return: tf.Tensor
     episode_step: tf.Tensor
@@ -101,7 +100,8 @@ def create_environment(
     if levels.family.is_game:
         opponents = opponents_in_tests(config.opponents, config.eval_opponents)
         scripts = [one.name for one in opponents if one.kind is OpponentKind.SCRIPT]
-        maker = EnvMaker(Solo, {"maker": maker, "opponent": scripts[0] if scripts else "random"})
+        opponent = scripts[0] if scripts else "random"
+        maker = EnvMaker(SingleAgentView, {"maker": maker, "opponent": opponent})
     return FlowEnvironment(PyProcess(Standalone, maker, int(seed), config.max_episode_steps))
 
 

@@ -1,4 +1,4 @@
-"""What every process that holds simulators needs: seeds, a scratch folder and system limits."""
+"""Helpers for processes that run simulators: seeding, system limits and one-off calls."""
 
 import contextlib
 import json

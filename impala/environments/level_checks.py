@@ -4,7 +4,6 @@ import importlib.util
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from impala.config.schema import Config
 from impala.errors import UserError, suggestion
 
 
@@ -14,11 +13,11 @@ def require_known(level: str, known: Collection[str], kind: str, otherwise: str)
         raise UserError(f"Unknown {kind} {level}.{suggestion(level, known) or ' ' + otherwise}")
 
 
-def refuse_env_kwargs(level: str, config: Config) -> None:
+def refuse_env_kwargs(level: str, env_kwargs: Mapping[str, Any]) -> None:
     """Refuses keyword arguments, which `level` would silently ignore."""
-    if config.env_kwargs:
+    if env_kwargs:
         raise UserError(
-            f"env_kwargs ({', '.join(config.env_kwargs)}) would have no effect on {level}, "
+            f"env_kwargs ({', '.join(env_kwargs)}) would have no effect on {level}, "
             "which takes no keyword arguments. Remove it; --help lists the settings that apply."
         )
 
@@ -29,8 +28,8 @@ def require_known_keys(given: Mapping[str, Any], known: Collection[str], owner: 
         raise UserError(f"{owner} has no key {key}.{advice}")
 
 
-def refuse_action_repeats(level: str, config: Config) -> None:
-    if config.num_action_repeats != 1:
+def refuse_action_repeats(level: str, num_action_repeats: int) -> None:
+    if num_action_repeats != 1:
         raise UserError(f"{level} takes a new action at every step. Drop --num_action_repeats.")
 
 

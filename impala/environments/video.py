@@ -15,7 +15,7 @@ _LEAST_HEIGHT = 240  # Players blur what they have to enlarge.
 
 
 class VideoRecorder:
-    """Each episode becomes `FOLDER/LABEL-TAG-EPISODE-returnN.mp4`. No two films share a tag."""
+    """Writes each episode to `FOLDER/LABEL-TAG-EPISODE-returnN.mp4`. Give each its own tag."""
 
     def __init__(self, folder: Path, tag: str) -> None:
         self._tag = tag
@@ -52,7 +52,7 @@ class VideoRecorder:
 
 
 class Recorded(Environment):
-    """Films an environment, with a picture a step."""
+    """Wraps an environment and records its episodes as videos, one picture for each step."""
 
     def __init__(self, name: str, maker: EnvMaker, folder: Path, seed: int) -> None:
         self._inner = inner = maker.build(seed)
@@ -63,7 +63,7 @@ class Recorded(Environment):
         self._return = 0.0
 
     def uses_action_masks(self) -> bool:
-        # Only the probe asks, so this is the moment to refuse.
+        # This is asked once, at start-up, which is the moment to refuse.
         self._inner.reset()
         if self._inner.picture() is None:
             raise UserError(

@@ -2,8 +2,7 @@
 
 from impala.py_process.connection import PyProcessError
 from impala.py_process.group import PyProcessGroup, Received, Status
-from impala.py_process.hook import PyProcessHook
-from impala.py_process.process import PyProcess
+from impala.py_process.process import PyProcess, PyProcessHook
 from impala.py_process.specs import ArraySpec
 
 __all__ = [

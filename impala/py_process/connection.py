@@ -15,11 +15,10 @@ from typing import Any
 
 import numpy as np
 
-from impala.py_process import limits, shipping
-from impala.py_process.calls import DONE, FAILED, READY, REQUEST, Call
+from impala.py_process.calls import DONE, FAILED, READY, REQUEST, Call, PipeReader, pack
 from impala.py_process.heartbeat import Heartbeat
+from impala.py_process.limits import allow_many, explain
 from impala.py_process.mailbox import Mailbox
-from impala.py_process.waiting import PipeReader
 
 CLOSE_SECONDS = 10.0
 
@@ -44,8 +43,8 @@ class Connection:
     """
 
     def __init__(self, cls: type, kwargs: dict[str, Any]) -> None:
-        constructor = shipping.pack((cls, kwargs))
-        limits.allow_many()
+        constructor = pack((cls, kwargs))
+        allow_many()
         self.error: PyProcessError | None = None
         self.closed = False
         self.requests_sent = 0
@@ -60,7 +59,7 @@ class Connection:
         try:
             self._start_child(getattr(cls, "_default_variables", {}))
         except OSError as error:
-            if advice := limits.explain(error):
+            if advice := explain(error):
                 raise PyProcessError(f"{advice}, or start fewer processes.") from None
             raise
         self.pid = self._child.pid
@@ -105,7 +104,7 @@ class Connection:
             with contextlib.suppress(PyProcessError):
                 self.drain()
         if id(call) not in self._requests_by_call:
-            self._send_pickle(shipping.pack(call))
+            self._send_pickle(pack(call))
             # Holding the call keeps its id from being reused.
             self._requests_by_call[id(call)] = REQUEST.pack(len(self._requests_by_call)), call
         self._method = call.method
@@ -139,7 +138,7 @@ class Connection:
         return self._mailbox.read()
 
     def owes_reply(self) -> bool:
-        """Whether the parent is, or will be, kept waiting. Safe from any thread."""
+        """Whether the child has yet to answer a request. Any thread may ask."""
         if self.closed or self.error:
             return False
         # The start-up's reply may lie unread while the first call runs.
@@ -154,7 +153,7 @@ class Connection:
         """Has the child note its stack, and raise `HangError` if it is still at `beats`."""
         with self._reap_lock:
             if self._child.returncode is None:
-                self.heartbeat.accuse(beats)
+                self.heartbeat.mark_overdue(beats)
                 os.kill(self.pid, signal.SIGUSR1)
 
     def kill_as_hung(self, seconds: float) -> None:
@@ -225,7 +224,7 @@ class Connection:
             return self._child.wait()
 
     def disown(self) -> None:
-        """In a fork of the parent: lets go of a child that is not ours."""
+        """Call in a fork of the parent: releases this child's pipes without closing the child."""
         self.closed = True
         self._requests.close()
         self._request_lock, self._reap_lock = threading.Lock(), threading.Lock()
@@ -239,3 +238,48 @@ def _disown_all() -> None:
 
 _connections: "weakref.WeakSet[Connection]" = weakref.WeakSet()
 os.register_at_fork(after_in_child=_disown_all)
+
+
+class LocalConnection:
+    """A `Connection` that runs the object in the calling process, so that breakpoints work.
+
+    The object's errors reach the caller of `submit` unchanged.
+    """
+
+    def __init__(self, cls: type, kwargs: dict[str, Any]) -> None:
+        self.error = None
+        self.closed = False
+        self.pid = os.getpid()
+        self._target = cls(**kwargs)
+        self._mailbox = Mailbox()
+        self._replies = os.eventfd(1)  # Always readable.
+        weakref.finalize(self, os.close, self._replies)
+
+    def fileno(self) -> int:
+        return self._replies
+
+    def wait_until_ready(self) -> None:
+        """The constructor has already run."""
+
+    def submit(self, call: Call, arrays: Sequence[Any]) -> None:
+        if self.closed:
+            raise ClosedError(f"{type(self._target).__name__} was closed.")
+        self._mailbox.write(arrays)
+        call.run(self._target, self._mailbox)
+
+    def drain(self) -> None:
+        """`submit` has already run the call."""
+
+    def take_reply(self) -> bool:
+        return True
+
+    def result(self) -> list[np.ndarray]:
+        return self._mailbox.read()
+
+    def hang_up(self) -> None:
+        if not self.closed and hasattr(self._target, "close"):
+            self._target.close()
+        self.closed = True
+
+    def close(self, timeout: float = 0.0) -> None:
+        self.hang_up()

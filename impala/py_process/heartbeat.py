@@ -1,4 +1,4 @@
-"""Lets a parent see whether its child is getting anywhere, and ask where it is stuck."""
+"""Shared counters that show a parent whether its child makes progress, and where it hangs."""
 
 import faulthandler
 import mmap
@@ -6,17 +6,17 @@ import os
 import signal
 import weakref
 
-_BEATS, _NOTE, _ACCUSED, _START_UP = range(4)
+_BEATS, _NOTE, _OVERDUE, _START_UP = range(4)
 _CELLS_SIZE = 4 * 8
 _LONGEST_STACK = 2**16
 
 
 class HangError(Exception):
-    """Raised inside a call that has outlasted its parent's patience."""
+    """Raised inside a child's call that has exceeded the watchdog's time limit."""
 
 
 class Heartbeat:
-    """A few shared numbers, followed in the same file by the stack that the child last dumped."""
+    """Progress counters in a file shared by parent and child, then the child's last stack dump."""
 
     def __init__(self, descriptor: int | None = None) -> None:
         """Creates a heartbeat, or opens the parent's."""
@@ -31,7 +31,7 @@ class Heartbeat:
     # The child's side.
 
     def listen(self) -> None:
-        signal.signal(signal.SIGUSR1, self._raise_if_accused)
+        signal.signal(signal.SIGUSR1, self._raise_if_overdue)
         # This handler is in C, so it answers even when Python's never gets to run.
         faulthandler.register(signal.SIGUSR1, self.file, all_threads=False, chain=True)
 
@@ -41,16 +41,17 @@ class Heartbeat:
         self._cells[_NOTE] = note
 
     def beat_for_start_up(self, note: int = -1) -> None:
-        """The same, for work that starts a simulator and so deserves more patience."""
+        """Like `beat`, for work that starts a simulator and so gets a longer time limit."""
         self._cells[_START_UP] = self._count + 1
         self.beat(note)
 
     def rest(self) -> None:
+        """Says that the child has no work in progress."""
         self._cells[_BEATS] = 0
 
-    def _raise_if_accused(self, *_: object) -> None:
-        # The work may have ended just as the parent lost patience.
-        if self._cells[_ACCUSED] == self._cells[_BEATS] != 0:
+    def _raise_if_overdue(self, *_: object) -> None:
+        # The work may have ended just as its time ran out.
+        if self._cells[_OVERDUE] == self._cells[_BEATS] != 0:
             raise HangError("This call outlasted its time limit.")
 
     # The parent's side.
@@ -68,9 +69,9 @@ class Heartbeat:
     def is_starting_up(self) -> bool:
         return self._cells[_START_UP] == self._cells[_BEATS] != 0
 
-    def accuse(self, beats: int) -> None:
-        """Call before sending SIGUSR1."""
-        self._cells[_ACCUSED] = beats
+    def mark_overdue(self, beats: int) -> None:
+        """Marks the work numbered `beats` as overdue, so that the next SIGUSR1 interrupts it."""
+        self._cells[_OVERDUE] = beats
         self.file.truncate(_CELLS_SIZE)
         self.file.seek(_CELLS_SIZE)  # The child's descriptor shares this position.
 

@@ -1,6 +1,7 @@
-"""One object in its own process."""
+"""`PyProcess`, which runs one object in its own process, and the hook that starts them all."""
 
 import functools
+import sys
 import threading
 import time
 import weakref
@@ -9,10 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from impala.py_process import registry
 from impala.py_process.calls import Call
-from impala.py_process.connection import CLOSE_SECONDS, ClosedError, Connection
-from impala.py_process.local import LocalConnection
+from impala.py_process.connection import CLOSE_SECONDS, ClosedError, Connection, LocalConnection
 from impala.py_process.signature import (
     Signature,
     Signatures,
@@ -21,6 +20,13 @@ from impala.py_process.signature import (
     name_arguments,
     unbound_as_called,
 )
+
+# The processes that `PyProcessHook` starts and closes.
+# Each is held until started, since a caller may keep no reference. Later, dropping closes it.
+_waiting: list[Any] = []
+_started: weakref.WeakSet = weakref.WeakSet()
+# A process made in a v1 graph belongs to it, and starts again with each of its sessions.
+_by_graph: weakref.WeakKeyDictionary = weakref.WeakKeyDictionary()
 
 
 class Proxy:
@@ -32,9 +38,9 @@ class Proxy:
     def __getattr__(self, method: str) -> Callable[..., Any]:
         if method.startswith("__"):
             raise AttributeError(method)
-        from impala.py_process import ops
+        from impala.py_process.ops import untraced
 
-        return ops.untraced(functools.partial(self.__make_op, method))
+        return untraced(functools.partial(self.__make_op, method))
 
 
 class PyProcess:
@@ -54,7 +60,7 @@ class PyProcess:
         self._closed = False
         self._call_lock = threading.Lock()
         self._life_lock = threading.RLock()
-        registry.add(self)
+        _register(self)
 
     @property
     def proxy(self) -> Any:
@@ -102,7 +108,7 @@ class PyProcess:
                 self._connection = connect(self._cls, self._kwargs)
                 self._close_if_dropped = weakref.finalize(self, self._connection.close)
                 self._closed = False
-                registry.mark_started(self)
+                _mark_started(self)
             return self._connection
 
     def _connect(self) -> Connection | LocalConnection:
@@ -117,7 +123,7 @@ class PyProcess:
         with self._life_lock:
             connection, self._connection = self._connection, None
             self._closed = True
-            registry.mark_closed(self)
+            _mark_closed(self)
             if connection:
                 self._close_if_dropped.detach()
             return connection
@@ -128,25 +134,25 @@ class PyProcess:
         return self._signatures.get(method, arguments, specs), leaves
 
     def _make_op(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
-        from impala.py_process import ops
+        from impala.py_process.ops import as_op
 
         signature, leaves = self._sign(method, args, kwargs)
         exchange = functools.partial(self._exchange, signature.call)
-        outputs = ops.as_op(exchange, leaves, signature.flat_specs, method)
+        outputs = as_op(exchange, leaves, signature.flat_specs, method)
         return signature.nest(outputs) if signature.flat_specs else outputs
 
     def _make_send_op(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
-        from impala.py_process import ops
+        from impala.py_process.ops import as_op
 
         self._last_sent, leaves = self._sign(method, args, kwargs)
-        return ops.as_op(functools.partial(self._send, self._last_sent.call), leaves, [], "send")
+        return as_op(functools.partial(self._send, self._last_sent.call), leaves, [], "send")
 
     def _make_receive_op(self, name: str) -> Any:
-        from impala.py_process import ops
+        from impala.py_process.ops import as_op
 
         if (signature := self._last_sent) is None:
             raise ValueError("receive needs an earlier send, to know its result.")
-        outputs = ops.as_op(lambda _: self._receive(signature.call), [], signature.flat_specs, name)
+        outputs = as_op(lambda _: self._receive(signature.call), [], signature.flat_specs, name)
         return signature.nest(outputs) if signature.flat_specs else outputs
 
     def _exchange(self, call: Call, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -187,3 +193,62 @@ def close_all(processes: Iterable[PyProcess], timeout: float = CLOSE_SECONDS) ->
     deadline = time.monotonic() + timeout
     for connection in connections:
         connection.close(deadline - time.monotonic())
+
+
+def _register(process: Any) -> None:
+    _current_list().append(process)
+
+
+def _mark_started(process: Any) -> None:
+    _mark_closed(process)
+    _started.add(process)
+
+
+def _mark_closed(process: Any) -> None:
+    _started.discard(process)
+    if process in _waiting:
+        _waiting.remove(process)
+
+
+def _to_start() -> list[Any]:
+    return list(dict.fromkeys([*_current_list(), *_waiting]))
+
+
+def _to_close() -> list[Any]:
+    return [*_waiting, *_started]
+
+
+def _current_list() -> list[Any]:
+    tf = sys.modules.get("tensorflow")
+    if tf is None or tf.compat.v1.executing_eagerly_outside_functions():
+        return _waiting
+    return _by_graph.setdefault(tf.compat.v1.get_default_graph(), [])
+
+
+class PyProcessHook:
+    """A context manager, and a hook for `tf.compat.v1`'s monitored sessions."""
+
+    def __enter__(self) -> "PyProcessHook":
+        self.begin()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.end()
+
+    def begin(self) -> None:
+        self._held = _to_start()  # A started process that nobody holds is closed.
+        start_all(self._held)
+
+    def end(self, session: Any = None) -> None:
+        close_all(_to_close())
+
+    # The rest of SessionRunHook's interface. Inheriting it would import TensorFlow.
+
+    def after_create_session(self, session: Any, coord: Any) -> None:
+        pass
+
+    def before_run(self, run_context: Any) -> None:
+        pass
+
+    def after_run(self, run_context: Any, run_values: Any) -> None:
+        pass

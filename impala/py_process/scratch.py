@@ -1,4 +1,4 @@
-"""A temporary folder for each worker, and a janitor that clears up however the trainer ends.
+"""A temporary folder for each worker, and a clean-up process that outlives the trainer.
 
 A worker is killed without warning when it hangs, and the trainer may be too. So neither can be
 relied on to end a simulator's processes or to remove its files.
@@ -20,7 +20,7 @@ _own_folder: Path | None = None
 
 
 class Scratch:
-    """The trainer's side. Each worker's folder is named after its process group."""
+    """The trainer's temporary folder. It has one for each worker, named by its process group."""
 
     def __init__(self) -> None:
         self.folder = Path(tempfile.gettempdir(), f"impala-{os.urandom(8).hex()}")

@@ -11,6 +11,8 @@ from impala.py_process.specs import ArraySpec, outline
 
 
 class Signature(NamedTuple):
+    """What the parent knows of one kind of call: the `Call` and the specs of its result."""
+
     call: Call
     specs: Any  # The declared nest, with `ArraySpec` leaves.
     flat_specs: list[ArraySpec]

@@ -47,6 +47,8 @@ class SpecError(ValueError):
 
 @dataclasses.dataclass
 class Leaf:
+    """One array of a declared result, as the child checks it."""
+
     field: str
     spec: ArraySpec
 
@@ -57,6 +59,8 @@ class Leaf:
 
 
 class Branch(NamedTuple):
+    """A sequence or mapping within a declared result."""
+
     field: str
     keys: tuple[Any, ...] | None  # None for a sequence.
     children: tuple["Leaf | Branch", ...]

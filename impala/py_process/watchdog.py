@@ -1,4 +1,4 @@
-"""Ends calls that hang."""
+"""A thread that interrupts or kills child processes whose calls take too long."""
 
 import dataclasses
 import threading

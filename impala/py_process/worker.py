@@ -11,11 +11,9 @@ import time
 import traceback
 from typing import Any, NoReturn
 
-from impala.py_process import shipping
-from impala.py_process.calls import DONE, FAILED, READY, REQUEST, Call
+from impala.py_process.calls import DONE, FAILED, READY, REQUEST, Call, PipeReader, unpack
 from impala.py_process.heartbeat import adopt_heartbeat
 from impala.py_process.mailbox import Mailbox
-from impala.py_process.waiting import PipeReader
 
 INTERRUPT_AFTER_SECONDS = 0.5
 KILL_AFTER_SECONDS = 10.0
@@ -85,7 +83,7 @@ class _Worker:
             if not (chunk := self._requests.read(size - len(payload))):
                 raise _HangUp
             payload += chunk
-        return shipping.unpack(bytes(payload))
+        return unpack(bytes(payload))
 
     def _close_target(self) -> None:
         if hasattr(self._target, "close"):
@@ -97,7 +95,7 @@ class _Worker:
             raise _HangUp
 
     def _watch_parent(self) -> None:
-        """Ends a call that outlasts the parent's interest in it, first gently and then by force."""
+        """Ends a running call once the parent has hung up: by an exception, then by force."""
         hang_up = select.poll()
         hang_up.register(self._requests.descriptor, select.POLLHUP)
         hang_up.poll()

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from impala.client import wire
-from impala.client.limits import MAX_FRAME_BYTES, WireError
 from impala.client.netstring import frame, take_frame
-from impala.client.repeats import RepeatDecoder
+from impala.client.values import MAX_FRAME_BYTES, WireError
+from impala.client.wire import RepeatDecoder
 from impala.remote.requests import BadRequest, read_flag
 
 Message = Mapping[str, Any]
@@ -53,7 +53,7 @@ class Server:
         address: tuple[str, int],
         idle: float,
         accept_anyone: bool,
-        admit: Callable[["Connection"], Listener],
+        admit: Callable[["ClientConnection"], Listener],
         refused: Callable[[str, str], None],
     ) -> None:
         self.admit, self.refused = admit, refused

@@ -13,12 +13,13 @@ from tqdm import tqdm
 
 from impala.actors.curriculum import Curriculum
 from impala.actors.source import ActorSeconds, TrajectorySource
+from impala.environments import suites
+from impala.environments.suites import ScoreSettings
 from impala.learner.learner import Learner
-from impala.reporting import console, suites
+from impala.reporting import console
 from impala.reporting.bottleneck import Clocks, diagnose, read_clocks
 from impala.reporting.logs import Events, JsonLines, json_number
 from impala.reporting.returns import RecentReturns
-from impala.reporting.suites import ScoreSettings
 from impala.result import SummaryCallback
 from impala.specs.trajectory import Episode
 from impala.storage.checkpoints import Progress

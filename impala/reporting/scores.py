@@ -6,9 +6,9 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from impala.environments.exchange import overlap
-from impala.reporting import suites
-from impala.reporting.suites import Returns, ScoreSettings
+from impala.environments import suites
+from impala.environments.families import Levels
+from impala.environments.suites import Returns, ScoreSettings
 from impala.specs.trajectory import Episode
 from impala.storage.checkpoints import Score
 
@@ -38,16 +38,18 @@ class Evaluation(NamedTuple):
     text: str
 
 
-def by_level(names: Sequence[str], played: PlayedEpisodes) -> Results:
-    levels = {}
-    for level, name in enumerate(names):
+def by_level(levels: Levels, played: PlayedEpisodes) -> Results:
+    """Returns each level's returns, their mean and standard error, and its lost episodes."""
+    results, family = {}, levels.family
+    for level, name in enumerate(levels.names):
         own = [episode for episode in played.finished if episode.level == level]
-        levels[name] = describe_returns([episode.episode_return for episode in own])
-        levels[name]["lost"] = sum(n for group, n in played.lost.items() if group[0] == level)
-        if all(key in episode.info for episode in own for key in overlap.WINDOW_KEYS):
-            infos = [episode.info for episode in own]
-            levels[name]["standard_error"] = overlap.standard_error(levels[name]["returns"], infos)
-    return levels
+        results[name] = result = describe_returns([episode.episode_return for episode in own])
+        result["lost"] = sum(n for group, n in played.lost.items() if group[0] == level)
+        infos = [episode.info for episode in own]
+        has_keys = all(key in info for info in infos for key in family.test_info_keys)
+        if family.standard_error and has_keys:
+            result["standard_error"] = family.standard_error(result["returns"], infos)
+    return results
 
 
 def describe_returns(returns: list[float]) -> dict[str, Any]:
@@ -95,9 +97,4 @@ def _score(returns: Returns, suite: str | None, settings: ScoreSettings) -> Scor
     if not (suite or normalized.keys() == returns.keys()):
         levels = [(statistics.fmean(own), statistics.pstdev(own)) for own in returns.values()]
         return Score(mean, f"{measured_on}, level by level", levels)
-    # Each suite's customary figure.
-    values = [min(x, 100) if suite else x for x in normalized.values()]
-    value = (
-        statistics.median(normalized.values()) if suite == "atari57" else statistics.fmean(values)
-    )
-    return Score(value, f"{measured_on}, human-normalised")
+    return Score(suites.headline_score(suite, normalized), f"{measured_on}, human-normalised")

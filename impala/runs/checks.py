@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 import gymnasium
 from gymnasium.spaces import Discrete
 
-from impala.config.schema import EXCHANGE, FIELDS, GAMES, REMOTE, Config, settings_with
+from impala.config.schema import FIELDS, GAMES, Config, settings_with
 from impala.config.user_code import check_name
-from impala.environments.families import Levels
+from impala.environments.families import Levels, settings_of_other_families
 from impala.errors import UserError
 from impala.networks.architecture import NetworkSettings, training_bytes
 from impala.runs import machine
@@ -48,15 +48,8 @@ def refuse_contradictions(config: Config) -> None:
 def refuse_what_levels_lack(config: Config, levels: Levels) -> None:
     """Refuses settings that these levels would silently ignore."""
     family, level = levels.family, config.level_name
-    applies = {
-        GAMES: family.is_game,
-        EXCHANGE: family.name == "exchange",
-        REMOTE: family.name == "remote",
-    }
-    unused = [
-        n for group in applies if not applies[group] for n in settings_with(group=group.title)
-    ]
-    unused += ["reward_shaping"] if family.name != "pommerman" else []
+    unused = [] if family.is_game else settings_with(group=GAMES.title)
+    unused += settings_of_other_families(family)
     unused += ["eval_levels", "info_keys"] if family.is_game else []
     for name in unused:
         if not config.is_default(name):

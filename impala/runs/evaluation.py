@@ -12,12 +12,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from impala.config.paths import absolute, unused
-from impala.environments import atari
-from impala.environments.exchange.overlap import WINDOW_KEYS
+from impala.environments import suites
+from impala.environments.suites import ScoreSettings
 from impala.errors import RunError
-from impala.reporting import console, suites
+from impala.reporting import console
 from impala.reporting.scores import PlayedEpisodes
-from impala.reporting.suites import ScoreSettings
 from impala.result import Result
 from impala.runs import machine
 from impala.runs.setup import Setup
@@ -80,11 +79,12 @@ def record_test(setup: Setup, played: PlayedEpisodes) -> Result:
         "lost_episodes": played.lost.total(),
         "levels": levels,
     }
-    if setup.levels.family is atari.FAMILY:
-        logger.info("Atari is played with %s.", atari.describe_protocol(config))
-        for name, level in levels.items():
-            level["sticky_actions"] = atari.sticky_actions(name, config.sticky_actions)
-        results["protocol"] = atari.describe_protocol(config)
+    family = setup.levels.family
+    for name, level in levels.items():
+        level |= family.level_defaults(name, setup.levels.settings)
+    if protocol := setup.levels.protocol:
+        logger.info("%s is played with %s.", family.name.capitalize(), protocol)
+        results["protocol"] = protocol
     scoring = config.select(ScoreSettings)
     for name, score in suites.level_scores(returns, scoring).items():
         levels[name]["human_normalized"] = score
@@ -163,8 +163,8 @@ def testing_actor(
     setup: Setup, plans: list[RowPlan], weights: Weights, evaluation: tuple[int, ...] = ()
 ) -> Iterator["Actor"]:
     config = setup.config
-    if setup.levels.family.name == "exchange":
-        setup = setup.with_settings(info_keys=(*config.info_keys, *WINDOW_KEYS))
+    if keys := setup.levels.family.test_info_keys:
+        setup = setup.with_settings(info_keys=(*config.info_keys, *keys))
     seeds = Seeds(config.seed, resumes=0, is_test=True, evaluation=evaluation)
     with setup.new_pool(plans, seeds) as pool:
         actor = setup.new_actor(pool, seeds, machine.start_tensorflow(config))

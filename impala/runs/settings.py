@@ -15,9 +15,7 @@ from impala.config.files import format_yaml, parse_yaml
 from impala.config.opponents import RUN_PREFIX, SCHEMES
 from impala.config.paths import DEFAULT_RUNS, absolute, default_logdir
 from impala.config.schema import FIELDS, Config, settings_with
-from impala.environments import atari
-from impala.environments.dmlab import scores_are_comparable
-from impala.environments.dmlab.dataset import has_images
+from impala.environments import families
 from impala.environments.families import FACTORY_LEVEL, expand, preset
 from impala.errors import UserError
 from impala.runs import machine
@@ -97,9 +95,9 @@ def checked(given: Config, has_factory: bool) -> Config:
             raise UserError("Pass either level_name or env_factory, not both.")
         given = given.replace(level_name=FACTORY_LEVEL)
     # So that the run resumes and tests from any directory.
-    paths = [name for name in ("level_cache_dir", "init_from", "candles") if getattr(given, name)]
-    paths += ["dataset_path"] if has_images(given.dataset_path) else []
-    changes: dict[str, Any] = {name: absolute(getattr(given, name)) for name in paths}
+    changes = families.absolute_paths(given)
+    if given.init_from:
+        changes["init_from"] = absolute(given.init_from)
     for name in given.given().keys() & {"opponents", "eval_opponents"}:
         changes[name] = list(map(_with_absolute_folder, getattr(given, name)))
     if given.mode == "test" and "opponents" in changes:
@@ -116,10 +114,7 @@ def for_new_run(given: Config, source: Config | None) -> Config:
         base["reward_clipping"] = "none"
     config = _with_torso_of(source, given.over(base))
     _refuse_unread(given, config, Config())
-    names, family = expand(config.level_name)
-    chances = {atari.sticky_actions(name, config.sticky_actions) for name in names}
-    if family is atari.FAMILY and len(chances) == 1:  # So that the run's files record the value.
-        config = config.replace(sticky_actions=chances.pop())
+    config = families.with_level_defaults(config)  # So that the run's files record the values.
     config = fit_new_run(config, given, Config(**base))
     for name in _NETWORK if source else ():
         if (new := getattr(config, name)) != (old := getattr(source, name)):
@@ -142,11 +137,7 @@ def for_stored_run(given: Config, before: Config, folder: RunFolder) -> tuple[Co
         and (old := getattr(before, name)) != (new := getattr(config, name))
         and _as_stored(old) != _as_stored(new)
     }
-    if scores_are_comparable(before) != scores_are_comparable(config):
-        raise UserError(
-            f"The run in {folder.path} has dataset_path={before.dataset_path!r} and benchmark_mode="
-            f"{before.benchmark_mode}, which is another task. Use a new --logdir."
-        )
+    families.refuse_another_task(before, config, folder.path)
     _refuse_unread(given, config, before)
     is_test = config.mode == "test"
     for name, (old, new) in changes.items():

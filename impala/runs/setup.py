@@ -20,11 +20,11 @@ from impala.environments.families import (
     names_held_out_level,
     recorded,
 )
+from impala.environments.suites import ScoreSettings
 from impala.errors import UserError
 from impala.networks.architecture import VALUE_HEAD, NetworkSettings, choose_torso
 from impala.reporting import scores
 from impala.reporting.scores import Evaluation, PlayedEpisodes, Results
-from impala.reporting.suites import ScoreSettings
 from impala.runs import checks, machine
 from impala.runs.settings import Changes, Start
 from impala.specs.spaces import Spaces, mask_key
@@ -190,7 +190,7 @@ class Setup:
         """Adds to TensorBoard whatever the environments have sent for it."""
 
     def results(self, played: PlayedEpisodes) -> Results:
-        return scores.by_level(self.levels.names, played)
+        return scores.by_level(self.levels, played)
 
     def table(self, results: Results) -> str:
         return scores.table(list(results.items()))

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 from impala.actors.curriculum import Curriculum
 from impala.config.paths import unused
 from impala.config.schema import Config
-from impala.environments import atari
 from impala.errors import UserError
 from impala.reporting import curves
 from impala.result import Result, SummaryCallback
@@ -326,5 +325,5 @@ def _record_start(setup: Setup, workers: int, device: Device, frames: int) -> No
         " with an LSTM" if config.core == "lstm" else "",
         device.precision,
         facts["device"],
-        f"; {atari.describe_protocol(config)}" if setup.levels.family is atari.FAMILY else "",
+        f"; {setup.levels.protocol}" if setup.levels.protocol else "",
     )

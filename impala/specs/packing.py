@@ -1,7 +1,7 @@
-"""Keeps a step's many small arrays as one row of bytes.
+"""Packs a step's many small arrays into one record of bytes for each environment.
 
 Between a worker and a batch, every array costs tens of microseconds whatever its size, which is
-more than a quick simulator's step. So small ones travel together, and frames and text apart.
+more than a quick simulator's step. So small arrays travel together, and images and text separately.
 """
 
 import math
@@ -18,11 +18,15 @@ _ALIGNMENT = 8
 
 
 class Packed(NamedTuple):
+    """A nest of arrays after packing: the records of bytes, and the arrays left out of them."""
+
     record: Array  # [..., size] uint8
     apart: tuple[Array, ...]
 
 
 class Slot(NamedTuple):
+    """Where one small array lies in a record."""
+
     start: int
     stop: int
     shape: tuple[int, ...]

@@ -18,6 +18,8 @@ _OBSERVATION_KINDS = (*_ACTION_KINDS, spaces.Text)
 
 
 class Spaces(NamedTuple):
+    """An environment's observation and action spaces, and whether it gives action masks."""
+
     observation: gymnasium.Space
     action: gymnasium.Space
     has_action_mask: bool  # In `info`.

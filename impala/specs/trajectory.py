@@ -1,6 +1,6 @@
 """The named tuples that actors and the learner share.
 
-A row is one environment's slot in the pipeline. At step `t` it shows an observation, and the
+A row is one environment's index in a batch. At step `t` it shows an observation, and the
 policy makes a decision on it. Step `t + 1` holds that decision's outcome: its `reward`,
 `terminated`, `truncated` and `valid` all describe the transition *into* it.
 
@@ -87,7 +87,7 @@ class Episode:
 
     @property
     def group(self) -> tuple:
-        """What it shares with the episodes that it is averaged with in a test."""
+        """A key that is equal for the episodes which a test averages together."""
         return (self.level,)
 
     def values(self) -> list[Any]:

@@ -1,4 +1,4 @@
-"""Checks observations and action masks against their spaces, and words what is wrong."""
+"""Checks observations and action masks against their spaces, and explains any mismatch."""
 
 import contextlib
 import functools
@@ -165,7 +165,7 @@ def _misfit(part: Part, problem: str, value: Any) -> SpaceError:
 
 
 def _few(values: np.ndarray, wrong: np.ndarray) -> np.ndarray:
-    """A long array is shown cut short, which could hide the wrong values, so those stand for it."""
+    """Returns the values to show in a message: all of a short array, or else the wrong ones."""
     return values if values.size <= _MOST_SHOWN else values[wrong]
 
 

@@ -13,7 +13,7 @@ from impala import UserError, agents
 from impala.agents.stored import AgentData
 from impala.config.user_code import check_name, resolve
 from impala.environments import PyProcessGym
-from impala.environments.gym_adapter import wrap
+from impala.environments.gym import wrap
 
 ROOT = Path(__file__).parents[2]
 SETTINGS = ["env_wrappers", "torso", "algorithm", "opponents"]

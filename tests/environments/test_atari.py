@@ -9,8 +9,7 @@ import pytest
 
 from impala.config.schema import Config
 from impala.environments import atari
-from impala.environments.atari import FAMILY, PyProcessAtari
-from impala.environments.atari_frames import FrameStack
+from impala.environments.atari import FAMILY, FrameStack, PyProcessAtari
 from impala.environments.families import find_levels, preset
 from impala.errors import UserError
 from impala.runs import settings
@@ -122,9 +121,9 @@ def test_the_third_of_three_arguments_is_the_seed():
     assert not np.array_equal(short, play(PyProcessAtari("ALE/Pong-v5", None, seed=8)))
 
 
-def test_recipe_carries_the_settings():
+def test_the_maker_carries_the_settings():
     config = Config(width=42, height=50, full_action_space=True)
-    env = FAMILY.maker("PongNoFrameskip-v4", config, False).build(3)
+    env = FAMILY.maker("PongNoFrameskip-v4", config.select(FAMILY.settings), False).build(3)
     assert env.initial().shape == env.observation_space.shape == (50, 42, 4)
     assert env.action_space.n == 18
     env.close()
@@ -168,11 +167,13 @@ def test_owns_and_knows_both_forms_of_id():
 )
 def test_check_refuses(levels, settings, message):
     with pytest.raises(UserError, match=message):
-        FAMILY.check(levels, Config(**settings))
+        FAMILY.check(levels, Config(**settings).select(FAMILY.settings))
 
 
 def test_check_accepts_games_that_share_all_actions():
-    FAMILY.check(["ALE/Pong-v5", "ALE/Breakout-v5"], Config(full_action_space=True))
+    FAMILY.check(
+        ["ALE/Pong-v5", "ALE/Breakout-v5"], Config(full_action_space=True).select(FAMILY.settings)
+    )
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,9 @@ import numpy as np
 import pytest
 
 from impala.config.schema import Config
-from impala.environments.dmlab import DMLAB30, FAMILY, PyProcessDmLab, held_out_level
+from impala.environments.dmlab import FAMILY
+from impala.environments.dmlab.environment import PyProcessDmLab
+from impala.environments.dmlab.levels import DMLAB30, held_out_level
 from impala.errors import UserError
 
 TESTS = Path(__file__).resolve().parents[1]
@@ -32,7 +34,7 @@ def stand_in(monkeypatch):
 
 
 def build(level="rooms_watermaze", is_test=False, seed=1, **settings):
-    maker = FAMILY.maker(level, Config(**{**SMALL, **settings}), is_test)
+    maker = FAMILY.maker(level, Config(**{**SMALL, **settings}).select(FAMILY.settings), is_test)
     return pickle.loads(pickle.dumps(maker)).build(seed)
 
 
@@ -130,7 +132,7 @@ def test_benchmark_mode_plays_random_actions_on_the_same_maps(caplog):
         seen.add(env._lab.last_action)
     assert len(seen) == 9
     assert env._lab.seed == ordinary._lab.seed
-    FAMILY.check(["lt_chasm"], Config(benchmark_mode=True))
+    FAMILY.check(["lt_chasm"], Config(benchmark_mode=True).select(FAMILY.settings))
     assert "random actions" in caplog.text
 
 
@@ -180,7 +182,7 @@ def test_render_threads_are_off_unless_the_user_chose(monkeypatch):
 
 def test_engines_share_maps_through_the_cache_folder(tmp_path):
     folder, files = tmp_path / "new/cache", []
-    FAMILY.check(DMLAB30, Config(level_cache_dir=str(folder)))
+    FAMILY.check(DMLAB30, Config(level_cache_dir=str(folder)).select(FAMILY.settings))
     assert not folder.parent.exists()
     for _ in range(2):
         env = build("explore_goal_locations_small", level_cache_dir=str(folder))
@@ -211,7 +213,7 @@ def test_which_names_are_owned():
     ],
 )
 def test_other_spellings_name_the_engines_script(name, script):
-    assert FAMILY.maker(name, Config(), True).kwargs["level"] == script
+    assert FAMILY.maker(name, Config().select(FAMILY.settings), True).kwargs["level"] == script
 
 
 @pytest.mark.parametrize(
@@ -234,24 +236,24 @@ def test_other_spellings_name_the_engines_script(name, script):
 )
 def test_bad_input_is_refused(level, settings, message):
     with pytest.raises(UserError, match=message):
-        FAMILY.check([level], Config(**settings))
+        FAMILY.check([level], Config(**settings).select(FAMILY.settings))
 
 
 def test_a_read_only_cache_folder_is_refused(tmp_path, monkeypatch):
     # Permission bits do not bind root, who often runs the tests.
     monkeypatch.setattr(os, "access", lambda path, mode: False)
     with pytest.raises(UserError, match="not writable"):
-        FAMILY.check(["lt_chasm"], Config(level_cache_dir=str(tmp_path)))
+        FAMILY.check(["lt_chasm"], Config(level_cache_dir=str(tmp_path)).select(FAMILY.settings))
 
 
 def test_a_held_out_level_may_be_tested(caplog):
-    FAMILY.check(["rooms_collect_good_objects_test"], Config(mode="test"))
+    FAMILY.check(["rooms_collect_good_objects_test"], Config(mode="test").select(FAMILY.settings))
     assert caplog.messages == []
 
 
 @pytest.mark.parametrize("dataset_path", ["", "dummy"])
 def test_without_images_two_levels_run_on_dummy_with_one_warning(dataset_path, caplog):
-    FAMILY.check(DMLAB30, Config(dataset_path=dataset_path))
+    FAMILY.check(DMLAB30, Config(dataset_path=dataset_path).select(FAMILY.settings))
     (record,) = caplog.records
     assert (record.name, record.levelname) == ("impala", "WARNING")
     assert " and ".join(IMAGE_LEVELS) in record.getMessage()
@@ -261,7 +263,7 @@ def test_without_images_two_levels_run_on_dummy_with_one_warning(dataset_path, c
 
 def test_a_whole_dataset_reaches_the_engine_by_its_absolute_path(dataset, monkeypatch, caplog):
     monkeypatch.chdir(dataset.parent)
-    FAMILY.check(DMLAB30, Config(dataset_path="images"))
+    FAMILY.check(DMLAB30, Config(dataset_path="images").select(FAMILY.settings))
     assert caplog.messages == []
     assert build(IMAGE_LEVELS[0], dataset_path="images")._lab.config["datasetPath"] == str(dataset)
 
@@ -270,17 +272,17 @@ def test_one_bad_image_is_named(dataset):
     config, image = Config(dataset_path=str(dataset)), dataset / "2400.png"
     image.unlink()
     with pytest.raises(UserError, match=r"lacks 1 of its 2400 images, starting with 2400\.png"):
-        FAMILY.check(DMLAB30, config)
+        FAMILY.check(DMLAB30, config.select(FAMILY.settings))
     for content, fault in [(png_header(256, 128), "is 256x128"), (b"", "is not a PNG")]:
         image.write_bytes(content)
         with pytest.raises(UserError, match=f"2400.png {fault}"):
-            FAMILY.check(DMLAB30, config)
+            FAMILY.check(DMLAB30, config.select(FAMILY.settings))
 
 
 def test_a_missing_engine_gives_one_message_with_a_way_forward(monkeypatch):
     monkeypatch.setitem(sys.modules, "deepmind_lab", None)
     assert list(FAMILY.known_levels()) == []
-    for attempt in (lambda: FAMILY.check(DMLAB30, Config()), build):
+    for attempt in (lambda: FAMILY.check(DMLAB30, Config().select(FAMILY.settings)), build):
         with pytest.raises(UserError, match=r"google-deepmind/lab.*--level_name=doom_basic"):
             attempt()
 
@@ -288,8 +290,8 @@ def test_a_missing_engine_gives_one_message_with_a_way_forward(monkeypatch):
 def test_checking_loads_neither_the_engine_nor_tensorflow():
     code = (
         "import sys; from impala import Config; from impala.environments import dmlab\n"
-        "dmlab.FAMILY.check(['lt_chasm'], Config())\n"
-        "dmlab.FAMILY.maker('lt_chasm', Config(), False)\n"
+        "dmlab.FAMILY.check(['lt_chasm'], Config().select(dmlab.FAMILY.settings))\n"
+        "dmlab.FAMILY.maker('lt_chasm', Config().select(dmlab.FAMILY.settings), False)\n"
         "assert not {'deepmind_lab', 'tensorflow'} & set(sys.modules)"
     )
     path = os.pathsep.join([str(TESTS.parent), str(TESTS / "stand_ins")])

@@ -3,7 +3,7 @@ import zipfile
 
 import pytest
 
-from impala.environments.dmlab import LevelCache
+from impala.environments.dmlab.level_cache import LevelCache
 
 
 @pytest.fixture

@@ -27,9 +27,9 @@ pytestmark = pytest.mark.skipif(
 )
 def test_an_episode_on_the_real_engine(level, is_test, tmp_path):
     config = Config(level_cache_dir=str(tmp_path))
-    FAMILY.check([level], config)
+    FAMILY.check([level], config.select(FAMILY.settings))
     sockets = psutil.Process().net_connections("udp")
-    env = FAMILY.maker(level, config, is_test).build(seed=1)
+    env = FAMILY.maker(level, config.select(FAMILY.settings), is_test).build(seed=1)
     try:
         assert not hasattr(sys.modules["deepmind_lab"], "IS_STAND_IN")
         frame, instruction = env.initial()

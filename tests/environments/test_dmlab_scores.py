@@ -4,8 +4,11 @@ from pathlib import Path
 import pytest
 
 from impala.config.schema import Config
-from impala.environments.dmlab import DMLAB30, held_out_level, scores_are_comparable, suite_scores
-from impala.reporting import suites
+from impala.environments import suites
+from impala.environments.dmlab.levels import DMLAB30, held_out_level
+from impala.environments.dmlab.scores import suite_scores
+from impala.environments.families import refuse_another_task
+from impala.errors import UserError
 
 DATA = Path(__file__).parents[1] / "data"
 PAPER = json.loads((DATA / "dmlab30_paper_returns.json").read_text())["returns"]
@@ -37,11 +40,16 @@ def test_a_level_with_no_returns_is_an_error():
             suite_scores(returns)
 
 
-def test_scores_are_comparable_only_with_real_images_and_the_agents_actions():
-    assert scores_are_comparable(Config(dataset_path="images"))
-    assert not scores_are_comparable(Config())
-    assert not scores_are_comparable(Config(dataset_path="dummy"))
-    assert not scores_are_comparable(Config(dataset_path="images", benchmark_mode=True))
+@pytest.mark.parametrize(
+    "altered", [{}, {"dataset_path": "dummy"}, {"dataset_path": "images", "benchmark_mode": True}]
+)
+def test_a_run_stays_on_the_published_tasks_or_off_them(altered):
+    published, folder = Config(dataset_path="images"), Path("run")
+    refuse_another_task(published, Config(dataset_path="moved"), folder)
+    refuse_another_task(Config(), Config(**altered), folder)
+    for before, after in ((published, Config(**altered)), (Config(**altered), published)):
+        with pytest.raises(UserError, match="another task"):
+            refuse_another_task(before, after, folder)
 
 
 NEED_IMAGES = {"psychlab_arbitrary_visuomotor_mapping", "psychlab_continuous_recognition"}

@@ -129,8 +129,8 @@ def test_seeds_give_different_episodes(start):
     assert not all(np.array_equal(first.initial(), second.initial()) for _ in range(3))
 
 
-def test_recipe_renders_at_the_smallest_size_that_covers_the_frame():
-    maker = FAMILY.maker("doom_basic", Config(width=128, height=128), False)
+def test_the_maker_renders_at_the_smallest_size_that_covers_the_frame():
+    maker = FAMILY.maker("doom_basic", Config(width=128, height=128).select(FAMILY.settings), False)
     with contextlib.closing(maker.build(1)) as env:
         assert env.initial().shape == env.observation_space.shape == (128, 128, 3)
         assert (env._game.get_screen_width(), env._game.get_screen_height()) == (200, 150)
@@ -183,4 +183,4 @@ def test_a_killed_engine_raises_and_spares_its_neighbour(start, call):
 def test_check_refuses(level, settings, message):
     assert FAMILY.owns(level)
     with pytest.raises(UserError, match=message):
-        FAMILY.check([level], Config(**settings))
+        FAMILY.check([level], Config(**settings).select(FAMILY.settings))

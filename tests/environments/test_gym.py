@@ -119,16 +119,19 @@ def test_width_and_height_resize_an_image(channels):
     np.testing.assert_array_equal(env.initial(), image[::2, ::6])
 
 
-def test_recipe_leaves_images_as_they_are(monkeypatch):
+def test_the_maker_leaves_images_as_they_are(monkeypatch):
     space = spaces.Box(0, 255, (8, 12, 3), np.uint8)
     monkeypatch.setitem(gymnasium.registry, "Picture", EnvSpec("Picture", lambda: Echo(space)))
     assert FAMILY.owns("Picture")
-    assert FAMILY.maker("Picture", Config(), False).build(1).observation_space == space
+    assert (
+        FAMILY.maker("Picture", Config().select(FAMILY.settings), False).build(1).observation_space
+        == space
+    )
 
 
 @pytest.mark.parametrize(("level", "fits"), [("CartPole-v1", True), ("ale_py:ALE/Pong-v5", False)])
 def test_a_vector_environment_is_used_only_if_it_has_the_same_spaces(level, fits):
-    maker = FAMILY.maker(level, Config(num_action_repeats=1), False)
+    maker = FAMILY.maker(level, Config(num_action_repeats=1).select(FAMILY.settings), False)
     assert has_vector_env(maker, maker.find_spaces()) == fits
 
 
@@ -153,8 +156,8 @@ def test_observation_size_is_checked():
 def test_only_the_constructor_imports_the_users_module(write_module):
     write_module(USER_ENV + "gymnasium.register('Counter-v0', Counter)")
     config = Config(env_kwargs={"start": 7})
-    FAMILY.check(["users_envs:Counter-v0"], config)
-    maker = FAMILY.maker("users_envs:Counter-v0", config, False)
+    FAMILY.check(["users_envs:Counter-v0"], config.select(FAMILY.settings))
+    maker = FAMILY.maker("users_envs:Counter-v0", config.select(FAMILY.settings), False)
     assert "users_envs" not in sys.modules
     assert maker.build(1).initial() == 7
     with pytest.raises(UserError, match=r"not register the id Countr-v0\. Did you mean Counter"):
@@ -171,10 +174,11 @@ def test_a_module_that_fails_to_import_is_named(write_module):
 def test_an_id_registered_in_a_script_works_in_another_process(entry_point):
     maker = run_python(f"""{USER_ENV}
 import sys, cloudpickle
-from impala.config import Config
+from impala import Config
 from impala.environments.gym import FAMILY
 gymnasium.register("Counter-v0", {entry_point}, kwargs={{"start": 9}})
-sys.stdout.buffer.write(cloudpickle.dumps(FAMILY.maker("Counter-v0", Config(), False)))
+maker = FAMILY.maker("Counter-v0", Config().select(FAMILY.settings), False)
+sys.stdout.buffer.write(cloudpickle.dumps(maker))
 """)
     worker = "import pickle, sys; print(pickle.load(sys.stdin.buffer).build(1).initial())"
     assert run_python(worker, maker) == b"9\n"
@@ -231,7 +235,7 @@ def test_an_unusable_environment_says_why(entry_point, error, message):
 def test_check_refuses(level, message):
     assert FAMILY.owns(level)
     with pytest.raises(UserError, match=message):
-        FAMILY.check([level], Config())
+        FAMILY.check([level], Config().select(FAMILY.settings))
 
 
 def test_does_not_own_other_names():

@@ -3,9 +3,9 @@
 import pytest
 
 from impala import Config
-from impala.environments.atari_scores import ATARI57, game_scores
+from impala.environments import suites
+from impala.environments.atari import ATARI57, game_scores
 from impala.environments.doom import SUITE
-from impala.reporting import suites
 from impala.train import train
 from tests.pipeline import events_in, latest, read_lines
 from tests.toy_levels import level

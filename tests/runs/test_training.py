@@ -11,7 +11,8 @@ import tensorflow as tf
 import yaml
 
 from impala import Config, RunError, UserError, launch
-from impala.environments.dmlab import DMLAB30, held_out_level, suite_scores
+from impala.environments.dmlab.levels import DMLAB30, held_out_level
+from impala.environments.dmlab.scores import suite_scores
 from impala.runs import training
 from impala.storage import checkpoints
 from impala.train import train
@@ -150,7 +151,13 @@ def test_dmlab30_trains_and_tests_with_both_scores(tmp_path, lab, capsys):
     train(Config(level_name="dmlab30", logdir=tmp_path, **settings))
     last = read_lines(tmp_path / "metrics.jsonl")[-1]
     suite, unscored = "dmlab30_without_images", "psychlab_continuous_recognition"
-    assert last[f"{suite}/training_cap_100"] <= last[f"{suite}/training_no_cap"]
+    # The curves show the latest round, which ends when every level has had an episode.
+    rounds = [{}]
+    for episode in read_lines(tmp_path / "episodes.jsonl"):
+        rounds[-1].setdefault(episode["level"], []).append(episode["return"])
+        rounds += [{}] if len(rounds[-1]) == len(DMLAB30) else []
+    shown = last[f"{suite}/training_no_cap"], last[f"{suite}/training_cap_100"]
+    assert shown == pytest.approx(suite_scores(rounds[-2], with_images=False))
     assert f"{unscored}/mean_return" in last and f"{unscored}/human_normalized" not in last
     assert events_in(tmp_path).Tensors(f"{suite}/training_cap_100")
 

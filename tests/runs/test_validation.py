@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 from impala import Config, launch
-from impala.environments.atari_scores import ATARI57
-from impala.environments.dmlab import DMLAB30
+from impala.environments.atari import ATARI57
+from impala.environments.dmlab.levels import DMLAB30
+from impala.environments.families import Levels, expand
+from impala.environments.suites import ScoreSettings
 from impala.reporting import scores
-from impala.reporting.suites import ScoreSettings
 from impala.specs.trajectory import Episode
 from impala.storage import checkpoints
 from impala.train import train
@@ -92,7 +93,8 @@ def score_of(level_name, returns, lost=()):
         for value in own
     ]
     played = scores.PlayedEpisodes(episodes, collections.Counter(dict(lost))).with_lost_as_worst()
-    return scores.sum_up(scores.by_level(list(returns), played), config.select(ScoreSettings)).score
+    levels = Levels(list(returns), expand(level_name)[1], makers=[])
+    return scores.sum_up(scores.by_level(levels, played), config.select(ScoreSettings)).score
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,11 @@
 """Craft (Andreas et al. 2017): gather and combine things in a grid world, over 24 tasks."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
-from impala.config.schema import Config
 from impala.environments.base import EnvMaker, Family
 from impala.environments.craft.cookbook import read_cookbook
-from impala.environments.craft.lab import CraftLab, EnvironmentFactory
-from impala.environments.craft.level import PyProcessCraftLab
+from impala.environments.craft.level import CraftLab, EnvironmentFactory, PyProcessCraftLab
 from impala.environments.level_checks import require_known, require_known_keys
 
 __all__ = ["CraftLab", "EnvironmentFactory"]
@@ -18,21 +17,33 @@ _TASKS = {
 SUITE = list(_TASKS)
 
 
-def _check(levels: Sequence[str], config: Config) -> None:
+class CraftSettings(NamedTuple):
+    """The settings of a run that this family reads."""
+
+    seed: int
+    num_action_repeats: int
+    env_kwargs: Mapping[str, Any]
+
+
+def _check(levels: Sequence[str], settings: CraftSettings) -> None:
     for level in levels:
         require_known(level, _TASKS, "Craft level", "Try craft_get_wood, or craft for all 24.")
-    require_known_keys(config.env_kwargs, ("max_steps", "reuse_environments"), "Craft's env_kwargs")
+    require_known_keys(
+        settings.env_kwargs, ("max_steps", "reuse_environments"), "Craft's env_kwargs"
+    )
 
 
-def _maker(level: str, config: Config, is_test: bool) -> EnvMaker:
+def _maker(level: str, settings: CraftSettings, is_test: bool) -> EnvMaker:
     arguments = {
-        "env_sampler": EnvironmentFactory(seed=config.seed, **config.env_kwargs),
+        "env_sampler": EnvironmentFactory(seed=settings.seed, **settings.env_kwargs),
         "initial_env_name": _TASKS[level],
         # make[bow] and make[flag] share a bucket in the instruction encoder. These names do not.
         "config": {"labels": {task: name for name, task in _TASKS.items()}},
-        "num_action_repeats": config.num_action_repeats,
+        "num_action_repeats": settings.num_action_repeats,
     }
     return EnvMaker(PyProcessCraftLab, arguments)
 
 
-FAMILY = Family("craft", lambda level: level.startswith("craft_"), SUITE.copy, _check, _maker)
+FAMILY = Family(
+    "craft", lambda level: level.startswith("craft_"), SUITE.copy, _check, _maker, CraftSettings
+)

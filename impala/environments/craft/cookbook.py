@@ -1,4 +1,4 @@
-"""What exists in Craft, what makes what, and which tasks there are."""
+"""Reads Craft's kinds of object, its recipes and its tasks from YAML files."""
 
 import functools
 import os
@@ -13,7 +13,7 @@ from impala.errors import UserError
 _SHIPPED = Path(__file__).parent
 
 
-class Formula(NamedTuple):
+class Recipe(NamedTuple):
     product: int
     ingredients: Mapping[int, int]  # How many of each kind.
 
@@ -21,7 +21,7 @@ class Formula(NamedTuple):
 class Cookbook(NamedTuple):
     kinds: Sequence[str]  # A kind is an index into these; 0 is an empty cell.
     primitives: Sequence[int]
-    workshops: Mapping[int, Sequence[Formula]]
+    workshops: Mapping[int, Sequence[Recipe]]
     goals: Mapping[str, int]  # By task.
     hints: Mapping[str, Sequence[str]]
 
@@ -29,7 +29,7 @@ class Cookbook(NamedTuple):
         return self.kinds.index(name)
 
     def work(self, workshop: int, inventory: MutableSequence[int]) -> None:
-        """Tries each of its recipes once, so an earlier one takes what both need."""
+        """Applies a workshop's recipes to the inventory, once each and in order."""
         for product, ingredients in self.workshops[workshop]:
             if all(inventory[kind] >= count for kind, count in ingredients.items()):
                 inventory[product] += 1
@@ -38,10 +38,10 @@ class Cookbook(NamedTuple):
 
     def needs(self, goal: int) -> set[int]:
         """Returns the goal and everything that goes into it."""
-        formulas = dict(formula for own in self.workshops.values() for formula in own)
+        recipes = dict(recipe for own in self.workshops.values() for recipe in own)
         needed = [goal]
         for kind in needed:
-            needed += [part for part in formulas.get(kind, ()) if part not in needed]
+            needed += [part for part in recipes.get(kind, ()) if part not in needed]
         return set(needed)
 
 
@@ -85,8 +85,8 @@ def _parse_recipes(written: Mapping[str, Any]) -> Cookbook:
     index = {name: kind for kind, name in enumerate(kinds)}
     for name in {"boundary", "water", "stone", "bridge", "axe", "gold", "gem"} - index.keys():
         raise KeyError(name)  # The rules name these.
-    workshops: dict[int, list[Formula]] = {}
+    workshops: dict[int, list[Recipe]] = {}
     for product, recipe in written["recipes"].items():
         ingredients = {index[name]: count for name, count in recipe.items() if name != "_at"}
-        workshops.setdefault(index[recipe["_at"]], []).append(Formula(index[product], ingredients))
+        workshops.setdefault(index[recipe["_at"]], []).append(Recipe(index[product], ingredients))
     return Cookbook(kinds, [index[name] for name in written["primitives"]], workshops, {}, {})

@@ -3,12 +3,11 @@
 import statistics
 from collections.abc import Mapping, Sequence
 
-from impala.config.schema import Config
 from impala.environments.baselines import human_normalized
-from impala.environments.dmlab.dataset import has_images, needs_images
+from impala.environments.dmlab.dataset import needs_images
 from impala.environments.dmlab.levels import DMLAB30, training_level
 
-_TABLE = "dmlab/baselines.csv"
+_BASELINES = "dmlab/baselines.csv"
 
 
 def suite_scores(
@@ -45,10 +44,5 @@ def level_scores(
     names = {
         training_level(name): name for name in returns if with_images or not needs_images(name)
     }
-    scores = human_normalized(_TABLE, {level: returns[name] for level, name in names.items()})
+    scores = human_normalized(_BASELINES, {level: returns[name] for level, name in names.items()})
     return {names[level]: score for level, score in scores.items()}
-
-
-def scores_are_comparable(config: Config) -> bool:
-    """Returns whether the agent plays the published tasks: real images, and its own actions."""
-    return has_images(config.dataset_path) and not config.benchmark_mode

@@ -1,11 +1,11 @@
-"""A portfolio that trades on replayed candles. It opens no connection and places no order."""
+"""A portfolio that trades on recorded candles. It opens no connection and places no order."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
-from impala.config.schema import Config
 from impala.environments.base import EnvMaker, Family
-from impala.environments.exchange.level import PyProcessExchEnv
-from impala.environments.exchange.settings import EnvConfig, read_config
+from impala.environments.exchange.level import EnvConfig, PyProcessExchEnv, read_config
+from impala.environments.exchange.overlap import WINDOW_KEYS, standard_error
 from impala.environments.level_checks import refuse_action_repeats, require_known_keys
 
 __all__ = ["EnvConfig"]
@@ -13,15 +13,33 @@ __all__ = ["EnvConfig"]
 _LEVEL = "exchange"
 
 
-def _check(levels: Sequence[str], config: Config) -> None:
-    refuse_action_repeats(_LEVEL, config)
+class ExchangeSettings(NamedTuple):
+    """The settings of a run that this family reads."""
+
+    candles: str
+    num_action_repeats: int
+    env_kwargs: Mapping[str, Any]
+
+
+def _check(levels: Sequence[str], settings: ExchangeSettings) -> None:
+    refuse_action_repeats(_LEVEL, settings.num_action_repeats)
     keys = [key for key in EnvConfig._fields if key not in ("candles", "is_test")]
-    require_known_keys(config.env_kwargs, keys, "The exchange's env_kwargs")
+    require_known_keys(settings.env_kwargs, keys, "The exchange's env_kwargs")
 
 
-def _maker(level: str, config: Config, is_test: bool) -> EnvMaker:
-    settings = {**config.env_kwargs, "candles": config.candles, "is_test": is_test}
-    return EnvMaker(PyProcessExchEnv, {"config": read_config(settings)})
+def _maker(level: str, settings: ExchangeSettings, is_test: bool) -> EnvMaker:
+    options = {**settings.env_kwargs, "candles": settings.candles, "is_test": is_test}
+    return EnvMaker(PyProcessExchEnv, {"config": read_config(options)})
 
 
-FAMILY = Family(_LEVEL, lambda level: level == _LEVEL, lambda: [_LEVEL], _check, _maker)
+FAMILY = Family(
+    _LEVEL,
+    lambda level: level == _LEVEL,
+    lambda: [_LEVEL],
+    _check,
+    _maker,
+    ExchangeSettings,
+    exclusive_settings=["candles"],
+    test_info_keys=WINDOW_KEYS,
+    standard_error=standard_error,
+)

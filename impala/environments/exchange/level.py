@@ -1,18 +1,18 @@
-"""The trading rules."""
+"""The exchange's settings and its trading rules."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from numbers import Integral, Real
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
 from impala.environments.base import Environment, Info
-from impala.environments.exchange.market import Market, synthetic_market
+from impala.environments.exchange.market import FEATURES, RANKINGS, Market, synthetic_market
 from impala.environments.exchange.overlap import WINDOW_KEYS
-from impala.environments.exchange.settings import EnvConfig, read_config
-from impala.environments.level_checks import require_extra
+from impala.environments.level_checks import require_extra, require_known_keys
 from impala.errors import UserError
 from impala.specs.trajectory import Nest
 
@@ -22,6 +22,61 @@ CASH = 0
 _START, _END = WINDOW_KEYS
 _TRAINING_SHARE = 0.8
 _SYNTHETIC_ASSETS, _MOST_ASSETS = 3, 15
+
+
+class EnvConfig(NamedTuple):
+    """The settings of one exchange environment."""
+
+    quote_asset: str = "BTC"  # What a video calls cash.
+    commission: float = 0.00075
+    feature_num: int = 3
+    asset_num: int | None = None  # None is 3 synthetic assets, or up to 15 of a file's.
+    window_size: int = 10
+    selection_period: int = 90
+    selection_method: str = "s2vol"
+    init_balance: float = 1.0
+    env_type: str = "sandbox"
+    step_rate: float = 3  # Stored candles need no waiting, so this has no effect.
+    candles: str = ""  # A CSV file; empty is the synthetic market.
+    phi: float = 0.5  # The share of a synthetic return that carries over into the next.
+    market_seed: int = 0
+    is_test: bool = False
+
+
+def _count(low: int, high: int) -> tuple[Callable[[Any], bool], str]:
+    rule = f"a whole number from {low} to {high}"
+    return lambda value: isinstance(value, Integral) and low <= int(value) <= high, rule
+
+
+def _number(allows: Callable[[float], bool], rule: str) -> tuple[Callable[[Any], bool], str]:
+    return lambda value: isinstance(value, Real) and allows(float(value)), rule
+
+
+_RULES = {
+    "commission": _number(lambda value: 0 <= value < 1, "at least 0 and below 1"),
+    "feature_num": _count(1, len(FEATURES)),
+    "asset_num": _count(1, 100),
+    "window_size": _count(1, 10_000),
+    "selection_period": _count(1, 10_000),
+    "selection_method": (tuple(RANKINGS).__contains__, f"one of {', '.join(RANKINGS)}"),
+    "init_balance": _number(lambda value: value > 0, "above 0"),
+    "env_type": (lambda value: value == "sandbox", "sandbox, as it only replays candles offline"),
+    "phi": _number(lambda value: abs(value) < 1, "between -1 and 1"),
+    "market_seed": _count(0, 2**31 - 1),
+}
+
+
+def read_config(given: EnvConfig | Mapping[str, Any] | None) -> EnvConfig:
+    if not isinstance(given, EnvConfig):
+        require_known_keys(given or {}, EnvConfig._fields, "The exchange's config")
+        given = EnvConfig(**given or {})
+    changed = {k: v for k, v in given._asdict().items() if v != EnvConfig._field_defaults[k]}
+    for name, (allows, rule) in _RULES.items():
+        if name in changed and not allows(changed[name]):
+            raise UserError(f"The exchange's {name} must be {rule}, not {changed[name]!r}.")
+    for name in changed.keys() & {"phi", "market_seed"} if given.candles else ():
+        raise UserError(f"{name} shapes the synthetic market, not a file's candles. Leave it out.")
+    return given
 
 
 class PyProcessExchEnv(Environment):
@@ -86,7 +141,7 @@ class PyProcessExchEnv(Environment):
         return draw(self._closes[:, : len(self._held)], self._held, EPISODE_STEPS, title)
 
     def close(self) -> None:
-        """A replay holds nothing but arrays."""
+        """There is nothing to free."""
 
     def _value(self) -> float:
         return self._config.init_balance * math.exp(self._growth / 100)

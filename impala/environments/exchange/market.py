@@ -22,6 +22,8 @@ RANKINGS: Mapping[str, Callable[[np.ndarray, np.ndarray, np.random.Generator], n
 
 
 class Market(NamedTuple):
+    """The price history of several assets, on one timeline."""
+
     assets: Sequence[str]
     log_prices: np.ndarray  # [FEATURES, assets, candles]
     volumes: np.ndarray  # [assets, candles]
@@ -29,7 +31,7 @@ class Market(NamedTuple):
     def best_assets(
         self, count: int, method: str, period: slice, random: np.random.Generator
     ) -> np.ndarray:
-        """Returns their indices, in the market's order."""
+        """Returns the sorted indices of the `count` assets that `method` ranks highest."""
         if count == len(self.assets):
             return np.arange(count)
         closes = np.exp(self.log_prices[0, :, period])

@@ -1,1 +1,1 @@
-"""Games of several players: their tables, who sits where, and the worker that hosts them."""
+"""Games of several players: their interface, PettingZoo's games and scripted players."""

@@ -1,4 +1,8 @@
-"""What every game of several players provides. Nothing here imports TensorFlow."""
+"""The interface of a game of several players. Nothing here imports TensorFlow.
+
+A seat is one player's position in a game, which PettingZoo calls an agent. A side is a team of
+seats. A script is a player with fixed rules, such as one that moves at random.
+"""
 
 import abc
 import functools
@@ -15,7 +19,7 @@ from impala.specs.trajectory import Nest
 
 
 class Turn(NamedTuple):
-    """What a seat is told when it is to move, and once more when it leaves."""
+    """What one player receives when it must move, and once more when its game ends."""
 
     observation: Nest  # May be None when it leaves.
     reward: float = 0.0  # Raw, since its last turn.
@@ -34,12 +38,13 @@ Script = Callable[[Turn], Nest]  # Plays one seat for one game.
 
 
 class MultiAgentEnv(abc.ABC):
-    """One game. Any number of seats may be to move at once, so turn-based games fit too.
+    """A game of several players, who may move at the same time or in turns.
 
     Attributes:
-        seats: Their names. Elsewhere a seat is an index into these.
-        sides: The groups of seats that a learner can take.
-        leaving_settles: Whether a side knows how it did as soon as it has left.
+        seats: The players' names. Elsewhere a seat is an index into these.
+        sides: The teams, as lists of seats. A learning policy plays all the seats of a side.
+        leaving_settles: Whether a side's result is final as soon as its players are out, even if
+            others play on.
     """
 
     seats: Sequence[str]
@@ -48,11 +53,11 @@ class MultiAgentEnv(abc.ABC):
 
     @abc.abstractmethod
     def spaces(self) -> list[Spaces]:
-        """Returns each seat's. It may reset and move."""
+        """Returns each seat's spaces. It may reset the game and make moves to find them."""
 
     @functools.cached_property
     def observation_spaces(self) -> list[gymnasium.Space]:
-        """Each seat's. A game whose `spaces` has to play overrides this."""
+        """Each seat's observation space. Override this if `spaces` has to play the game."""
         return [own.observation for own in self.spaces()]
 
     @abc.abstractmethod
@@ -64,7 +69,7 @@ class MultiAgentEnv(abc.ABC):
         """Takes an action for each seat that is to move. The game is over when none is."""
 
     def waiting(self) -> Turns:
-        """Returns what the seats would be told that are in the game but not to move."""
+        """Returns the current `Turn` of each seat that is still in the game but not to move."""
         return {}
 
     @abc.abstractmethod
@@ -75,10 +80,11 @@ class MultiAgentEnv(abc.ABC):
     def close(self) -> None: ...
 
     def script(self, name: str, seat: int, spaces: Spaces, random: np.random.Generator) -> Script:
+        """Returns the scripted player called `name`, to play `seat` for one game."""
         act = scripts.common_script(name, spaces.action, random)
         return lambda turn: act(turn.observation, turn.action_mask)
 
 
 def role_of(seat: str) -> str:
-    """PettingZoo numbers the players of a role: adversary_0, adversary_1, agent_0."""
+    """Returns a seat's name without its number: adversary for PettingZoo's adversary_0."""
     return re.sub(r"[_ -]?\d+$", "", seat) or "player"

@@ -1,8 +1,8 @@
 """Pommerman's levels. This stands outside its package, whose import needs an extra."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
-from impala.config.schema import Config
 from impala.environments.base import EnvMaker, Family
 from impala.environments.level_checks import (
     refuse_action_repeats,
@@ -16,12 +16,20 @@ _PREFIX = "pommerman_"
 _LEVELS = [_PREFIX + variant for variant in ("ffa", "team", "radio", "one_vs_one")]
 
 
-def _check(levels: Sequence[str], config: Config) -> None:
+class PommermanSettings(NamedTuple):
+    """The settings of a run that this family reads."""
+
+    num_action_repeats: int
+    env_kwargs: Mapping[str, Any]
+    env_wrappers: tuple[str, ...]
+
+
+def _check(levels: Sequence[str], settings: PommermanSettings) -> None:
     for level in levels:
         require_known(level, _LEVELS, "level", f"Pick one of {', '.join(_LEVELS)}.")
-        refuse_env_kwargs(level, config)
-        refuse_action_repeats(level, config)
-    if config.env_wrappers:
+        refuse_env_kwargs(level, settings.env_kwargs)
+        refuse_action_repeats(level, settings.num_action_repeats)
+    if settings.env_wrappers:
         raise UserError(
             "Pommerman's levels take no env_wrappers. To wrap its PettingZoo environment, use "
             "--level_name=pettingzoo:impala.environments.pommerman."
@@ -29,7 +37,7 @@ def _check(levels: Sequence[str], config: Config) -> None:
     require_extra("pommerman", "numba", "pettingzoo")
 
 
-def _maker(level: str, config: Config, is_test: bool) -> EnvMaker:
+def _maker(level: str, settings: PommermanSettings, is_test: bool) -> EnvMaker:
     from impala.environments.pommerman.level import PommermanGame
 
     return EnvMaker(PommermanGame, {"variant": level.removeprefix(_PREFIX)})
@@ -41,5 +49,7 @@ FAMILY = Family(
     _LEVELS.copy,
     _check,
     _maker,
+    PommermanSettings,
+    exclusive_settings=["reward_shaping"],
     is_game=True,
 )

@@ -1,4 +1,4 @@
-"""The scripted players that suit any game."""
+"""Scripted opponents that can play any game: random, constant, or a user's class."""
 
 from collections.abc import Callable
 from typing import Any

@@ -5,12 +5,11 @@ import functools
 import importlib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 
-from impala.config.schema import Config
 from impala.config.user_code import check_callable, check_module, resolve
 from impala.environments.base import EnvMaker, Family
 from impala.environments.games.base import MultiAgentEnv, Turn, Turns, role_of
@@ -24,6 +23,8 @@ _MASK = "action_mask"
 
 
 class PettingZooEnv(MultiAgentEnv):
+    """A PettingZoo game, parallel or turn-based (AEC), as a `MultiAgentEnv`."""
+
     def __init__(
         self, name: str, kwargs: Mapping[str, Any], wrappers: Sequence[str], seed: int
     ) -> None:
@@ -218,18 +219,33 @@ def _import(name: str, ids: Mapping[str, Any]) -> Any:
     )
 
 
-def _check(levels: Sequence[str], config: Config) -> None:
-    refuse_action_repeats(config.level_name, config)
+class PettingZooSettings(NamedTuple):
+    """The settings of a run that this family reads."""
+
+    num_action_repeats: int
+    env_kwargs: Mapping[str, Any]
+    env_wrappers: tuple[str, ...]
+    video: bool
+
+
+def _check(levels: Sequence[str], settings: PettingZooSettings) -> None:
+    refuse_action_repeats(levels[0], settings.num_action_repeats)
     require_extra("pettingzoo", "pettingzoo")
 
 
-def _maker(level: str, config: Config, is_test: bool) -> EnvMaker:
-    kwargs = {**config.env_kwargs, **({"render_mode": "rgb_array"} if config.video else {})}
+def _maker(level: str, settings: PettingZooSettings, is_test: bool) -> EnvMaker:
+    kwargs = {**settings.env_kwargs, **({"render_mode": "rgb_array"} if settings.video else {})}
     return EnvMaker(
-        PettingZooEnv, {"name": level, "kwargs": kwargs, "wrappers": config.env_wrappers}
+        PettingZooEnv, {"name": level, "kwargs": kwargs, "wrappers": settings.env_wrappers}
     )
 
 
 FAMILY = Family(
-    "pettingzoo", lambda level: level.startswith(PREFIX), list, _check, _maker, is_game=True
+    "pettingzoo",
+    lambda level: level.startswith(PREFIX),
+    list,
+    _check,
+    _maker,
+    PettingZooSettings,
+    is_game=True,
 )

@@ -1,10 +1,10 @@
-"""Draws the state in which a game starts."""
+"""Generates the random board on which a game starts."""
 
 from typing import Any
 
 import numpy as np
 
-from impala.environments.pommerman import codes
+import impala.environments.pommerman.codes as codes
 from impala.environments.pommerman.state import neighbours_on
 
 _MOST_CUT_OFF_PASSAGES = 4

@@ -6,7 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from impala.environments.pommerman import boards, codes, picture, state, views
+import impala.environments.pommerman.boards as boards
+import impala.environments.pommerman.codes as codes
+import impala.environments.pommerman.picture as picture
+import impala.environments.pommerman.state as state
+import impala.environments.pommerman.views as views
 from impala.environments.pommerman.tick import tick
 from impala.errors import UserError
 

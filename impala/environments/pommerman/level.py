@@ -1,4 +1,4 @@
-"""Pommerman as the trainer plays it."""
+"""Pommerman for the trainer: as a `MultiAgentEnv`, and as a single-agent environment."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+import impala.environments.pommerman.codes as codes
+import impala.environments.pommerman.planes as planes
+import impala.environments.pommerman.views as views
 from impala.environments.base import EnvMaker
 from impala.environments.games.base import MultiAgentEnv, Script, Turn, Turns
 from impala.environments.games.scripts import common_script
-from impala.environments.games.solo import Solo
+from impala.environments.games.single_agent import SingleAgentView
 from impala.environments.level_checks import require_known_keys
-from impala.environments.pommerman import codes, planes, views
 from impala.environments.pommerman.game import Game
 from impala.environments.pommerman.shaping import FOR_A_LOSS, appraise
 from impala.environments.pommerman.simple_agent import SimpleAgent
@@ -22,7 +24,7 @@ from impala.specs.trajectory import Nest
 
 
 class PommermanGame(MultiAgentEnv):
-    """A seat leaves when its result is known, which is also its only reward."""
+    """Pommerman as a `MultiAgentEnv`. A seat's game ends with its result, its only reward."""
 
     leaving_settles = True
 
@@ -104,7 +106,7 @@ class PommermanGame(MultiAgentEnv):
         return Turn(shown, bonus=bonus)
 
 
-class PyProcessPommerMan(Solo):
+class PyProcessPommerMan(SingleAgentView):
     """One seat of Pommerman, which rotates from game to game, with a script in the others.
 
     Args:

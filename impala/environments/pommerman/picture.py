@@ -6,7 +6,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from impala.environments.pommerman import codes
+import impala.environments.pommerman.codes as codes
 
 Colour = tuple[int, int, int]
 

@@ -6,7 +6,8 @@ Everything here follows from that agent's observation, so fog hides what it shou
 import numba
 import numpy as np
 
-from impala.environments.pommerman import codes, views
+import impala.environments.pommerman.codes as codes
+import impala.environments.pommerman.views as views
 
 REACH = 4  # As far as an agent sees through fog.
 TOP = 10  # The value of a flag.

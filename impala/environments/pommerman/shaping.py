@@ -3,7 +3,9 @@
 import numba
 import numpy as np
 
-from impala.environments.pommerman import codes, planes, views
+import impala.environments.pommerman.codes as codes
+import impala.environments.pommerman.planes as planes
+import impala.environments.pommerman.views as views
 
 FOR_A_LOSS = 1.0  # Cancels it. A beginner's bombs mostly kill it, and it must keep laying them.
 _EACH_DANGER = -0.02
@@ -39,7 +41,7 @@ def appraise(
 
 @numba.njit(cache=True)
 def _steps_to(goals: np.ndarray, board: np.ndarray, neighbours: np.ndarray, start: int) -> int:
-    """Counts through wood, which can be cleared."""
+    """Returns a walking distance that may lead through wood, since bombs can clear it."""
     steps, queue = np.full(len(board), -1), [start]
     steps[start] = 0
     for cell in queue:

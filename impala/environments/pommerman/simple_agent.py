@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
-from impala.environments.pommerman import codes, views
+import impala.environments.pommerman.codes as codes
+import impala.environments.pommerman.views as views
 from impala.environments.pommerman.state import is_power_up, neighbours_on
 
 _FAR = 1000

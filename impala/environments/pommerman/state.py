@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
-from impala.environments.pommerman import codes
+import impala.environments.pommerman.codes as codes
 from impala.errors import UserError
 
 
@@ -35,7 +35,10 @@ class State(NamedTuple):
 
 
 def with_fixed_types(function: Any) -> Callable[..., Any]:
-    """Numba takes longer to find the types of a `State` than to play a tick, so it does so once."""
+    """Decorates a compiled function so that Numba infers its argument types only once.
+
+    Inferring the types of a `State` takes longer than playing a tick.
+    """
     compiled = None
 
     def call(*arguments: Any) -> Any:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
-from impala.environments.pommerman import codes
+import impala.environments.pommerman.codes as codes
 from impala.environments.pommerman.state import State, with_fixed_types
 
 GRIDS = ("board", "bomb_blast_strength", "bomb_life", "bomb_moving_direction", "flame_life")

@@ -7,7 +7,8 @@ import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
-from impala.environments.pommerman import codes, views
+import impala.environments.pommerman.codes as codes
+import impala.environments.pommerman.views as views
 from impala.environments.pommerman.game import Game
 from impala.errors import UserError
 
@@ -15,10 +16,10 @@ Observation = dict[str, np.ndarray]
 
 
 class PommermanEnv(ParallelEnv):
-    """A player leaves when its result is known, which is also its only reward.
+    """Pommerman as a PettingZoo environment. A player's only reward is its final result.
 
-    So a dead player stays, with its actions ignored, while its partner can still win. The tick
-    limit is a rule with a result of its own, and so a termination.
+    A player leaves when that result is known, so a dead one stays, with its actions ignored, while
+    its partner can still win. The tick limit has a result of its own, so it is a termination.
     """
 
     metadata: dict[str, Any] = {  # noqa: RUF012

@@ -10,8 +10,11 @@ from impala.environments.games.base import Turn, Turns
 from impala.specs.trajectory import Nest
 
 
-class Solo(CheckedEnvironment):
-    """The caller's seat rotates among those with the first one's spaces."""
+class SingleAgentView(CheckedEnvironment):
+    """A game as a single-agent environment, in which scripts play the other seats.
+
+    From game to game, the agent rotates among the seats whose spaces equal the first seat's.
+    """
 
     def __init__(self, maker: EnvMaker, opponent: str, seed: int) -> None:
         self._game, self._opponent = maker.build(seed), opponent

@@ -1,10 +1,12 @@
-"""Human-normalised scores, of single levels and over a suite."""
+"""Human-normalised scores of single levels, and of the suites DMLab-30 and Atari-57."""
 
 import statistics
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from impala.environments import atari_scores, dmlab
+from impala.environments import atari
+from impala.environments.dmlab import scores as dmlab_scores
+from impala.environments.dmlab.dataset import has_images
 from impala.environments.families import SUITES, expand
 
 # It has its own name, so that no curve or file shows it as the published measure.
@@ -14,6 +16,8 @@ Returns = Mapping[str, Sequence[float]]
 
 
 class ScoreSettings(NamedTuple):
+    """The settings that decide which scores apply, and what they can be compared with."""
+
     level_name: str
     dataset_path: str
     benchmark_mode: bool
@@ -25,28 +29,36 @@ def scored_suite(settings: ScoreSettings) -> str | None:
     """Names the suite with published baselines that these levels make up, if it gets a score."""
     levels = set(expand(settings.level_name)[0])
     if levels == set(SUITES["dmlab30"]) and not settings.benchmark_mode:
-        return "dmlab30" if dmlab.has_images(settings.dataset_path) else DMLAB30_WITHOUT_IMAGES
+        return "dmlab30" if has_images(settings.dataset_path) else DMLAB30_WITHOUT_IMAGES
     return "atari57" if levels == set(SUITES["atari57"]) else None
 
 
 def level_scores(returns: Returns, settings: ScoreSettings) -> dict[str, float]:
     """Returns the scores of those levels that have baselines; 0 is random and 100 human."""
-    scores = atari_scores.game_scores(returns)
+    scores = atari.game_scores(returns)
     if settings.benchmark_mode:  # DeepMind Lab has then ignored the agent's actions.
         return scores
-    return scores | dmlab.level_scores(returns, dmlab.has_images(settings.dataset_path))
+    return scores | dmlab_scores.level_scores(returns, has_images(settings.dataset_path))
 
 
 def suite_scores(suite: str, returns: Returns, settings: ScoreSettings) -> dict[str, float]:
+    """Returns a suite's mean score, uncapped and capped at 100, and for Atari its median."""
     if suite in ("dmlab30", DMLAB30_WITHOUT_IMAGES):
-        no_cap, cap_100 = dmlab.suite_scores(returns, dmlab.has_images(settings.dataset_path))
+        no_cap, cap_100 = dmlab_scores.suite_scores(returns, has_images(settings.dataset_path))
         return {"no_cap": no_cap, "cap_100": cap_100}
-    scores = atari_scores.game_scores(returns).values()
+    scores = atari.game_scores(returns).values()
     return {
         "no_cap": statistics.fmean(scores),
         "cap_100": statistics.fmean(min(score, 100) for score in scores),
         "median": statistics.median(scores),
     }
+
+
+def headline_score(suite: str | None, scores: Mapping[str, float]) -> float:
+    """Returns the figure that papers report for a suite; without a suite, the mean of `scores`."""
+    if suite == "atari57":
+        return statistics.median(scores.values())
+    return statistics.fmean(min(score, 100) if suite else score for score in scores.values())
 
 
 def describe_scores(suite: str, scores: Mapping[str, float]) -> str:
@@ -59,7 +71,7 @@ def describe_scores(suite: str, scores: Mapping[str, float]) -> str:
 
 
 class RunningScores:
-    """Scores a training run's suite, if it has one, each time every level has had an episode."""
+    """A suite's score during training, renewed whenever every level has finished an episode."""
 
     def __init__(self, settings: ScoreSettings, num_levels: int) -> None:
         self._suite = scored_suite(settings)
