@@ -26,7 +26,7 @@ _DEFAULTS: Mapping[str, Any] = {
     "all_buttons": False,
     "terminal_on_life_loss": True,
 }
-STACK_SIZE = 4
+_STACK_SIZE = 4
 _BASELINES = "atari_baselines.csv"
 
 ATARI57 = tuple(read_baselines(_BASELINES))
@@ -156,7 +156,7 @@ class FrameStack:
         self._screen_bands = np.zeros((bands, math.prod(screen_shape) // bands), np.uint8)
         self._frame = np.zeros((height, width), np.uint8)
         self._frame_bands = self._frame.reshape(bands, -1)
-        self.observation = np.zeros((height, width, STACK_SIZE), np.uint8)
+        self.observation = np.zeros((height, width, _STACK_SIZE), np.uint8)
         # A pixel's four bytes as one word, so that one shift drops the oldest frame.
         self._words = self.observation.view("<u4")
         self._newest = self.observation[..., -1]
@@ -198,8 +198,6 @@ def _count_bands(screen_shape: tuple[int, int], height: int, width: int) -> int:
 
 
 class AtariSettings(NamedTuple):
-    """The settings of a run that this family reads."""
-
     width: int
     height: int
     num_action_repeats: int
@@ -267,14 +265,12 @@ def _check(levels: Sequence[str], settings: AtariSettings) -> None:
 
 
 def _maker(level: str, settings: AtariSettings, is_test: bool) -> EnvMaker:
-    return EnvMaker(
-        PyProcessAtari,
-        {
-            "env_id": level,
-            "config": {name: getattr(settings, name) for name in _DEFAULTS},
-            "num_action_repeats": settings.num_action_repeats,
-        },
-    )
+    arguments = {
+        "env_id": level,
+        "config": {name: getattr(settings, name) for name in _DEFAULTS},
+        "num_action_repeats": settings.num_action_repeats,
+    }
+    return EnvMaker(PyProcessAtari, arguments)
 
 
 FAMILY = Family(

@@ -231,8 +231,6 @@ def _shared_files(game: Any) -> list[pathlib.Path]:
 
 
 class DoomSettings(NamedTuple):
-    """The settings of a run that this family reads."""
-
     width: int
     height: int
     num_action_repeats: int
@@ -251,16 +249,12 @@ def _check(levels: Sequence[str], settings: DoomSettings) -> None:
 
 
 def _maker(level: str, settings: DoomSettings, is_test: bool) -> EnvMaker:
-    return EnvMaker(
-        PyProcessDoom,
-        {
-            "level": level,
-            "config": {
-                name: getattr(settings, name) for name in ("width", "height", "all_buttons")
-            },
-            "num_action_repeats": settings.num_action_repeats,
-        },
-    )
+    arguments = {
+        "level": level,
+        "config": {name: getattr(settings, name) for name in ("width", "height", "all_buttons")},
+        "num_action_repeats": settings.num_action_repeats,
+    }
+    return EnvMaker(PyProcessDoom, arguments)
 
 
 FAMILY = Family(

@@ -188,8 +188,6 @@ def _is_image(space: spaces.Box) -> bool:
 
 
 class GymSettings(NamedTuple):
-    """The settings of a run that this family reads."""
-
     num_action_repeats: int
     env_kwargs: Mapping[str, Any]
     env_wrappers: tuple[str, ...]
@@ -218,14 +216,12 @@ def _maker(level: str, settings: GymSettings, is_test: bool) -> EnvMaker:
 def maker_from(level: str, spec: EnvSpec | None, settings: GymSettings) -> EnvMaker:
     options: dict[str, Any] = {"kwargs": dict(settings.env_kwargs), "spec": spec}
     options |= {"wrappers": settings.env_wrappers, "render": settings.video}
-    return EnvMaker(
-        PyProcessGym,
-        {
-            "name": level,
-            "config": options,
-            "num_action_repeats": settings.num_action_repeats,
-        },
-    )
+    arguments = {
+        "name": level,
+        "config": options,
+        "num_action_repeats": settings.num_action_repeats,
+    }
+    return EnvMaker(PyProcessGym, arguments)
 
 
 FAMILY = Family("gym", _owns, gym_registry.known_ids, _check, _maker, GymSettings)

@@ -60,7 +60,7 @@ class PyProcess:
         self._closed = False
         self._call_lock = threading.Lock()
         self._life_lock = threading.RLock()
-        _register(self)
+        _current_list().append(self)
 
     @property
     def proxy(self) -> Any:
@@ -108,7 +108,8 @@ class PyProcess:
                 self._connection = connect(self._cls, self._kwargs)
                 self._close_if_dropped = weakref.finalize(self, self._connection.close)
                 self._closed = False
-                _mark_started(self)
+                _forget(self)
+                _started.add(self)
             return self._connection
 
     def _connect(self) -> Connection | LocalConnection:
@@ -123,7 +124,7 @@ class PyProcess:
         with self._life_lock:
             connection, self._connection = self._connection, None
             self._closed = True
-            _mark_closed(self)
+            _forget(self)
             if connection:
                 self._close_if_dropped.detach()
             return connection
@@ -195,27 +196,10 @@ def close_all(processes: Iterable[PyProcess], timeout: float = CLOSE_SECONDS) ->
         connection.close(deadline - time.monotonic())
 
 
-def _register(process: Any) -> None:
-    _current_list().append(process)
-
-
-def _mark_started(process: Any) -> None:
-    _mark_closed(process)
-    _started.add(process)
-
-
-def _mark_closed(process: Any) -> None:
+def _forget(process: Any) -> None:
     _started.discard(process)
     if process in _waiting:
         _waiting.remove(process)
-
-
-def _to_start() -> list[Any]:
-    return list(dict.fromkeys([*_current_list(), *_waiting]))
-
-
-def _to_close() -> list[Any]:
-    return [*_waiting, *_started]
 
 
 def _current_list() -> list[Any]:
@@ -236,11 +220,12 @@ class PyProcessHook:
         self.end()
 
     def begin(self) -> None:
-        self._held = _to_start()  # A started process that nobody holds is closed.
+        # Kept, since a started process that nobody holds is closed.
+        self._held = list(dict.fromkeys([*_current_list(), *_waiting]))
         start_all(self._held)
 
     def end(self, session: Any = None) -> None:
-        close_all(_to_close())
+        close_all([*_waiting, *_started])
 
     # The rest of SessionRunHook's interface. Inheriting it would import TensorFlow.
 

@@ -18,8 +18,6 @@ SUITE = list(_TASKS)
 
 
 class CraftSettings(NamedTuple):
-    """The settings of a run that this family reads."""
-
     seed: int
     num_action_repeats: int
     env_kwargs: Mapping[str, Any]

@@ -25,8 +25,6 @@ _TEST_MIXER_SEED = 0x600D5EED
 
 
 class DmLabSettings(NamedTuple):
-    """The settings of a run that this family reads."""
-
     mode: str
     width: int
     height: int
@@ -98,16 +96,13 @@ def _maker(level: str, settings: DmLabSettings, is_test: bool) -> EnvMaker:
     cache = (
         LevelCache(str(absolute(settings.level_cache_dir))) if settings.level_cache_dir else None
     )
-    return EnvMaker(
-        PyProcessDmLab,
-        {
-            "level": script_name(level),
-            "config": options,
-            "num_action_repeats": settings.num_action_repeats,
-            "runfiles_path": None,
-            "level_cache": cache,
-        },
-    )
+    arguments = {
+        "level": script_name(level),
+        "config": options,
+        "num_action_repeats": settings.num_action_repeats,
+        "level_cache": cache,
+    }
+    return EnvMaker(PyProcessDmLab, arguments)
 
 
 # The engine holds the GIL through resets of many seconds, which would stall its neighbours.

@@ -14,8 +14,6 @@ _LEVEL = "exchange"
 
 
 class ExchangeSettings(NamedTuple):
-    """The settings of a run that this family reads."""
-
     candles: str
     num_action_repeats: int
     env_kwargs: Mapping[str, Any]

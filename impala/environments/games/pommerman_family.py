@@ -17,8 +17,6 @@ _LEVELS = [_PREFIX + variant for variant in ("ffa", "team", "radio", "one_vs_one
 
 
 class PommermanSettings(NamedTuple):
-    """The settings of a run that this family reads."""
-
     num_action_repeats: int
     env_kwargs: Mapping[str, Any]
     env_wrappers: tuple[str, ...]

@@ -220,8 +220,6 @@ def _import(name: str, ids: Mapping[str, Any]) -> Any:
 
 
 class PettingZooSettings(NamedTuple):
-    """The settings of a run that this family reads."""
-
     num_action_repeats: int
     env_kwargs: Mapping[str, Any]
     env_wrappers: tuple[str, ...]
