@@ -9,7 +9,7 @@ from impala.config.schema import FIELDS
 
 _HEAD = """# Flags
 
-<!-- Written by `make docs`, from impala/config.py. -->
+<!-- Written by `make docs`, from impala/config/schema.py. -->
 
 Each is also a keyword of `Config` and a key of a `--config=FILE`. A level's
 [preset](environments.md) replaces many of these defaults.

@@ -108,9 +108,9 @@ class PyProcessGroup:
             ids: [n] integers. Negative ones are skipped, so `Received.ids` can be passed on.
             args: Each with a leading axis of n.
         """
-        from impala.py_process import ops
+        from impala.py_process.ops import untraced
 
-        return ops.untraced(self._make_send_op)(method, ids, args)
+        return untraced(self._make_send_op)(method, ids, args)
 
     def receive(
         self,
@@ -128,9 +128,9 @@ class PyProcessGroup:
             in_order: Waits for the `size` oldest calls instead, and returns them as they were sent,
                 so that the outcome does not depend on timing.
         """
-        from impala.py_process import ops
+        from impala.py_process.ops import untraced
 
-        return ops.untraced(self._make_receive_op)(method, size or len(self), timeout, in_order)
+        return untraced(self._make_receive_op)(method, size or len(self), timeout, in_order)
 
     def _sign(self, method: str, args: tuple, kwargs: dict[str, Any]) -> tuple[Signature, list]:
         first, *others = self._processes
@@ -147,29 +147,29 @@ class PyProcessGroup:
         return signature, leaves
 
     def _make_call_op(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
-        from impala.py_process import ops
+        from impala.py_process.ops import as_op
 
         signature, leaves = self._sign(method, args, kwargs)
         specs = _stacked(signature, len(self))
-        outputs = ops.as_op(functools.partial(self._call, signature), leaves, specs, method)
+        outputs = as_op(functools.partial(self._call, signature), leaves, specs, method)
         return signature.nest(outputs) if specs else outputs
 
     def _make_send_op(self, method: str, ids: Any, args: tuple) -> Any:
-        from impala.py_process import ops
+        from impala.py_process.ops import as_op
 
         signature, leaves = self._sign(method, args, {})
         self._last_sent[method] = signature
-        return ops.as_op(functools.partial(self._send, signature.call), [ids, *leaves], [], "send")
+        return as_op(functools.partial(self._send, signature.call), [ids, *leaves], [], "send")
 
     def _make_receive_op(
         self, method: str, size: int, timeout: float | None, in_order: bool
     ) -> Received:
-        from impala.py_process import ops
+        from impala.py_process.ops import as_op
 
         signature = self._last_sent.get(method) or self._sign(method, (), {})[0]
         specs = [ArraySpec([size], np.int32)] * 2 + _stacked(signature, size)
         callback = functools.partial(self._receive, signature, size, timeout, in_order)
-        ids, status, *outputs = ops.as_op(callback, [], specs, "receive")
+        ids, status, *outputs = as_op(callback, [], specs, "receive")
         return Received(ids, status, signature.nest(outputs))
 
     def _call(self, signature: Signature, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:

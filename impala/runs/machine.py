@@ -24,7 +24,6 @@ from typing import Any, NamedTuple
 from impala.config.schema import Config
 from impala.errors import UserError
 from impala.networks.architecture import SMALLEST_SIDE
-from impala.runs import machine
 from impala.storage.files import is_writable, open_for_appending
 from impala.storage.folder import RunFolder
 
@@ -345,7 +344,7 @@ def record_start(folder: RunFolder, given: Config, frames: int) -> None:
         "directory": os.getcwd(),
         "settings": given.given(),
         "versions": versions,
-        "hardware": machine.describe(),
+        "hardware": describe(),
     }
     with open_for_appending(folder.path / "starts.jsonl") as log:
         log.write(json.dumps(line, default=str).encode() + b"\n")

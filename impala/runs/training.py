@@ -320,7 +320,7 @@ def _record_start(setup: Setup, workers: int, device: Device, frames: int) -> No
         config.level_name,
         setup.folder.path,
         config.num_actors,
-        f"{workers} workers" if workers else "a fleet",
+        f"{workers} worker{'s' * (workers > 1)}" if workers else "a fleet",
         config.torso,
         " with an LSTM" if config.core == "lstm" else "",
         device.precision,
