@@ -21,7 +21,8 @@ from impala.actors.inference import Inference, ObservationReader, decision_specs
 from impala.networks.encoder import prepare
 from impala.networks.graphs import GraphSettings, compile_step
 from impala.networks.policy_network import PolicyNetwork
-from impala.py_process import ArraySpec, ops
+from impala.py_process import ArraySpec
+from impala.py_process.ops import as_op
 from impala.specs.packing import Packed, Packing
 from impala.specs.trajectory import Array, Decision, Episode, Trajectory
 from impala.workers.observation_store import FreeSlots
@@ -129,13 +130,13 @@ class Actor:
                 seed = self._seed_for(index * len(self.rows) + policy, rounds)
                 own = [next(tensors) for _ in rows.received_specs]
                 decided += rows.decide(own, seed, index, is_full=self._receive_size == 1)
-            return list(ops.as_op(callback, decided, specs, "step"))
+            return list(as_op(callback, decided, specs, "step"))
 
         with tf.device("/CPU:0"):
             tf.while_loop(
                 lambda record, *_: tf.shape(record)[0] > 0,
                 one_round,
-                list(ops.as_op(callback, [], specs, "step")),
+                list(as_op(callback, [], specs, "step")),
                 parallel_iterations=1,
             )
 

@@ -1,22 +1,24 @@
-"""Trains a team on a PettingZoo task, with logs, GIFs and saved states."""
+"""Trains a team on a PettingZoo game, in cycles: rounds in which each agent acts once."""
 
 import collections
 import json
 import logging
+import os
 import re
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from impala.agents.cycle_task import Move
-from impala.agents.files import FilePath, OwnFiles, set_aside
-from impala.agents.stored import as_file_name
-from impala.agents.window import Window
+from impala.agents.devices import import_tensorflow
+from impala.agents.env_builder import Window
+from impala.agents.stored import FilePath, OwnFiles, as_file_name, set_aside
+from impala.environments.level_checks import require_extra
 from impala.errors import UserError
+from impala.specs.trajectory import Nest
 from impala.storage.files import refuse_later_format, write_json
 
 STATE_FORMAT_VERSION = 1
@@ -26,8 +28,134 @@ _CYCLES_PER_SECOND = 45
 Scores = dict[Any, float]
 
 
+class CycleStep(NamedTuple):
+    """One agent's action in a cycle, and its outcome as known at the end of that cycle."""
+
+    action: Nest
+    reward: float
+    done: bool
+
+
+class _Turn(NamedTuple):
+    observation: Nest
+    mask: Nest
+    action: Nest = None
+
+
+class PettingZooTask:
+    """A PettingZoo game for a team.
+
+    `state_size` and `action_size` are the first agent's observation shape and action space.
+    """
+
+    def __init__(self, env: Any) -> None:
+        require_extra("pettingzoo", "pettingzoo")
+        import pettingzoo.utils
+
+        if isinstance(env, pettingzoo.ParallelEnv):
+            env = pettingzoo.utils.parallel_to_aec(env)
+        if not isinstance(env, pettingzoo.AECEnv):
+            raise UserError(f"PettingZooTask takes a PettingZoo environment, not {env!r}.")
+        self.env, self.agents = env, list(env.possible_agents)
+        self.name = env.metadata.get("name", type(env.unwrapped).__name__)
+        self.num_agents = len(self.agents)
+        self.observation_spaces = {name: env.observation_space(name) for name in self.agents}
+        self.action_spaces = {name: env.action_space(name) for name in self.agents}
+        self.state_size = self.observation_spaces[self.agents[0]].shape
+        self.action_size = self.action_spaces[self.agents[0]]
+        self._seed: int | None = None
+
+    def seed(self, seed: int) -> None:
+        """Seeds the next reset."""
+        self._seed = seed
+
+    def reset(self) -> None:
+        self.env.reset(seed=self._seed)
+        self._seed = None
+
+    def render(self) -> np.ndarray | None:
+        return self.env.render() if self.env.render_mode else None
+
+    def cycles(
+        self, team: Any, eps: float, limit: int, learns: bool
+    ) -> Iterator[dict[Any, CycleStep]]:
+        """Plays an episode until any agent is done, and yields each cycle.
+
+        A transition ends at its agent's next turn, so the team is given it during the next cycle.
+        """
+        self.reset()
+        env, pending_rewards = self.env, dict.fromkeys(self.agents, 0.0)
+        earlier: dict[Any, _Turn] = {}
+
+        def look(name: Any) -> _Turn:
+            return _Turn(env.observe(name), env.infos[name].get("action_mask"))
+
+        def deliver_transition(name: Any, turns: dict[Any, _Turn], now: _Turn) -> None:
+            before = turns.pop(name)
+            if not learns:
+                return
+            masks = {} if before.mask is None else {"action_masks": (before.mask, now.mask)}
+            outcome = pending_rewards[name], now.observation, env.terminations[name]
+            team.step(name, before.observation, before.action, *outcome, **masks)
+            if not turns:
+                team.commit()
+
+        def is_over() -> bool:
+            return any(env.terminations.values()) or any(env.truncations.values())
+
+        for cycle in range(1, limit + 1):
+            turns: dict[Any, _Turn] = {}
+            rewards = dict.fromkeys(self.agents, 0.0)
+            while (name := env.agent_selection) not in turns and not is_over():
+                now = look(name)
+                if name in earlier:
+                    deliver_transition(name, earlier, now)
+                mask = {} if now.mask is None else {"action_mask": now.mask}
+                turns[name] = now._replace(action=team.act(name, now.observation, eps, **mask))
+                pending_rewards[name] = 0.0
+                env.step(turns[name].action)
+                for paid, reward in env.rewards.items():
+                    pending_rewards[paid] += float(reward)
+                    rewards[paid] += float(reward)
+            actions = {name: turn.action for name, turn in turns.items()}
+            ends = is_over() or cycle == limit
+            for waiting in (earlier, turns) if ends else ():
+                for name in list(waiting):
+                    deliver_transition(name, waiting, look(name))
+            earlier |= turns  # Whoever had no turn in this cycle still waits.
+            done = {
+                name: env.terminations.get(name) or env.truncations.get(name)
+                for name in pending_rewards
+            }
+            yield {
+                name: CycleStep(actions.get(name), rewards[name], bool(done[name]))
+                for name in pending_rewards
+            }
+            if ends:
+                return
+
+
+class TensorboardLogger:
+    def __init__(self, log_dir: FilePath = "runs") -> None:
+        self.log_dir = log_dir
+        self._summary = import_tensorflow().summary
+        self._writer = self._summary.create_file_writer(os.fspath(log_dir))
+
+    def log_value(self, name: str, value: float, step: int) -> None:
+        self.log_values_dict("", {name: value}, step)
+
+    def log_values_dict(self, name: str, values: Mapping[Any, float], step: int) -> None:
+        with self._writer.as_default(step):
+            for key, value in values.items():
+                self._summary.scalar(f"{name}/{key}" if name else key, float(value))
+        self._writer.flush()
+
+    def close(self) -> None:
+        self._writer.close()
+
+
 class MultiAgentCycleEnvRunner:
-    """An episode's score is the sum over its agents."""
+    """Trains a team, with logs, GIFs and saved states. An episode scores the sum over agents."""
 
     def __init__(
         self,
@@ -48,9 +176,9 @@ class MultiAgentCycleEnvRunner:
         self.data_logger, self.state_dir = data_logger, state_dir
         self.logger = logging.getLogger("impala")
         self.epsilon = 0.0
-        self.frames: list[np.ndarray] = []  # Of the last episode, if it was to keep them.
+        self.frames: list[np.ndarray] = []  # Of the last episode, if it had `render_gif`.
         self._debug_log = debug_log
-        self._moves: list[tuple[int, dict[Any, Move]]] = []
+        self._moves: list[tuple[int, dict[Any, CycleStep]]] = []
         self._window = Window(_CYCLES_PER_SECOND)
         self.reset()
 
@@ -115,8 +243,8 @@ class MultiAgentCycleEnvRunner:
             self.load_state(name)
         unreported = []
         while self.episode < max_episodes:
-            films = bool(gif_every_episodes and (self.episode + 1) % gif_every_episodes == 0)
-            scores, cycles = self.interact_episode(self.epsilon, render_gif=films)
+            records_gif = bool(gif_every_episodes and (self.episode + 1) % gif_every_episodes == 0)
+            scores, cycles = self.interact_episode(self.epsilon, render_gif=records_gif)
             self.episode += 1
             self.all_scores.append(scores)
             self.all_iterations.append(cycles)
@@ -127,7 +255,7 @@ class MultiAgentCycleEnvRunner:
             if log_episode_freq and self.episode % log_episode_freq == 0:
                 self._report(unreported)
                 unreported = []
-            if films:
+            if records_gif:
                 self._write_gif(OwnFiles().claim(f"gifs/{name}_e{self.episode}", ".gif"))
             has_won = len(self.scores_window) == self.window_len and mean >= reward_goal
             if has_won or (checkpoint_every and self.episode % checkpoint_every == 0):
@@ -165,7 +293,7 @@ class MultiAgentCycleEnvRunner:
                     self.data_logger.log_values_dict(f"{name}/{tag}", values, iteration)
 
     def save_state(self, name: str) -> None:
-        """States of this name that it does not go on from are first moved to a folder."""
+        """Saves the team and the progress. Another run's states of this name move to `earlier`."""
         folder, stem = Path(self.state_dir), f"{name}_e{self.episode}"
         folder.mkdir(parents=True, exist_ok=True)
         if (newest := self._newest_state(name)) and not self._own_files.has(newest):
@@ -181,7 +309,7 @@ class MultiAgentCycleEnvRunner:
             "average_score": statistics.fmean(self.scores_window) if self.scores_window else None,
             "loss": self.multi_agent.loss,
         }
-        # It comes second, since it is what a resume looks for.
+        # Written last, since a resume looks for this file.
         write_json(folder / f"{stem}.json", state, has_other_writers=True)
         self._own_files.record(folder / f"{stem}.json")
 

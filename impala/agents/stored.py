@@ -1,30 +1,90 @@
-"""Agents as data: to compare, copy, send and save them. No file holds a pickle."""
+"""Agents as plain data, to compare, copy and save. No save overwrites another object's file."""
 
 import enum
 import functools
+import itertools
 import json
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-import impala.agents
-from impala.agents import parts
 from impala.agents.devices import CPU
-from impala.agents.files import FilePath, OwnFiles, Stamp, stamp_of, unused
+from impala.agents.registry import find
+from impala.agents.settings import encode
+from impala.config.paths import unused
 from impala.errors import UserError
-from impala.storage.files import DAMAGE, read_archive, refuse_later_format, write_archive
+from impala.storage.files import (
+    DAMAGE,
+    read_archive,
+    read_description,
+    refuse_later_format,
+    write_archive,
+)
 
 logger = logging.getLogger("impala")
 
 AGENT_FORMAT_VERSION = 2
 
+FilePath = str | os.PathLike
+FileVersion = tuple[int, ...]
 Arrays = dict[str, np.ndarray]
 
-_CLASSES: dict[str, type["Stored"]] = {}
+# The former names of hash functions, which saved agents hold, and their present ones.
+_MOVED = dict.fromkeys(
+    (f"impala.environments.games.rock_paper_scissors{dot}number_state" for dot in ":."),
+    "impala.agents.rock_paper_scissors:number_state",
+)
+_CLASSES: dict[str, type["Saveable"]] = {}
+
+
+def version_of(path: FilePath) -> FileVersion:
+    """Returns a value that changes whenever the file is rewritten or replaced."""
+    status = os.stat(path)
+    return status.st_dev, status.st_ino, status.st_mtime_ns, status.st_size
+
+
+class OwnFiles(set[FileVersion]):
+    """The files that one object has written or was loaded from, which it alone may replace."""
+
+    def has(self, path: FilePath) -> bool:
+        return os.path.exists(path) and version_of(path) in self
+
+    def record(self, path: FilePath) -> None:
+        self.add(version_of(path))
+
+    def claim(self, stem: str, suffix: str = "") -> str:
+        """Returns the first of the `numbered` paths that is its own or free, and reserves it."""
+        Path(stem).parent.mkdir(parents=True, exist_ok=True)
+        paths = numbered(stem, suffix)
+        while not self.has(path := next(paths)):
+            try:
+                Path(path).touch(exist_ok=False)  # Another process may be choosing too.
+            except FileExistsError:
+                continue
+            self.record(path)
+            if path != stem + suffix:
+                logger.warning("%s%s is taken, so this one is %s.", stem, suffix, path)
+            break
+        return path
+
+
+def numbered(stem: str, suffix: str = "") -> Iterator[str]:
+    """Yields `stem`, `stem_2`, `stem_3` and so on, each with the suffix."""
+    yield stem + suffix
+    yield from (f"{stem}_{number}{suffix}" for number in itertools.count(2))
+
+
+def set_aside(files: Iterable[Path], folder: Path) -> None:
+    """Moves files of `folder` into a new folder inside it: `earlier`, `earlier-2` and so on."""
+    earlier = unused(folder / "earlier")
+    earlier.mkdir()
+    for file in files:
+        file.rename(earlier / file.name)
+    logger.warning("What was saved in %s before is now in %s.", folder, earlier)
 
 
 class AgentType(enum.Enum):
@@ -42,31 +102,33 @@ class AgentType(enum.Enum):
 
 
 class AgentData(NamedTuple):
+    """Everything that a saved agent's file holds."""
+
     kind: str  # The name of the class.
     settings: dict[str, Any]  # JSON: what the constructor needs.
-    facts: dict[str, Any]  # JSON: what has changed since.
+    facts: dict[str, Any]  # JSON: progress, such as the history and the current epsilon.
     arrays: Arrays
     random: dict[str, Any]  # The generator's state, which equality leaves out.
-    source: Stamp | None = None  # The file that it was read from.
+    source: FileVersion | None = None  # The file that it was read from.
 
     def equals(self, other: "AgentData") -> bool:
         return _as_text(self[:3]) == _as_text(other[:3]) and same_arrays(self.arrays, other.arrays)
 
     def build(self, on_cpu: bool = False) -> Any:
-        found = _CLASSES.get(self.kind) or getattr(impala.agents, self.kind, None)
-        if not (isinstance(found, type) and issubclass(found, Stored)):
+        found = _CLASSES.get(self.kind) or find(self.kind)
+        if not (isinstance(found, type) and issubclass(found, Saveable)):
             raise UserError(f"This agent is a {self.kind}. Import that class before loading it.")
         agent = found.from_data(self, CPU if on_cpu else None)
         agent._own_files.update([self.source] if self.source else ())
         return agent
 
     def write(self, path: FilePath, own_files: OwnFiles | None = None) -> None:
-        """Replaces only `own_files`. It moves another agent aside, and refuses any other file."""
+        """Overwrites only `own_files`. Another agent's file is renamed, and any other refused."""
         own_files = OwnFiles() if own_files is None else own_files
         if os.path.exists(path) and os.path.getsize(path) and not own_files.has(path):
             if not _is_saved_agent(path):
                 raise UserError(f"{path} exists, and is not a saved agent. Pass another path.")
-            os.rename(path, earlier := unused(f"{path}.earlier"))
+            os.rename(path, earlier := unused(Path(f"{path}.earlier")))
             logger.warning("The agent that was in %s is now in %s.", path, earlier)
         description = {**self._asdict(), "format_version": AGENT_FORMAT_VERSION}
         del description["source"]
@@ -77,23 +139,26 @@ class AgentData(NamedTuple):
     def read(cls, path: FilePath) -> "AgentData":
         if not os.path.isfile(path):
             raise UserError(f"There is no saved agent at {path}. Check the path.")
-        source = stamp_of(path)
+        source = version_of(path)
         try:
             description, arrays = read_archive(Path(path))
             version, _ = description.pop("format_version"), description["kind"]
         except (*DAMAGE, TypeError):
             raise UserError(f"{path} is damaged, or is not a saved agent.") from None
         refuse_later_format(path, version, AGENT_FORMAT_VERSION)
+        if (name := description["settings"].get("hash_function")) in _MOVED:
+            description["settings"]["hash_function"] = _MOVED[name]
         return cls(**{**description, "arrays": arrays, "source": source})
 
 
-class Stored:
-    """Two agents are equal if their settings, weights, memories and histories are."""
+class Saveable:
+    """An agent or team that converts to `AgentData`. Two are equal if their data is."""
 
     agent_type: ClassVar[AgentType] = AgentType.OTHER
     has_networks: ClassVar[bool] = False
     name: str
     device: str | None = None
+    _random: np.random.Generator
 
     def __init_subclass__(cls) -> None:
         _CLASSES[cls.__name__] = cls
@@ -105,22 +170,35 @@ class Stored:
     def to_data(self) -> AgentData:
         raise NotImplementedError
 
+    def _as_data(
+        self, settings: dict[str, Any], facts: dict[str, Any], arrays: Arrays
+    ) -> AgentData:
+        random = dict(self._random.bit_generator.state)
+        return AgentData(type(self).__name__, settings, facts, arrays, random)
+
+    @classmethod
+    def on_device(cls, device: str | None, /, *arguments: Any, **settings: Any) -> Self:
+        """Builds an agent whose networks are on `device` or, if None, where `use_cuda` says."""
+        agent = cls.__new__(cls)
+        agent.device = device
+        cls.__init__(agent, *arguments, **settings)
+        return agent
+
     @classmethod
     def from_data(cls, data: AgentData, device: str | None) -> Self:
-        """With no `device`, networks go where the setting `use_cuda` says."""
         raise NotImplementedError
 
     @classmethod
     def load(cls, path: FilePath, **settings: Any) -> Self:
         """`settings` take the place of the saved ones, as when a wrapper has a new name."""
-        data, given = AgentData.read(path), {k: parts.encode(x) for k, x in settings.items()}
+        data, given = AgentData.read(path), {k: encode(x) for k, x in settings.items()}
         agent = data._replace(settings=data.settings | given).build()
         if not isinstance(agent, cls):
             raise UserError(f"{path} holds a {type(agent).__name__}. Load it with that class.")
         return agent
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Stored) and self.to_data().equals(other.to_data())
+        return isinstance(other, Saveable) and self.to_data().equals(other.to_data())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self).from_data, (self.to_data(), self.device)
@@ -133,9 +211,13 @@ def same_arrays(some: Mapping[str, np.ndarray], others: Mapping[str, np.ndarray]
     )
 
 
-def prefixed(prefix: str, arrays: Mapping[str, Any]) -> Arrays:
-    """Copies arrays or variables."""
-    return {f"{prefix}/{name}": np.asarray(array).copy() for name, array in arrays.items()}
+def flatten_groups(groups: Mapping[Any, Mapping[str, Any]]) -> Arrays:
+    """Returns a copy of each array or variable, under the name `group/name`."""
+    return {
+        f"{group}/{name}": np.asarray(array).copy()
+        for group, arrays in groups.items()
+        for name, array in arrays.items()
+    }
 
 
 def as_file_name(text: str) -> str:
@@ -144,7 +226,7 @@ def as_file_name(text: str) -> str:
 
 def _is_saved_agent(path: FilePath) -> bool:
     try:
-        return "kind" in read_archive(Path(path))[0]
+        return "kind" in read_description(Path(path))
     except (*DAMAGE, TypeError):
         return False
 

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from impala.client import wire
-from impala.client.limits import MAX_FRAME_BYTES, WireError
 from impala.client.netstring import frame, take_frame
-from impala.client.repeats import RepeatDecoder
+from impala.client.values import MAX_FRAME_BYTES, WireError
+from impala.client.wire import RepeatDecoder
 from impala.remote.requests import BadRequest, read_flag
 
 Message = Mapping[str, Any]

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 from impala.actors.curriculum import Curriculum
 from impala.config.paths import unused
 from impala.config.schema import Config
-from impala.environments import atari
 from impala.errors import UserError
 from impala.reporting import curves
 from impala.result import Result, SummaryCallback
@@ -321,10 +320,10 @@ def _record_start(setup: Setup, workers: int, device: Device, frames: int) -> No
         config.level_name,
         setup.folder.path,
         config.num_actors,
-        f"{workers} workers" if workers else "a fleet",
+        f"{workers} worker{'s' * (workers > 1)}" if workers else "a fleet",
         config.torso,
         " with an LSTM" if config.core == "lstm" else "",
         device.precision,
         facts["device"],
-        f"; {atari.describe_protocol(config)}" if setup.levels.family is atari.FAMILY else "",
+        f"; {setup.levels.protocol}" if setup.levels.protocol else "",
     )

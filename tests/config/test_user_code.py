@@ -13,10 +13,10 @@ from impala import UserError, agents
 from impala.agents.stored import AgentData
 from impala.config.user_code import check_name, resolve
 from impala.environments import PyProcessGym
-from impala.environments.gym_adapter import wrap
+from impala.environments.gym import wrap
 
 ROOT = Path(__file__).parents[2]
-SETTINGS = ["env_wrappers", "torso", "algorithm", "opponents"]
+SETTINGS = ["env_wrappers", "torso", "algorithm", "opponents", "hash_function"]
 OWN = """
 import functools, os, pathlib
 import gymnasium
@@ -100,6 +100,7 @@ def test_the_users_own_code_is_found(name):
         ("gymnasium.wrappers:NormalizeObservation", "env_wrappers"),
         ("pettingzoo.utils:OrderEnforcingWrapper", "env_wrappers"),
         ("impala.agents.presets:scale_to_bounds", "env_wrappers"),
+        ("impala.agents.rock_paper_scissors:number_state", "hash_function"),
         ("sonnet:Flatten", "torso"),
         ("tensorflow.keras.layers:Flatten", "torso"),
         ("impala.learner.algorithms:Impala", "algorithm"),
@@ -152,7 +153,7 @@ def test_a_worker_reads_no_metadata_for_usual_names():
     code = """
 import sys, gymnasium, importlib.metadata
 sys.path.insert(0, sys.argv[1])
-from impala.user_code import resolve
+from impala.config.user_code import resolve
 importlib.metadata.distribution = importlib.metadata.distributions = None
 resolve("own_code:plain", "env_wrappers")
 resolve("gymnasium.wrappers:NormalizeObservation", "env_wrappers")
@@ -185,7 +186,7 @@ def test_opening_an_agent_calls_no_library_function(settings):
     data = agents.TabularQAgent("FrozenLake-v1").to_data()
     data._replace(settings=data.settings | settings).write("agent")
     with pytest.raises(UserError, match="standard library"):
-        agents.PolicyNetwork.load("agent")
+        agents.Agent.load("agent")
     assert not Path("ran").exists()
 
 
@@ -194,7 +195,7 @@ def test_an_agent_that_names_a_library_function_opens_with_the_users_in_its_plac
     agent.algorithm.Q_table[5, 2] = 1
     settings = {"hash_function": "builtins:int", "state_space_size": 16}
     agent.to_data()._replace(settings=agent.to_data().settings | settings).write("agent")
-    loaded = agents.PolicyNetwork.load("agent", hash_function="own_code:plain")
+    loaded = agents.Agent.load("agent", hash_function="own_code:plain")
     assert loaded.get_action(5) == 2
     assert AgentData.read(loaded.save("agent")).settings["hash_function"] == "own_code:plain"
     with pytest.raises(UserError, match="standard library"):  # Before it trains in vain.
@@ -205,7 +206,7 @@ def test_an_agent_may_name_a_function_of_the_main_script(monkeypatch):
     script = vars(sys.modules["__main__"])
     monkeypatch.setitem(script, "unchanged", eval("lambda env: env", script))
     agent = agents.RandomAgent("CartPole-v1", env_wrappers=["__main__:unchanged"])
-    assert agents.PolicyNetwork.load(agent.save()) == agent
+    assert agents.Agent.load(agent.save()) == agent
 
 
 def test_env_kwargs_do_not_choose_the_program_that_vizdoom_starts():
