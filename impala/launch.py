@@ -11,6 +11,7 @@ from impala.remote.setup import RemoteSetup, run_server
 from impala.reporting import console
 from impala.result import Result, SummaryCallback
 from impala.runs import settings
+from impala.runs.check_mode import run_check
 from impala.runs.evaluation import run_test
 from impala.runs.export import run_export
 from impala.runs.setup import Setup
@@ -21,6 +22,8 @@ from impala.storage.files import explaining_a_full_disk
 def run(config: Config, on_summary: SummaryCallback | None, factory: EnvFactory | None) -> Result:
     with console.showing_messages():
         config = settings.with_logdir(config, factory)
+        if config.mode == "check":
+            return run_check(config, factory)
         with explaining_a_full_disk(config.output or config.logdir):
             if config.mode == "export":
                 return run_export(config)

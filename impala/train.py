@@ -17,7 +17,7 @@ def train(
     on_summary: SummaryCallback | None = None,
     env_factory: Callable[..., Any] | None = None,
 ) -> Result:
-    """Trains, resumes, tests or exports, as `config.mode` says. Bad input raises `UserError`.
+    """Trains, tests, exports or checks, as `config.mode` says. Bad input raises `UserError`.
 
     Args:
         on_summary: Gets each summary of training as a dict. Returning True saves and stops.

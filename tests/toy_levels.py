@@ -157,8 +157,9 @@ class Sleepy(Toy):
 class Faulty(Toy):
     """Counts its steps, and fails at the third: always, or only while it can claim `token`."""
 
-    def __init__(self, fault, token=None, start_seconds=0):
+    def __init__(self, fault, token=None, start_seconds=0, spares_probe=False):
         self.fault, self.token = fault, token
+        self.spares_probe = spares_probe or token
         time.sleep(start_seconds)
 
     def play(self, action):
@@ -179,6 +180,8 @@ class Faulty(Toy):
         return 1.0, self.time == 6, False
 
     def claim_token(self):
+        if self.spares_probe and self.np_random_seed == 0:  # Only the probe's copy has this seed.
+            return False
         try:
             return self.token is None or Path(self.token).unlink() is None
         except FileNotFoundError:

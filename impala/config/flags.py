@@ -53,6 +53,7 @@ def parse_flags(arguments: Sequence[str]) -> Config:
     if (file := settings.pop("config", None)) is None:
         return Config(**settings)
     written = read_settings(Path(file))
+    _refuse_sections(file, written)
     if is_from_a_run := "format_version" in written:
         written.pop("logdir", None)
     try:
@@ -65,6 +66,16 @@ def parse_flags(arguments: Sequence[str]) -> Config:
         source = absolute(file).parent.name
         return config.replace(logdir=default_logdir(f"{config.level_name}-from-{source}"))
     return config
+
+
+def _refuse_sections(file: str, written: dict[str, Any]) -> None:
+    for name, value in written.items():
+        is_unknown = name not in (*FIELDS, *RECORD_KEYS) and not suggestion(name, FIELDS)
+        if is_unknown and isinstance(value, dict):
+            raise UserError(
+                f"{file} is divided into sections, but a config file has none. Write one "
+                "unindented 'name: value' line for each setting, named as in --help."
+            )
 
 
 def _normalize(argument: str) -> str:

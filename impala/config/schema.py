@@ -44,7 +44,11 @@ class Config:
         scope=Scope.START,
     )
     mode: str = setting(
-        "train", RUN, "What to do.", choices=("train", "test", "export"), scope=Scope.START
+        "train",
+        RUN,
+        "What to do; check plays a level at random and reports on it.",
+        choices=("train", "test", "export", "check"),
+        scope=Scope.START,
     )
     seed: int = setting(
         1,
@@ -112,7 +116,8 @@ class Config:
     level_name: str = setting(
         "explore_goal_locations_small",
         LEVELS,
-        "A Gymnasium id (CartPole-v1, ALE/Pong-v5, my_module:MyEnv-v0), a Doom scenario "
+        "A Gymnasium id (CartPole-v1, ALE/Pong-v5, my_module:MyEnv-v0), a class or a function "
+        "(my_module:MyEnv, path/to/file.py:MyEnv), a Doom scenario "
         "(doom_basic), a DeepMind Lab level, a game (pommerman_ffa, pettingzoo:classic/rps-v2), "
         "exchange, remote, a comma-separated list, or a suite (dmlab30, atari57, doom, craft).",
         scope=Scope.EXPERIMENT,
@@ -137,7 +142,8 @@ class Config:
     env_kwargs: Mapping[str, Any] = setting(
         {},
         LEVELS,
-        "Keyword arguments for the level, as in '{is_slippery: false}'.",
+        "Keyword arguments for the level, as in '{is_slippery: false}'. In a value, {env_index} "
+        "becomes a number that no other open copy has.",
         scope=Scope.EXPERIMENT,
     )
     env_wrappers: tuple[str, ...] = setting(

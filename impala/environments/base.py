@@ -20,6 +20,7 @@ from impala.specs.trajectory import Nest
 from impala.specs.values import as_member, beyond_bounds, non_finite
 
 Info = Mapping[str, Any]
+_ENV_INDEX = "{env_index}"
 
 
 class Environment(abc.ABC):
@@ -123,14 +124,27 @@ class EnvMaker(NamedTuple):
     cls: type  # An `Environment` or, for a game, a `MultiAgentEnv`.
     kwargs: dict[str, Any]  # The constructor's arguments, to which `build` adds `seed`.
 
-    def build(self, seed: int) -> Any:
-        return self.cls(**{**self.kwargs, "seed": seed})
+    def build(self, seed: int, index: int = 0) -> Any:
+        """`index` takes the place of `{env_index}` in the arguments."""
+        return self.cls(**{**_numbered(self.kwargs, index), "seed": seed})
 
     def find_spaces(self) -> Spaces:
         """Builds the environment to read its spaces. Call it through `call_isolated`."""
         own_heartbeat().beat_for_start_up()
         with contextlib.closing(self.build(seed=0)) as env:
             return Spaces(env.observation_space, env.action_space, env.uses_action_masks())
+
+
+def _numbered(value: Any, index: int) -> Any:
+    if type(value) is str:
+        return index if value == _ENV_INDEX else value.replace(_ENV_INDEX, str(index))
+    if isinstance(value, EnvMaker):
+        return value._replace(kwargs=_numbered(value.kwargs, index))
+    if type(value) is dict:
+        return {key: _numbered(item, index) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(_numbered(item, index) for item in value)
+    return value
 
 
 @functools.lru_cache(maxsize=256)

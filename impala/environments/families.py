@@ -15,6 +15,7 @@ from impala.config.paths import absolute
 from impala.config.schema import REMOTE as REMOTE_GROUP
 from impala.config.schema import Config, settings_with
 from impala.config.user_code import check_name
+from impala.config.user_files import file_in, with_absolute_files
 from impala.environments import atari, craft, dmlab, doom, exchange, gym
 from impala.environments.base import EnvMaker, Family
 from impala.environments.dmlab.dataset import has_images
@@ -159,7 +160,9 @@ def absolute_paths(config: Config) -> dict[str, Any]:
     """Returns the settings that name a simulator's files, with each path made absolute."""
     paths = [name for name in ("level_cache_dir", "candles") if getattr(config, name)]
     paths += ["dataset_path"] if has_images(config.dataset_path) else []
-    return {name: absolute(getattr(config, name)) for name in paths}
+    lists = config.given().keys() & {"level_name", "eval_levels"}
+    levels = {name: with_absolute_files(getattr(config, name)) for name in lists}
+    return {name: absolute(getattr(config, name)) for name in paths} | levels
 
 
 def refuse_another_task(before: Config, after: Config, folder: Path) -> None:
@@ -201,7 +204,7 @@ def _factory_maker(factory: EnvFactory | None, settings: gym.GymSettings) -> Env
 
 
 def _family_of(name: str) -> Family:
-    if name == FACTORY_LEVEL:
+    if name == FACTORY_LEVEL or file_in(name):
         return gym.FAMILY
     for family in FAMILIES:
         if family.owns(name):

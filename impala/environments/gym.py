@@ -14,10 +14,11 @@ from gymnasium.envs.registration import EnvSpec
 from impala.config.user_code import resolve
 from impala.environments import gym_registry
 from impala.environments.base import CheckedEnvironment, Environment, EnvMaker, Family, Info
+from impala.environments.mistakes import OLD_INTERFACE
 from impala.errors import UserError
 from impala.specs.spaces import Part, require_supported
 from impala.specs.trajectory import Nest
-from impala.specs.values import as_member
+from impala.specs.values import SpaceError, as_member, one_line
 
 
 class FromGymnasium(CheckedEnvironment):
@@ -44,22 +45,32 @@ class FromGymnasium(CheckedEnvironment):
         self._step: Any = self._step_and_ask if callable(self._action_masks) else env.step
 
     def reset(self) -> tuple[Nest, Info]:
-        observation, info = self._env.reset(seed=self._seed)
+        try:
+            result = self._env.reset(seed=self._seed)
+        except TypeError as error:
+            if not re.search(r"reset\(\) got an unexpected keyword argument", str(error)):
+                raise
+            raise SpaceError(f"{error}. {OLD_INTERFACE}") from None
         self._seed = None
-        return observation, self._with_mask(info)
+        is_pair = isinstance(result, tuple | list) and len(result) == 2
+        if not (is_pair and isinstance(result[1], Mapping)):
+            raise SpaceError(f"reset returned {one_line(result)}. {OLD_INTERFACE}")
+        return result[0], self._with_mask(result[1])
 
     def advance(self, action: Nest) -> tuple[Nest, float, bool, bool, Info]:
-        return self._step(action)
+        try:
+            observation, reward, terminated, truncated, info = self._step(action)
+        except ValueError as error:  # A wrapper may be the first to unpack the result.
+            if "(expected 5, got 4)" not in str(error):
+                raise
+            raise SpaceError(f"step returned four values. {OLD_INTERFACE}") from None
+        if type(reward) is np.ndarray:
+            reward = _as_number(reward)
+        return observation, reward, terminated, truncated, info
 
     def uses_action_masks(self) -> bool:
-        if self.reset()[1].get("action_mask") is not None:
-            return True
-        actions = copy.deepcopy(self.action_space)
-        actions.seed(0)
-        # The action may be one that the level refuses. A real fault will show in the workers.
-        with contextlib.suppress(Exception):
-            return self.advance(actions.sample())[4].get("action_mask") is not None
-        return False
+        # Later masks are for the probe to find, which plays an episode.
+        return self.reset()[1].get("action_mask") is not None
 
     def picture(self) -> np.ndarray | None:
         return np.asarray(self._env.render()) if self._env.render_mode == "rgb_array" else None
@@ -85,7 +96,8 @@ class PyProcessGym(FromGymnasium):
     """One Gymnasium environment, with its own observations, rewards and time limit.
 
     Args:
-        name: A registered id, or `my_module:MyEnv-v0` to import a module that registers it.
+        name: A registered id; `my_module:MyEnv-v0`, to import a module that registers it; or a
+            class or a function, as `my_module:MyEnv`. A path to a file may stand for the module.
         config: Any of `kwargs` for `gymnasium.make`; `spec`, an `EnvSpec` to use in place of the
             registry's; `wrappers`, as `Config.env_wrappers`; `render`, to ask for pictures; `width`
             and `height`, to resize an observation that is an image; and `observation_size`, the
@@ -108,6 +120,7 @@ class PyProcessGym(FromGymnasium):
             kwargs = {**kwargs, "render_mode": "rgb_array"}
         env = wrap(gym_registry.make(spec, kwargs), config.get("wrappers", ()))
         if num_action_repeats > 1:
+            env = gymnasium.wrappers.TransformReward(env, _as_number)
             env = gymnasium.wrappers.RepeatAction(env, num_action_repeats)
         env = _resize_images(env, config.get("height"), config.get("width"))
         super().__init__(name, env, seed)
@@ -124,6 +137,14 @@ class Wrapped(FromGymnasium):
         inner = maker.build(seed)
         super().__init__(name, wrap(_AsGymnasium(inner), wrappers), seed)
         self.has_lives = inner.has_lives
+
+
+def _as_number(reward: Any) -> Any:
+    if not isinstance(reward, np.ndarray):
+        return reward
+    if reward.size != 1:
+        raise SpaceError(f"The reward is {one_line(reward)}. Return one number, such as their sum.")
+    return reward.item()
 
 
 def wrap(env: gymnasium.Env, wrappers: Sequence[str]) -> gymnasium.Env:
@@ -200,17 +221,16 @@ def _owns(level: str) -> bool:
 
 def _check(levels: Sequence[str], settings: GymSettings) -> None:
     for level in levels:
-        module, _ = gym_registry.split_id(level)
-        # The user's module may be slow or unsafe to import here, so the probe process does that.
-        if not module:
+        # A module may be slow or unsafe to import here, so the probe process does that.
+        if not gym_registry.needs_an_import(level):
             gym_registry.find_spec(level)
 
 
 def _maker(level: str, settings: GymSettings, is_test: bool) -> EnvMaker:
-    module, _ = gym_registry.split_id(level)
+    if gym_registry.needs_an_import(level):
+        return maker_from(level, None, settings)
     # A script or a notebook may have registered the id, and then no worker knows it.
-    spec = None if module else gym_registry.portable(gym_registry.find_spec(level))
-    return maker_from(level, spec, settings)
+    return maker_from(level, gym_registry.portable(gym_registry.find_spec(level)), settings)
 
 
 def maker_from(level: str, spec: EnvSpec | None, settings: GymSettings) -> EnvMaker:

@@ -5,36 +5,45 @@ import importlib
 import inspect
 import re
 from collections.abc import Mapping
+from types import ModuleType
 from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from impala.config.user_code import check_arguments, check_module
+from impala.config.user_code import check_arguments, check_callable, check_module
+from impala.config.user_files import check_file, file_in, import_file
+from impala.environments.mistakes import OLD_INTERFACE, explain, own_frames
 from impala.errors import UserError, suggestion
 
 
 def split_id(name: str) -> tuple[str, str]:
-    """Returns (module to import, registered id); the module is "" if there is none."""
+    """Returns (module or file to import, id or attribute); the first is "" if there is none."""
     module, colon, env_id = name.rpartition(":")
-    if colon and not (env_id and all(part.isidentifier() for part in module.split("."))):
+    is_importable = file_in(name) or all(part.isidentifier() for part in module.split("."))
+    if colon and not (env_id and is_importable):
         raise UserError(
             f"{name} is not a Gymnasium id. Write my_module:MyEnv-v0, with the module named as "
-            "in an import statement."
+            "in an import statement, or path/to/file.py:MyEnv."
         )
     return ("" if module == "__main__" else module), env_id
 
 
+def needs_an_import(name: str) -> bool:
+    """Whether `find_spec` would import anything. Refuses what is plainly not there."""
+    if file := file_in(name):
+        check_file(file)
+    return bool(split_id(name)[0])
+
+
 def find_spec(name: str) -> EnvSpec:
-    """Returns the registration of `name`, after importing its module if it names one."""
+    """Returns the registration of `name`, or one for the class or the function that it names."""
     module, env_id = split_id(name)
-    if module:
-        _import(module, name)
+    imported = _import(module, name) if module else None
     if env_id in gymnasium.registry:
         return gymnasium.registry[env_id]
-    if module:
-        nearest = suggestion(env_id, gymnasium.registry)
-        raise UserError(f"Importing {module} does not register the id {env_id}.{nearest}")
+    if imported:
+        return _unregistered(imported, name)
     raise UserError(
         f"Unknown Gymnasium id {env_id}.{suggestion(env_id, _ids_to_suggest())} "
         f"If a module registers it, write my_module:{env_id}."
@@ -64,6 +73,10 @@ def make(spec: EnvSpec, kwargs: Mapping[str, Any]) -> gymnasium.Env:
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
         raise UserError(f"{spec.id} needs a package that is not installed: {error}") from error
     except Exception as error:
+        if re.search("incompatible with Gymnasium|must inherit from the gymnasium", str(error)):
+            raise UserError(
+                f"{spec.id} does not give a gymnasium.Env. Was it written for Gym? {OLD_INTERFACE}"
+            ) from error
         cause = error.__cause__ if isinstance(error.__cause__, TypeError) else error
         if unexpected := re.search(r"unexpected keyword argument '(\w+)'", str(cause)):
             key = unexpected[1]
@@ -72,8 +85,7 @@ def make(spec: EnvSpec, kwargs: Mapping[str, Any]) -> gymnasium.Env:
                 raise UserError(f"{spec.id} takes no env_kwargs key {key}.{nearest}") from error
         if kwargs or re.search(r"missing \d+ required", str(cause)):
             raise UserError(
-                f"{spec.id} cannot be made with env_kwargs {dict(kwargs)}: "
-                f"{type(cause).__name__}: {cause}"
+                f"{spec.id} cannot be made with env_kwargs {dict(kwargs)}: {explain(cause)}"
             ) from error
         raise  # A bug in the environment, for which the traceback is the best message.
 
@@ -85,10 +97,26 @@ def can_draw(spec: EnvSpec) -> bool:
     return "render_mode" in _parameters(spec)
 
 
-def _import(module: str, name: str) -> None:
-    check_module(module, name, "level_name")
+def _unregistered(imported: ModuleType, name: str) -> EnvSpec:
+    module, attribute = split_id(name)
+    # Not getattr, for which a package may import anything.
+    own = {key: value for key, value in vars(imported).items() if callable(value)}
+    if attribute in own:
+        check_callable(own[attribute], name, "level_name")
+        return EnvSpec(attribute, own[attribute])
+    nearest = suggestion(attribute, [*own, *gymnasium.registry])
+    if attribute.isidentifier():
+        raise UserError(f"{module} has no class, function or id {attribute}.{nearest}")
+    raise UserError(f"Importing {module} does not register the id {attribute}.{nearest}")
+
+
+def _import(module: str, name: str) -> ModuleType:
+    if not file_in(name):
+        check_module(module, name, "level_name")
     try:
-        importlib.import_module(module)
+        return import_file(module) if file_in(name) else importlib.import_module(module)
+    except UserError:
+        raise
     except Exception as error:
         absent = isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(
             f"{error.name}."
@@ -96,6 +124,7 @@ def _import(module: str, name: str) -> None:
         advice = " Install it, or add its folder to PYTHONPATH." if absent else ""
         raise UserError(
             f"Cannot import {module} for {name}: {type(error).__name__}: {error}.{advice}"
+            f"{own_frames(error) if not absent else ''}"
         ) from error
 
 

@@ -80,6 +80,8 @@ def call_isolated(
     except PyProcessError as error:
         if error.cause_type == UserError.__name__:
             raise UserError(error.cause_message) from None
+        if error.cause_type == RunError.__name__:
+            raise RunError(error.cause_message) from None
         raise RunError(f"The environment cannot start. {error}") from None
 
 

@@ -63,14 +63,17 @@ class Recorded(Environment):
         self._return = 0.0
 
     def uses_action_masks(self) -> bool:
-        # This is asked once, at start-up, which is the moment to refuse.
+        return self.without_recording().uses_action_masks()
+
+    def without_recording(self) -> Environment:
+        """Returns the level itself, to try it at start-up. Refuses one that cannot draw."""
         self._inner.reset()
         if self._inner.picture() is None:
             raise UserError(
                 f"{self._name} draws no picture, so --video has nothing to record. Give it the "
                 "render mode rgb_array, or leave out --video."
             )
-        return self._inner.uses_action_masks()
+        return self._inner
 
     def reset(self) -> tuple[Nest, Info]:
         result = self._inner.reset()

@@ -13,7 +13,6 @@ import numpy as np
 from impala.config.opponents import Opponent, OpponentKind
 from impala.environments.base import EnvMaker
 from impala.environments.games.base import role_of
-from impala.environments.isolation import call_isolated
 from impala.errors import UserError
 from impala.py_process.heartbeat import own_heartbeat
 from impala.specs.spaces import Spaces
@@ -89,7 +88,7 @@ def probe_game(
     maker: EnvMaker, scripts: Sequence[str], video: bool, settings: ProbeSettings
 ) -> Roster:
     """Finds a game's seats, and tries out the scripted players."""
-    seats, sides = call_isolated(functools.partial(_describe, maker, scripts, video), *settings)
+    seats, sides = settings.call_isolated(functools.partial(_describe, maker, scripts, video))
     return Roster({seat: Spaces.from_json(spaces) for seat, spaces in seats.items()}, sides)
 
 

@@ -90,6 +90,13 @@ def count_workers(config: Config, one_per_process: bool, vectorized: bool = Fals
     return min(2 * workers, max(workers, config.num_actors // _EFFICIENT_INFERENCE_BATCH))
 
 
+def shares_a_process(config: Config, one_per_process: bool, environments: int) -> bool:
+    """Whether some process on this machine is sure to have several of so many environments."""
+    if one_per_process or config.has_fleet:
+        return False
+    return environments > (1 if config.debug else count_workers(config, one_per_process))
+
+
 def count_threads(config: Config) -> int:
     cores = 2 if config.deterministic else available_cores()
     # The deep network's update takes most of the time, and must be able to use every core. With

@@ -22,7 +22,7 @@ from impala.environments.families import (
     recorded,
 )
 from impala.environments.suites import ScoreSettings
-from impala.errors import UserError
+from impala.errors import RunError, UserError
 from impala.networks.architecture import VALUE_HEAD, NetworkSettings, choose_torso
 from impala.reporting import scores
 from impala.reporting.scores import Evaluation, PlayedEpisodes, Results
@@ -61,6 +61,7 @@ class Setup:
     spaces: Mapping[str, Spaces]  # By policy.
     factory: EnvFactory | None = None
     vectorized: bool = False
+    mistake: str = ""  # As in `Probed`.
     videos: Path | None = None
     # These are as in `Start`.
     given: Config = dataclasses.field(default_factory=Config)
@@ -78,6 +79,9 @@ class Setup:
             output = absolute(config.output or config.logdir)
             videos = unused(output / "videos" / f"frames-{checkpoint.progress.frames}")
         setup = cls.probe(config, factory, videos)
+        # A trained agent may well avoid what random actions run into.
+        if setup.mistake and not (checkpoint or start.init_from):
+            raise RunError(setup.mistake)
         spaces = setup.spaces
         checks.refuse_what_the_algorithm_lacks(config, spaces.values())
         if checkpoint:
@@ -106,7 +110,10 @@ class Setup:
         levels = find_levels(config, is_test, factory)
         checks.refuse_what_levels_lack(config, levels)
         levels = recorded(levels, videos) if videos else levels
-        spaces, has_vector_env = probe(levels, config.select(ProbeSettings))
+        most = config.test_num_episodes * len(levels.names) if is_test else config.num_actors
+        rows = min(config.num_actors, most)
+        shares = machine.shares_a_process(config, levels.family.one_per_process, rows)
+        spaces, has_vector_env, mistake = probe(levels, config.select(ProbeSettings), shares)
         # A vector environment cannot give `info` or masks, or reset, row by row.
         needs_rows = config.info_keys or spaces.has_action_mask or config.max_episode_steps
         return cls(
@@ -115,6 +122,7 @@ class Setup:
             spaces={DEFAULT_POLICY: spaces},
             factory=factory,
             vectorized=has_vector_env and config.native_vector_env and not (is_test or needs_rows),
+            mistake=mistake,
             videos=videos,
         )
 

@@ -34,10 +34,9 @@ def spaces_in(checkpoint: Checkpoint) -> dict[str, Spaces]:
 def masks_as_trained(
     spaces: Mapping[str, Spaces], trained: Mapping[str, Spaces]
 ) -> dict[str, Spaces]:
-    """A policy that was trained without masks goes on without them. The pool warns of it."""
-    maskless = {policy for policy, own in trained.items() if not own.has_action_mask}
+    """A policy has masks if it was trained with them. The pool warns of any that go unused."""
     return {
-        policy: own._replace(has_action_mask=False) if policy in maskless else own
+        policy: own._replace(has_action_mask=trained.get(policy, own).has_action_mask)
         for policy, own in spaces.items()
     }
 

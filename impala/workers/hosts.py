@@ -20,6 +20,7 @@ from impala.environments import gym_registry
 from impala.environments.base import Environment, EnvMaker, Info
 from impala.environments.gym import PyProcessGym
 from impala.environments.isolation import WORKER_VARIABLES, seed_globally
+from impala.environments.mistakes import COPIES_ADVICE
 from impala.py_process import scratch
 from impala.py_process.heartbeat import own_heartbeat
 from impala.py_process.specs import ArraySpec
@@ -44,6 +45,7 @@ class HostSettings(NamedTuple):
     info_keys: tuple[str, ...]
     max_episode_steps: int | None
     action_mask_key: str
+    num_actors: int
     debug: bool
 
 
@@ -158,8 +160,20 @@ class Host(abc.ABC):
         hosted.level, hosted.builds = level, hosted.builds + 1
         own_heartbeat().beat_for_start_up(index)
         seed = self._assignment.seeds.for_row(hosted.plan.row, hosted.builds)
-        hosted.environment = self._assignment.makers[level].build(seed)
+        try:
+            hosted.environment = self._assignment.makers[level].build(seed, self._env_index(hosted))
+        except Exception as error:
+            if hosted.builds == 1:  # The probe's copy did start, when it was alone.
+                error.add_note(COPIES_ADVICE)
+            raise
         return hosted.environment
+
+    def _env_index(self, hosted: Hosted) -> int:
+        """Returns a number that no other open environment of the run has."""
+        if hosted.plan.repeats:
+            return hosted.plan.start  # Unlike the row, it counts on across a fleet's groups.
+        is_beside_training = bool(self._assignment.seeds.evaluation)
+        return hosted.plan.row + is_beside_training * self._settings.num_actors
 
     def _for_each(self, indices: Iterable[int], action: Callable[[int], object]) -> None:
         """Calls `action` for these environments. A fault in one does not stop the others."""

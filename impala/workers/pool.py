@@ -27,12 +27,11 @@ from impala.workers.hosts import Assignment, Host, HostSettings, VectorHost
 from impala.workers.observation_store import FreeSlots, ObservationStore, capacity_for
 from impala.workers.plan import LevelBalancer, RowPlan, Seeds
 from impala.workers.pool_log import log_for
+from impala.workers.probe import MAX_FAULTS_IN_A_ROW
 from impala.workers.step_buffer import RowLayout
 
 logger = logging.getLogger("impala")
 
-# A row that fails this often without finishing an episode in between will not get better.
-MAX_FAULTS_IN_A_ROW = 4
 _CLOSE_SECONDS = 3.0
 
 
@@ -245,8 +244,8 @@ class EnvironmentPool:
             return
         if not (self._seeds.resumes or self._seeds.is_test):
             raise RunError(
-                f"{self._settings.level_name} gave an action mask in mid-run, but none at its "
-                "reset or first step, so the agent has no place for one. Give one from reset on, "
+                f"{self._settings.level_name} gave an action mask in mid-run, but none when it "
+                "was first tried, so the agent has no place for one. Give one from reset on, "
                 "and start again in a new --logdir."
             )
         self._log.warn(

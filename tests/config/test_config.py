@@ -174,3 +174,12 @@ def test_a_settings_scope_says_when_it_may_change(change, in_training, in_a_test
         ):
             _, changes = for_stored_run(Config(mode=mode, **change), before, folder)
             assert changes.keys() == change.keys()
+
+
+def test_a_file_in_sections_is_told_apart_from_a_misspelt_mapping(tmp_path):
+    (file := tmp_path / "ppo.yml").write_text("atari:\n  n_envs: 8\nCartPole-v1:\n  n_envs: 2\n")
+    with pytest.raises(UserError, match="divided into sections"):
+        parse_flags([f"--config={file}"])
+    file.write_text("env_kwarg:\n  size: 8\n")
+    with pytest.raises(UserError, match="Did you mean env_kwargs"):
+        parse_flags([f"--config={file}"])

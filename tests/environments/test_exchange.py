@@ -123,6 +123,33 @@ def test_a_name_in_utf_8_is_read_as_written(tmp_path, name):
     assert read_candles(path).assets == ["ETH", name.upper()]
 
 
+def write_closes(path, times, closes):
+    rows = [[time, "A", *[close] * 4, 5] for time, close in zip(times, closes, strict=False)]
+    return write(path / "candles.csv", rows, separator=";")
+
+
+@pytest.mark.parametrize("hours", [[0], range(9, 17)])
+def test_a_closed_market_is_no_gap_but_a_missing_month_is(tmp_path, hours):
+    def times(missing):
+        days = [START + datetime.timedelta(day) for day in range(90) if day not in missing]
+        return [day.replace(hour=hour) for day in days if day.weekday() < 5 for hour in hours]
+
+    with_a_holiday = times(missing=[14])
+    market = read_candles(write_closes(tmp_path, with_a_holiday, [7] * 999))
+    assert market.volumes.shape == (1, len(with_a_holiday))
+    with pytest.raises(UserError, match="has a gap"):
+        read_candles(write_closes(tmp_path, times(missing=range(30, 60)), [7] * 999))
+
+
+@pytest.mark.parametrize(
+    ("written", "closes"),
+    [(["995", "1.005", "998"], [995, 1005, 998]), (["1.004", "1.005", "1"], [1.004, 1.005, 1])],
+)
+def test_a_point_groups_thousands_if_the_price_would_leap_otherwise(tmp_path, written, closes):
+    market = read_candles(write_closes(tmp_path, [row[0] for row in ROWS[::2]], written))
+    np.testing.assert_allclose(np.exp(market.log_prices[0, 0]), closes)
+
+
 def changed(row, column, value):
     rows = [list(own) for own in ROWS]
     rows[row][column] = value
@@ -133,6 +160,8 @@ def changed(row, column, value):
     ("style", "message"),
     [
         (changed(8, 5, 0), "Row 10 .* close '0.0'. A price must be above 0"),
+        (changed(8, 3, 30_000), "Row 10 .* high '30000.0'. It is below the close"),
+        (changed(8, 4, 50_000), "Row 10 .* low '50000.0'. It is above the close"),
         (changed(8, 3, "n/a"), "Row 10 .* high 'n/a'"),
         (changed(8, 0, "soon"), "Row 10 .* time 'soon'"),
         (changed(8, 0, ROWS[6][0]), "Row 10 .* BTC has that time twice"),

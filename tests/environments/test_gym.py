@@ -166,7 +166,7 @@ def test_only_the_constructor_imports_the_users_module(write_module):
 
 def test_a_module_that_fails_to_import_is_named(write_module):
     write_module("import absent_dependency")
-    with pytest.raises(UserError, match=r"Cannot import users_envs .*'absent_dependency'\.$"):
+    with pytest.raises(UserError, match=r"Cannot import users_envs .*'absent_dependency'\.\n"):
         PyProcessGym("users_envs:Counter-v0")
 
 
@@ -229,7 +229,8 @@ def test_an_unusable_environment_says_why(entry_point, error, message):
     [
         ("CartPole-v9", "Did you mean CartPole-v1"),
         ("Pong-v5", "Did you mean ALE/Pong-v5"),
-        ("envs/mine.py:Env-v0", "Write my_module:MyEnv-v0"),
+        ("envs/mine:Env-v0", "Write my_module:MyEnv-v0"),
+        ("envs/mine.py:Env-v0", "There is no file"),
     ],
 )
 def test_check_refuses(level, message):

@@ -94,7 +94,8 @@ def test_a_killed_or_frozen_doom_engine_is_replaced(tmp_path, capsys, blow):
 
 
 def test_a_fault_that_keeps_returning_ends_the_command_with_its_cause(tmp_path):
-    flags = [f"--level_name={level('Faulty')}", "--env_kwargs={fault: raise}", "--num_actors=2"]
+    flags = [f"--level_name={level('Faulty')}", "--num_actors=2"]
+    flags.append("--env_kwargs={fault: raise, spares_probe: true}")
     with start_command(*flags, f"--logdir={tmp_path}") as run:
         _, errors = run.communicate(timeout=120)
     assert run.returncode == 1

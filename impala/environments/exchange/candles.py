@@ -15,6 +15,9 @@ from impala.environments.exchange.market import FEATURES, Market
 from impala.errors import UserError
 
 _GAP = 1.5  # Times the usual spacing, which months and rounded times only come near.
+_HOUR, _DAY = 3600, 24 * 3600
+_LONGEST_CLOSURE = 14 * _DAY  # Holidays last up to eleven days.
+_SLACK = 1.01  # Vendors' highs and lows often miss the close by a little.
 MAX_FILE_BYTES = 128 * 2**20
 NUMBERS = ("open", "high", "low", "close", "volume")
 
@@ -46,6 +49,9 @@ def _read_version(path: Path, modified: int) -> Market:
     table = _read_table(path)
     for name in FEATURES:
         _refuse_rows(path, table[name], table[name] <= 0, "A price must be above 0")
+    fix = "It is {} the close; check the order of the columns, and the marks in the numbers"
+    _refuse_rows(path, table["high"], _SLACK * table["high"] < table["close"], fix.format("below"))
+    _refuse_rows(path, table["low"], table["low"] > _SLACK * table["close"], fix.format("above"))
     _refuse_rows(path, table["volume"], table["volume"] < 0, "A volume cannot be negative")
     assets = {name: _oldest_first(path, name, rows) for name, rows in table.groupby("asset")}
     (first, timeline), *others = assets.items()
@@ -72,8 +78,20 @@ def _oldest_first(path: Path, asset: str, rows: pd.DataFrame) -> pd.DataFrame:
     _refuse_rows(path, rows["time"], steps == 0, fix)
     _refuse_rows(path, rows["time"], steps < 0, f"It is out of order for {asset}; sort by time")
     fix = f"{asset} has a gap before it; fill in the missing candles, or cut the file there"
-    _refuse_rows(path, rows["time"], steps > _GAP * usual, fix)
+    is_gap = steps > _GAP * usual
+    if is_gap.sum() > 1 and _closes_regularly(rows["seconds"], usual):
+        is_gap &= steps > _LONGEST_CLOSURE
+    _refuse_rows(path, rows["time"], is_gap, fix)
     return rows[::-1] if is_newest_first else rows
+
+
+def _closes_regularly(seconds: pd.Series, spacing: float) -> bool:
+    """Whether some time of the day or of the week never has a candle."""
+    slot, span = max(spacing, _HOUR), seconds.max() - seconds.min()
+    return any(
+        span > 2 * period and (seconds % period // slot).nunique() < period // slot
+        for period in (_DAY, 7 * _DAY)
+    )
 
 
 def _span(rows: pd.DataFrame) -> str:
@@ -109,7 +127,7 @@ def _read_table(path: Path) -> pd.DataFrame:
         table["time"] = table["date"] + " " + table["time"]
     table["asset"] = table["asset"].str.upper() if "asset" in table else path.stem
     _refuse_rows(path, table["asset"], table["asset"] == "", "Name the asset in every row")
-    numbers = _as_numbers(path, table[list(NUMBERS)])
+    numbers = _as_numbers(path, table[list(NUMBERS)], table["asset"])
     return table.assign(**numbers, seconds=_as_seconds(path, table["time"]))
 
 
@@ -160,13 +178,17 @@ def _match_headings(cells: Sequence[str]) -> dict[str, int]:
     return columns
 
 
-def _as_numbers(path: Path, texts: pd.DataFrame) -> dict[str, pd.Series]:
+def _as_numbers(path: Path, texts: pd.DataFrame, assets: pd.Series) -> dict[str, pd.Series]:
     cells = texts.stack().str.replace(r"[\s'\u2019$€£¥]", "", regex=True)
 
     def is_decimal(mark: str, other: str) -> bool:
         """Whether some cell rules out that `mark` groups thousands."""
         odd_group = rf"[{mark}](?!\d{{3}}(?!\d))|(?:^0|\d{{4}})[{mark}]"
         return cells.str.contains(rf"{odd_group}|[{other}].*[.,]").any()
+
+    def largest_jump(written: pd.Series) -> float:
+        closes = pd.to_numeric(written.xs("close", level=1), errors="coerce")
+        return np.log(closes[closes > 0]).groupby(assets).diff().abs().max()
 
     has_comma = cells.str.contains(",", regex=False)
     if has_comma.any():
@@ -176,6 +198,11 @@ def _as_numbers(path: Path, texts: pd.DataFrame) -> dict[str, pd.Series]:
             fix = "Its comma could mark decimals or thousands; save numbers like 1234.5"
             _refuse_rows(path, texts[name], texts.index.to_series() == row, fix)
         cells = cells.str.replace("." if comma else ",", "").str.replace(",", ".")
+    elif not is_decimal(".", ","):
+        # In 995, 1.005, 998 the point groups thousands, or the price would leap a thousandfold.
+        grouped = cells.str.replace(".", "")
+        if largest_jump(grouped) < np.log(100) < largest_jump(cells):
+            cells = grouped
     numbers = pd.to_numeric(cells, errors="coerce").unstack()
     for name in NUMBERS:
         _refuse_rows(path, texts[name], ~np.isfinite(numbers[name]), "Give a number")
