@@ -117,7 +117,7 @@ class Config:
         "explore_goal_locations_small",
         LEVELS,
         "A Gymnasium id (CartPole-v1, ALE/Pong-v5, my_module:MyEnv-v0), a class or a function "
-        "(my_module:MyEnv, path/to/file.py:MyEnv), a Doom scenario "
+        "(my_module:MyEnv, path/to/file.py:MyEnv), envpool:ID, a Doom scenario "
         "(doom_basic), a DeepMind Lab level, a game (pommerman_ffa, pettingzoo:classic/rps-v2), "
         "exchange, remote, a comma-separated list, or a suite (dmlab30, atari57, doom, craft).",
         scope=Scope.EXPERIMENT,
@@ -277,6 +277,17 @@ class Config:
         "Read a [frames, height, width, channels] Box as one image, not as a vector.",
         if_not_stored=False,
     )
+    small_grids: bool = setting(
+        False,
+        NETWORK,
+        "Let the torso auto be board for a grid with sides of 7 to 35, and leave its small integer "
+        "codes unscaled. The Gymnasium and EnvPool presets set it.",
+    )
+    missions: bool = setting(
+        True,
+        NETWORK,
+        "Read the mission of a MiniGrid or BabyAI level. Without it, training is faster.",
+    )
     core_size: int = setting(256, NETWORK, "Width of the LSTM.", low=1)
     normalize_observations: bool = setting(
         False, NETWORK, "Standardise each value of a Box by its running mean and variance."
@@ -416,7 +427,7 @@ class Config:
     )
     num_devices: int = setting(1, SPEED, "GPUs that share each update.", low=1, scope=Scope.START)
     native_vector_env: bool = setting(
-        True, SPEED, "Train on a Gymnasium id's own vector implementation, if it has one."
+        True, SPEED, "Train on a level's own vector implementation, if it has one."
     )
 
     ray_address: str = setting(

@@ -31,10 +31,11 @@ class _Kind(NamedTuple):
 
 _GAMES = ("pettingzoo.AECEnv", "pettingzoo.ParallelEnv")
 _POMMERMAN = "impala.environments.pommerman"
+_BENCHMARKS = ("minigrid", "minatar", "gymnasium_robotics", "highway_env", "shimmy")
 _KINDS = {
     "env_wrappers": _Kind(
         "a Gymnasium or PettingZoo wrapper class",
-        ("gymnasium", "pettingzoo", "impala.agents.presets"),
+        ("gymnasium", "pettingzoo", "impala.agents.presets", *_BENCHMARKS),
         ("gymnasium.Wrapper", *_GAMES),
         r"impala\.agents\.presets:(scale_to_bounds|stack_frames|subtract_frames)",
     ),
@@ -48,7 +49,7 @@ _KINDS = {
     # Only a game's module has a function called, which is its `env` or `parallel_env`.
     "level_name": _Kind(
         "a module of environments",
-        ("gymnasium", "ale_py", "vizdoom", "pettingzoo", "mpe2", _POMMERMAN),
+        ("gymnasium", "ale_py", "vizdoom", "pettingzoo", "mpe2", _POMMERMAN, *_BENCHMARKS),
         _GAMES,
         r"(pettingzoo|mpe2)\..*",
     ),

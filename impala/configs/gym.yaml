@@ -3,6 +3,7 @@ num_action_repeats: 1
 reward_clipping: none
 action_mask_key: action_mask
 torso: auto
+small_grids: true
 core: none
 num_actors: 32
 batch_size: 16

@@ -16,7 +16,7 @@ from impala.config.schema import REMOTE as REMOTE_GROUP
 from impala.config.schema import Config, settings_with
 from impala.config.user_code import check_name
 from impala.config.user_files import file_in, with_absolute_files
-from impala.environments import atari, craft, dmlab, doom, exchange, gym
+from impala.environments import atari, craft, dmlab, doom, envpool, exchange, gym
 from impala.environments.base import EnvMaker, Family
 from impala.environments.dmlab.dataset import has_images
 from impala.environments.dmlab.levels import DMLAB30
@@ -50,6 +50,7 @@ FAMILIES = (
     atari.FAMILY,
     zoo.FAMILY,
     dmlab.FAMILY,
+    envpool.FAMILY,
     gym.FAMILY,
     pommerman_family.FAMILY,
     craft.FAMILY,

@@ -12,7 +12,7 @@ from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
 from impala.config.user_code import resolve
-from impala.environments import gym_registry
+from impala.environments import gym_packages, gym_registry
 from impala.environments.base import CheckedEnvironment, Environment, EnvMaker, Family, Info
 from impala.environments.mistakes import OLD_INTERFACE
 from impala.errors import UserError
@@ -73,7 +73,7 @@ class FromGymnasium(CheckedEnvironment):
         return self.reset()[1].get("action_mask") is not None
 
     def picture(self) -> np.ndarray | None:
-        return np.asarray(self._env.render()) if self._env.render_mode == "rgb_array" else None
+        return gym_packages.draw(self._env) if self._env.render_mode == "rgb_array" else None
 
     def close(self) -> None:
         if not self._closed:
@@ -101,7 +101,8 @@ class PyProcessGym(FromGymnasium):
         config: Any of `kwargs` for `gymnasium.make`; `spec`, an `EnvSpec` to use in place of the
             registry's; `wrappers`, as `Config.env_wrappers`; `render`, to ask for pictures; `width`
             and `height`, to resize an observation that is an image; and `observation_size`, the
-            number of values that an observation must have.
+            number of values that an observation must have. MiniGrid also reads `small_grids` and
+            `missions`, as in `Config`.
         num_action_repeats: Steps of the environment for which an action is held.
         seed: Seeds the first reset; later episodes continue the environment's own sequence.
     """
@@ -114,11 +115,16 @@ class PyProcessGym(FromGymnasium):
         seed: int = 0,
     ) -> None:
         config = config or {}
+        if config.get("render"):
+            gym_packages.prepare_to_draw()
         spec = config.get("spec") or gym_registry.find_spec(name)
         kwargs = config.get("kwargs") or {}
         if config.get("render") and gym_registry.can_draw(spec):
             kwargs = {**kwargs, "render_mode": "rgb_array"}
         env = wrap(gym_registry.make(spec, kwargs), config.get("wrappers", ()))
+        env = gym_packages.adapt_minigrid(
+            env, config.get("small_grids", False), config.get("missions", True)
+        )
         if num_action_repeats > 1:
             env = gymnasium.wrappers.TransformReward(env, _as_number)
             env = gymnasium.wrappers.RepeatAction(env, num_action_repeats)
@@ -213,6 +219,8 @@ class GymSettings(NamedTuple):
     env_kwargs: Mapping[str, Any]
     env_wrappers: tuple[str, ...]
     video: bool
+    small_grids: bool
+    missions: bool
 
 
 def _owns(level: str) -> bool:
@@ -236,6 +244,7 @@ def _maker(level: str, settings: GymSettings, is_test: bool) -> EnvMaker:
 def maker_from(level: str, spec: EnvSpec | None, settings: GymSettings) -> EnvMaker:
     options: dict[str, Any] = {"kwargs": dict(settings.env_kwargs), "spec": spec}
     options |= {"wrappers": settings.env_wrappers, "render": settings.video}
+    options |= {"small_grids": settings.small_grids, "missions": settings.missions}
     arguments = {
         "name": level,
         "config": options,

@@ -13,6 +13,7 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from impala.config.user_code import check_arguments, check_callable, check_module
 from impala.config.user_files import check_file, file_in, import_file
+from impala.environments import gym_packages
 from impala.environments.mistakes import OLD_INTERFACE, explain, own_frames
 from impala.errors import UserError, suggestion
 
@@ -33,7 +34,8 @@ def needs_an_import(name: str) -> bool:
     """Whether `find_spec` would import anything. Refuses what is plainly not there."""
     if file := file_in(name):
         check_file(file)
-    return bool(split_id(name)[0])
+    module, env_id = split_id(name)
+    return bool(module or (env_id not in gymnasium.registry and gym_packages.package_of(env_id)))
 
 
 def find_spec(name: str) -> EnvSpec:
@@ -44,6 +46,10 @@ def find_spec(name: str) -> EnvSpec:
         return gymnasium.registry[env_id]
     if imported:
         return _unregistered(imported, name)
+    if package := gym_packages.package_of(env_id):
+        gym_packages.register_ids(package)
+    if env_id in gymnasium.registry:
+        return gymnasium.registry[env_id]
     raise UserError(
         f"Unknown Gymnasium id {env_id}.{suggestion(env_id, _ids_to_suggest())} "
         f"If a module registers it, write my_module:{env_id}."
@@ -67,12 +73,14 @@ def portable(spec: EnvSpec) -> EnvSpec:
 def make(spec: EnvSpec, kwargs: Mapping[str, Any]) -> gymnasium.Env:
     """Makes the environment without the wrappers that only check how it is called."""
     check_arguments(spec.id, kwargs)
+    gym_packages.check_settings(kwargs)
     bare = dataclasses.replace(spec, order_enforce=False, disable_env_checker=True)
     try:
         return gymnasium.make(bare, **kwargs)
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
         raise UserError(f"{spec.id} needs a package that is not installed: {error}") from error
     except Exception as error:
+        gym_packages.refuse_a_known_clash(spec.id, error)
         if re.search("incompatible with Gymnasium|must inherit from the gymnasium", str(error)):
             raise UserError(
                 f"{spec.id} does not give a gymnasium.Env. Was it written for Gym? {OLD_INTERFACE}"
@@ -94,7 +102,7 @@ def can_draw(spec: EnvSpec) -> bool:
     if isinstance(metadata := getattr(_creator(spec), "metadata", None), Mapping):
         return "rgb_array" in metadata.get("render_modes", ())
     # A function has no metadata, and a wrapper's class has only a property.
-    return "render_mode" in _parameters(spec)
+    return not {"render_mode", "render_kwargs"}.isdisjoint(_parameters(spec))  # Shimmy's name.
 
 
 def _unregistered(imported: ModuleType, name: str) -> EnvSpec:

@@ -28,6 +28,7 @@ STRIDED = {
 }
 DEEP_CHANNELS = (16, 32, 32)
 DEEP_WIDTH = 256
+_TOP_CODE = 31  # Bytes with a higher top are taken for intensities.
 # The weights, two optimiser slots, the gradient, the actor's weights and a checkpoint's.
 _COPIES_OF_WEIGHTS = 6
 
@@ -41,6 +42,7 @@ class NetworkSettings(NamedTuple):
     mlp_activation: str
     text_gates: bool
     stacked_images: bool
+    small_grids: bool
     normalize_observations: bool
     action_mask_key: str
     reward_scale: float
@@ -56,11 +58,20 @@ class ImageShape(NamedTuple):
     frames: int = 1
 
 
-def input_scale(space: gymnasium.Space) -> float:
-    """Bytes are divided by their declared top: 255 for pixels, and 1 for flags."""
-    if isinstance(space, spaces.Box) and space.dtype == np.uint8:
-        return 1 / max(1, int(space.high.max()))
-    return 1.0
+def input_scale(space: gymnasium.Space, settings: NetworkSettings) -> float:
+    """Bytes are divided by their declared top, unless they are the codes of a small grid."""
+    if not isinstance(space, spaces.Box) or space.dtype != np.uint8:
+        return 1.0
+    top = max(1, int(space.high.max()))
+    return 1.0 if top <= _TOP_CODE and _is_small_grid(space, settings) else 1 / top
+
+
+def _is_small_grid(space: gymnasium.Space, settings: NetworkSettings) -> bool:
+    if not settings.small_grids or not (shape := image_shape(space, settings.stacked_images)):
+        return False
+    # A matrix of floats is more often a table of features.
+    is_table = len(space.shape or ()) == 2 and np.issubdtype(space.dtype, np.floating)
+    return not is_table and max(shape.height, shape.width) < SMALLEST_SIDE["nature"]
 
 
 def flat_size(space: Any) -> int:
@@ -107,7 +118,10 @@ def choose_torso(observation_space: gymnasium.Space, settings: NetworkSettings) 
     if settings.torso == "auto":
         # A matrix of floats is more often a table of features than a picture.
         pictures = [leaf for leaf in leaves if leaf.dtype == np.uint8 or len(leaf.shape or ()) > 2]
-        return "nature" if any(convolved_shape("nature", x, settings) for x in pictures) else "mlp"
+        if any(convolved_shape("nature", x, settings) for x in pictures):
+            return "nature"
+        grids = [leaf for leaf in leaves if _is_small_grid(leaf, settings)]
+        return "board" if any(convolved_shape("board", x, settings) for x in grids) else "mlp"
     if settings.torso == "mlp" or any(convolved_shape(settings.torso, x, settings) for x in leaves):
         return settings.torso
     for shape in filter(None, (image_shape(leaf, settings.stacked_images) for leaf in leaves)):

@@ -89,7 +89,7 @@ class Encoder(snt.Module):
         super().__init__()
         self._space = space
         self._dtype = dtype
-        self._stacked_images = settings.stacked_images
+        self._settings = settings
         self._normalizers = {
             part.name("normalizer"): Normalizer(store, part.name("normalizer"), part.space, dtype)
             for part in parts_of(space)
@@ -142,7 +142,8 @@ class Encoder(snt.Module):
             if normalizer := self._normalizer(part):
                 values = part.pick(observation)
                 # An unroll's frames are much alike and costly to sum, so one stands for them all.
-                rows = -1 if image_shape(part.space, self._stacked_images) else slice(1, None)
+                is_image = image_shape(part.space, self._settings.stacked_images)
+                rows = -1 if is_image else slice(1, None)
                 normalizer.observe(
                     values[rows],
                     enabled[rows] if tf.convert_to_tensor(enabled).shape.rank else enabled,
@@ -167,7 +168,7 @@ class Encoder(snt.Module):
         return normalizer(values) if normalizer else values
 
     def _scale(self, part: Part) -> float:
-        return 1.0 if self._normalizer(part) else input_scale(part.space)
+        return 1.0 if self._normalizer(part) else input_scale(part.space, self._settings)
 
 
 def prepare(observation: Nest, space: gymnasium.Space) -> Nest:

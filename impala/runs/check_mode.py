@@ -95,16 +95,17 @@ def _advice(check: LevelCheck, config: Config) -> Iterator[str]:
     found = check.findings
     yield from (f"{warning} Widen the bounds." for warning in found.warnings.values())
     if not (found.lengths or check.mistakes):
-        yield "No episode ended. If the level never ends them, pass --max_episode_steps."
+        yield "No episode ended. Raise --max_seconds or, if none can, pass --max_episode_steps."
     if check.seeding is Seeding.IGNORED:
         yield f"The same seed and actions played differently, so no run repeats. {_SEEDING_FIX}"
     if check.seeding is Seeding.GLOBAL:
         yield f"What the level draws will depend on --num_workers. {_SEEDING_FIX}"
+    network = config.select(NetworkSettings)
     for part in () if config.normalize_observations else parts_of(check.spaces.observation):
         name = part.name("observation")
         if name not in found.ranges or not hasattr(part.space, "high"):
             continue
-        largest, scale = max(map(abs, found.ranges[name])), input_scale(part.space)
+        largest, scale = max(map(abs, found.ranges[name])), input_scale(part.space, network)
         if largest * scale > _LARGE_INPUT:
             yield f"{name} reaches {largest:.4g}. Pass --normalize_observations."
         elif scale < 1 and 0 < largest * scale < _FAINT_BYTES:

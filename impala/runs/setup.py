@@ -14,6 +14,7 @@ from impala.actors.curriculum import Curriculum, CurriculumState
 from impala.actors.teacher import LevelScheduler, TeacherSettings
 from impala.config.paths import absolute, unused
 from impala.config.schema import Config
+from impala.environments import envpool
 from impala.environments.families import (
     EnvFactory,
     Levels,
@@ -33,7 +34,8 @@ from impala.specs.trajectory import DEFAULT_POLICY, Episode, Trajectory, Weights
 from impala.storage.checkpoints import Checkpoint
 from impala.storage.folder import RunFolder
 from impala.storage.stored_run import StoredRun, describe_spaces, fits, masks_as_trained, spaces_in
-from impala.workers.hosts import SerialHost, VectorHost
+from impala.workers.envpool_host import EnvPoolHost
+from impala.workers.hosts import Host, SerialHost, VectorHost
 from impala.workers.plan import LevelBalancer, RowPlan, Seeds, split_among_workers
 from impala.workers.pool import EnvironmentPool, PoolSettings
 from impala.workers.probe import ProbeSettings, probe
@@ -179,7 +181,7 @@ class Setup:
         if len(names) > 1 and level_id is None and not seeds.is_test:
             steps = self.checkpoint and self.checkpoint.progress.level_steps
             balancer = LevelBalancer([plan.levels[0] for plan in plans], steps or [0] * len(names))
-        host = VectorHost if self.vectorized and not seeds.is_test else SerialHost
+        host = self._host(seeds)
         return EnvironmentPool(host, *self._pool_arguments(plans, seeds), level_id, balancer)
 
     def new_actor(self, pool: EnvironmentPool, seeds: Seeds, device: machine.Device) -> "Actor":
@@ -218,10 +220,15 @@ class Setup:
     def sum_up(self, results: Results) -> Evaluation:
         return scores.sum_up(results, self.config.select(ScoreSettings))
 
+    def _host(self, seeds: Seeds) -> type[Host]:
+        if not self.vectorized or seeds.is_test:
+            return SerialHost
+        return EnvPoolHost if self.levels.family is envpool.FAMILY else VectorHost
+
     def _pool_arguments(
         self, plans: list[RowPlan], seeds: Seeds
     ) -> tuple[Levels, list[RowLayout], list[list[RowPlan]], Seeds, PoolSettings]:
-        is_vectorized = self.vectorized and not seeds.is_test
+        is_vectorized = self._host(seeds) is VectorHost  # EnvPool's physics does need the cores.
         workers = machine.count_workers(
             self.config, self.levels.family.one_per_process, is_vectorized
         )

@@ -7,6 +7,8 @@ import functools
 import time
 from typing import Any, NamedTuple
 
+from gymnasium.spaces import Text
+
 from impala.environments.base import EnvMaker
 from impala.environments.isolation import seed_globally
 from impala.environments.trial import Findings, Trial
@@ -83,7 +85,10 @@ def _check(
             if shares_a_process and (fault := second_copy_fault(name, maker)):
                 mistakes["copies"] = fault
             break
-    declared = {p.name("observation"): one_line(p.space) for p in parts_of(env.observation_space)}
+    declared = {
+        part.name("observation"): "Text" if isinstance(part.space, Text) else one_line(part.space)
+        for part in parts_of(env.observation_space)
+    }
     spaces = Spaces(env.observation_space, env.action_space, findings.has_action_mask)
     seeding = Seeding.UNKNOWN
     with contextlib.suppress(Exception):  # A fault leaves it unknown.

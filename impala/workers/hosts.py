@@ -413,9 +413,7 @@ class VectorHost(OnePlayerHost):
     def __init__(self, assignment: Assignment) -> None:
         super().__init__(assignment)
         self._rows = slice(len(assignment.plans))
-        vector = _make_vector_env(assignment.makers[0], len(assignment.plans))
-        assert vector is not None
-        self._vector = vector
+        self._vector = vector = self._open_vector()
         self._write = self._checker.writer(self._rows, vector.single_observation_space)
         self._shape = (len(assignment.plans),)
         self._ended = np.zeros(self._shape, bool)
@@ -423,6 +421,13 @@ class VectorHost(OnePlayerHost):
 
     def close(self) -> None:
         self._vector.close()
+
+    def _open_vector(self) -> Any:
+        return _make_vector_env(self._assignment.makers[0], len(self._assignment.plans))
+
+    def _reset_vector(self) -> tuple[Nest, Info]:
+        row = self._assignment.plans[0].row
+        return self._vector.reset(seed=self._assignment.seeds.for_row(row, builds=1))
 
     def _advance(self, actions: Sequence[np.ndarray]) -> None:
         self._keep_actions(actions)
@@ -437,8 +442,7 @@ class VectorHost(OnePlayerHost):
 
     def _reset_all(self) -> None:
         plans = self._assignment.plans
-        seed = self._assignment.seeds.for_row(plans[0].row, builds=1)
-        self._take(*self._vector.reset(seed=seed))
+        self._take(*self._reset_vector())
         self._step.first[self._rows] = self._has_started = True
         self._status[self._rows] = RowStatus.STARTS
         for plan in plans:

@@ -277,7 +277,7 @@ class EnvironmentPool:
         self.begin([worker])
 
     def _lose_episodes_of(self, worker: int) -> None:
-        if self._host is VectorHost:  # It saves itself the cost of saying which rows are closing.
+        if issubclass(self._host, VectorHost):  # To save time, it does not say which rows close.
             for row, *_ in json.loads(self._last_events[worker] or "{}").get("episodes", ()):
                 self._in_progress[row] = ()
         for plan in self._plans[worker]:

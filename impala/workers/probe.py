@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from impala.environments.base import Environment, EnvMaker
+from impala.environments.envpool import EnvPoolLevel
 from impala.environments.families import Levels
 from impala.environments.gym import FromGymnasium
 from impala.environments.isolation import call_isolated
@@ -126,7 +127,8 @@ def _describe(
     for name, maker in zip(names, makers, strict=True):
         check = _QuickCheck(name, settings, marker, _MOST_SECONDS / len(names))
         spaces = check.run(maker, shares_a_process)
-        described.append((spaces.to_json(), has_vector_env(maker, spaces), check.mistake))
+        has_vector = maker.cls is EnvPoolLevel or has_vector_env(maker, spaces)
+        described.append((spaces.to_json(), has_vector, check.mistake))
     return described
 
 

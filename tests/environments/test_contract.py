@@ -24,6 +24,8 @@ LEVELS = [
     "rooms_watermaze",
     "craft_get_wood",
     "exchange",
+    "envpool:CartPole-v1",
+    "envpool:MiniGrid-LavaGapS5-v0",
 ]
 
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from impala.config.schema import Config
+from impala.config.schema import FIELDS, Config
 from impala.errors import UserError
-from impala.networks.architecture import choose_torso
+from impala.networks.architecture import choose_torso, input_scale
 from tests.networks.helpers import VECTOR, image, lab
 
 
@@ -30,6 +30,29 @@ from tests.networks.helpers import VECTOR, image, lab
 )
 def test_auto_is_nature_for_large_enough_images(space, torso):
     assert choose_torso(space, Config(torso="auto")) == torso
+
+
+@pytest.mark.parametrize(
+    ("space", "torso", "scale"),
+    [
+        (spaces.Box(0, 10, (7, 7, 3), np.uint8), "board", 1),
+        (spaces.Box(0, 1, (10, 10, 4), bool), "board", 1),
+        (spaces.Box(0, 11, (4, 4), np.uint8), "mlp", 1),
+        (image(32, 32, 3), "board", 1 / 255),
+        (spaces.Box(0, 10, (40, 40), np.uint8), "nature", 1 / 10),
+        (image(35, 84, 3), "mlp", 1 / 255),
+        (spaces.Box(0, 1, (10, 10), np.float32), "mlp", 1),
+    ],
+)
+def test_a_small_grid_is_convolved_and_keeps_its_codes(space, torso, scale):
+    config = Config(torso="auto", small_grids=True)
+    assert (choose_torso(space, config), input_scale(space, config)) == (torso, scale)
+
+
+def test_a_grid_is_read_as_before_in_a_run_that_lacks_the_setting():
+    grid, config = spaces.Box(0, 10, (7, 7, 3), np.uint8), Config(torso="auto")
+    assert not FIELDS["small_grids"].metadata["if_not_stored"]
+    assert (choose_torso(grid, config), input_scale(grid, config)) == ("mlp", 1 / 10)
 
 
 @pytest.mark.parametrize(
