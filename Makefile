@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo docs test test-long test-extended lint
+.PHONY: demo docs test test-long test-extended test-gpu lint
 
 # Trains doom_basic from scratch, for three minutes at most, and scores it over 100 episodes.
 demo: $(VENV)/.installed
@@ -27,6 +27,13 @@ test-long: $(VENV)/.installed-dev
 test-extended: $(VENV)/.installed-dev
 	$(GUARD) env $(PYTEST) -m extended
 
+# For the owner of a GPU: checks that it gives the CPU's results, then times an update and a run.
+test-gpu: $(VENV)/.installed-gpu
+	$(BIN)/python -c 'import tensorflow as tf; assert tf.config.list_physical_devices("GPU"), "No GPU"'
+	$(BIN)/python -m tests.learner.devices transfers impala-text ppo-box dqn-mlp reinforce-deep
+	$(BIN)/python benchmarks/learner_bench.py --precision bfloat16
+	$(BIN)/impala-train --level_name=ALE/Pong-v5 --max_seconds=60 --summary_seconds=20 --logdir=$$(mktemp -d)
+
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -45,4 +52,8 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@
+
+$(VENV)/.installed-gpu: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[gpu]'
 	touch $@

@@ -18,3 +18,8 @@ def lab(monkeypatch):
     """Puts the stand-in for DeepMind Lab where this process and its workers find it."""
     monkeypatch.syspath_prepend(Path(__file__).parent / "stand_ins")
     monkeypatch.setenv("LAB_STAND_IN_EPISODE_STEPS", "10")
+
+
+@pytest.fixture(autouse=True)
+def sizes_of_a_small_machine(monkeypatch):
+    monkeypatch.setattr("impala.runs.setup.for_this_machine", lambda config, _: config)

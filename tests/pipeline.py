@@ -36,16 +36,16 @@ class Run:
 
 
 @contextlib.contextmanager
-def pipeline(logdir, use_xla=False, **settings):
+def pipeline(logdir, use_xla=False, device=None, **settings):
     """Yields (run, pool, config), for a test that acts and learns in turn."""
     setup = launch.prepare(Config(logdir=logdir, **settings))
     config = setup.config
-    device = machine.start_tensorflow(config)._replace(use_xla=use_xla)
+    device = device or machine.start_tensorflow(config)._replace(use_xla=use_xla)
     seeds = Seeds(config.seed, resumes=0, is_test=False)
     curriculum = setup.new_curriculum(0, lambda: False)
     plans = training_plans(config.num_actors, len(setup.levels.names))
     with setup.new_pool(plans, seeds, curriculum.level_id) as pool:
-        source = LocalSource(setup.new_actor(pool, seeds, device), setup.batch_specs(), "/CPU:0")
+        source = LocalSource(setup.new_actor(pool, seeds, device), setup.batch_specs(), device.name)
         yield (
             Run(build_learner(setup, source, device, curriculum), source, curriculum),
             pool,

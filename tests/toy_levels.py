@@ -387,3 +387,22 @@ def pay_seven(env):
 
 def cut_short(env):
     return gymnasium.wrappers.TimeLimit(env, 3)
+
+
+@register
+class Screen(Toy):
+    """Shows its time in every pixel, beside a word."""
+
+    def __init__(self, text=False, box_actions=False):
+        self.parts = {"image": Box(0, 255, (36, 36, 3), np.uint8)}
+        self.parts |= {"text": Text(8)} if text else {}
+        self.observation_space = Dict(self.parts)
+        if box_actions:
+            self.action_space = Tuple([Box(-1, 1, (2,)), MultiDiscrete([2, 3]), MultiBinary(2)])
+
+    def show(self):
+        shown = {"image": np.full((36, 36, 3), 10 * self.time, np.uint8)}
+        return shown | ({"text": "go on"[: 2 * self.time]} if "text" in self.parts else {})
+
+    def play(self, action):
+        return float(self.time % 2), self.time == 7, False

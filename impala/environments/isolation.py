@@ -16,8 +16,13 @@ from impala.py_process.scratch import Scratch, move_in
 from impala.py_process.watchdog import Watchdog
 
 _SPARE_FILES = 24  # For what the trainer opens later: libraries, logs and checkpoints.
-# NumPy would start a thread for each core in each worker, and print a screenful if it could not.
-WORKER_VARIABLES = {"OPENBLAS_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", "1")}
+WORKER_VARIABLES = {
+    # NumPy would start a thread for each core in each worker, and complain if it could not.
+    "OPENBLAS_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", "1"),
+    # An environment that imports TensorFlow or JAX would otherwise take most of a GPU's memory.
+    "TF_FORCE_GPU_ALLOW_GROWTH": "true",
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+}
 
 
 def refuse_at_a_limit(error: Exception | str) -> None:

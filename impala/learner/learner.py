@@ -12,7 +12,6 @@ import tensorflow as tf
 from impala.actors.source import TrajectorySource, policy_of
 from impala.errors import RunError
 from impala.learner.algorithms.base import Algorithm, Metrics, MinibatchAlgorithm
-from impala.learner.replicas import replicate
 from impala.networks.graphs import GraphSettings, compile_step
 from impala.specs.trajectory import Array, PolicyState, Trajectory, Weights
 
@@ -29,7 +28,7 @@ class Learner:
 
     Args:
         algorithms: One for each policy, by its name, with its weights as training is to start.
-        strategy: Shares each update among the devices in whose scope the algorithms were built.
+        device: Where the algorithms were built, and where updates run.
 
     Attributes:
         frames, steps: Trained on so far, by all policies together.
@@ -42,17 +41,18 @@ class Learner:
         algorithms: Mapping[str, Algorithm],
         source: TrajectorySource,
         settings: LearnerSettings,
+        device: str = "/CPU:0",
         use_xla: bool = False,
-        strategy: tf.distribute.Strategy | None = None,
     ) -> None:
         self.algorithms, self._source, self._settings = algorithms, source, settings
+        self._device = device
         self._first = first = next(iter(algorithms.values()))
         self.frames, self.steps = int(first.frames.numpy()), int(first.steps.numpy())
         self.updates = {policy: int(own.updates.numpy()) for policy, own in algorithms.items()}
         self.update_seconds = 0.0
         self.has_diverged = False
         self._held_back = {policy: collections.deque[tuple]() for policy in algorithms}
-        self._graphs = {policy: self._compile(policy, use_xla, strategy) for policy in algorithms}
+        self._graphs = {policy: self._compile(policy, use_xla) for policy in algorithms}
         self.publish_weights()
 
     def update(self, batch: Trajectory) -> Metrics:
@@ -61,7 +61,8 @@ class Learner:
         algorithm = self.algorithms[policy]
         metrics = {}
         if isinstance(algorithm, MinibatchAlgorithm):
-            metrics = algorithm.run_minibatches(self._source.read(policy, batch))
+            with tf.device(self._device):
+                metrics = algorithm.run_minibatches(self._source.read(policy, batch))
         if metrics.get("finite", True):
             metrics |= self._graphs[policy](batch)
         self.update_seconds += time.monotonic() - started
@@ -99,20 +100,18 @@ class Learner:
                 self._give_up(", ".join(names))
         return states
 
-    def _compile(
-        self, policy: str, use_xla: bool, strategy: tf.distribute.Strategy | None
-    ) -> Callable[[Trajectory], Metrics]:
+    def _compile(self, policy: str, use_xla: bool) -> Callable[[Trajectory], Metrics]:
         """Returns one graph that updates the weights and publishes them."""
         algorithm, spec = self.algorithms[policy], self._source.batch_specs[policy]
         graphs = self._settings.graphs
-        update = tf.function(algorithm.update, jit_compile=True) if use_xla else algorithm.update
-        if strategy:
-            update = replicate(strategy, algorithm.model, algorithm.update, use_xla)
-
+        update = algorithm.update
+        if use_xla and graphs.num_devices == 1:
+            update = tf.function(update, jit_compile=True)
         places: dict[str, tuple[slice, tuple[int, ...]]] = {}
 
         def step(*arrays: tf.Tensor) -> tf.Tensor:
-            metrics = update(self._source.read(policy, tf.nest.pack_sequence_as(spec, arrays)))
+            with tf.device(self._device):
+                metrics = update(self._source.read(policy, tf.nest.pack_sequence_as(spec, arrays)))
             # A deterministic run publishes later, while its actor waits.
             if not (self._settings.forced_policy_lag or graphs.deterministic):
                 self._publish(policy)

@@ -34,6 +34,7 @@ _COPIES_OF_WEIGHTS = 6
 
 class NetworkSettings(NamedTuple):
     seed: int
+    deterministic: bool
     torso: str
     core: str
     core_size: int

@@ -85,6 +85,7 @@ class Encoder(snt.Module):
         torso: str,
         settings: NetworkSettings,
         dtype: tf.DType,
+        for_xla: bool = False,
     ) -> None:
         super().__init__()
         self._space = space
@@ -100,11 +101,24 @@ class Encoder(snt.Module):
         for part in [] if is_custom(torso) else parts_of(space):
             if isinstance(part.space, spaces.Text):
                 texts.append(part)
-                self._instructions.append(InstructionEncoder(store, part.name("instruction")))
+                self._instructions.append(
+                    InstructionEncoder(store, part.name("instruction"), for_xla)
+                )
             elif shape := convolved_shape(torso, part.space, settings):
                 images.append(part)
                 name, scale, rank = part.name("torso"), self._scale(part), len(part.space.shape)
-                self._torsos.append(ImageTorso(store, name, torso, shape, rank, scale, dtype))
+                self._torsos.append(
+                    ImageTorso(
+                        store,
+                        name,
+                        torso,
+                        shape,
+                        rank,
+                        scale,
+                        dtype,
+                        for_xla and settings.deterministic,
+                    )
+                )
             else:
                 vectors.append(part)
         self._images, self._vectors, self._texts = images, vectors, texts

@@ -17,6 +17,10 @@ class GraphSettings(NamedTuple):
     torso: str
 
 
+def has_gpu() -> bool:
+    return bool(tf.config.get_visible_devices("GPU"))
+
+
 def compile_step(
     function: Callable[..., Any],
     settings: GraphSettings,
@@ -31,7 +35,7 @@ def compile_step(
         return function
     # Handing an op to a thread pool costs more than an MLP's ops do. The executor that runs them in
     # order cannot span devices, and leaves the convolutions of a loop without oneDNN.
-    on_one_cpu = settings.num_devices == 1 and not tf.config.get_visible_devices("GPU")
+    on_one_cpu = settings.num_devices == 1 and not has_gpu()
     in_order = (in_order or settings.torso == "mlp") and on_one_cpu
     executor = "SINGLE_THREADED_EXECUTOR" if in_order else ""
     with tf.experimental.function_executor_type(executor):
@@ -73,7 +77,7 @@ class CompiledOnFirstCall:
         shapes = ([None, *x.shape[1:]] if self._any_length else x.shape for x in examples)
         specs = [tf.TensorSpec(shape, x.dtype) for shape, x in zip(shapes, examples, strict=True)]
         is_fixed = not (settings.debug or self._any_length)
-        if is_fixed and tf.config.get_visible_devices("GPU"):
+        if is_fixed and has_gpu() and settings.num_devices == 1:
             run = tf.function(flat, jit_compile=True, autograph=False)
         elif is_fixed and len(parts) > 1 and all(map(_is_small_array, parts)):
             return _through_one_tensor(flat, settings, specs)

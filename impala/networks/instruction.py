@@ -28,8 +28,9 @@ class InstructionEncoder(snt.Module):
 
     output_size = _OUTPUT_SIZE
 
-    def __init__(self, store: WeightStore, name: str) -> None:
+    def __init__(self, store: WeightStore, name: str, for_xla: bool = False) -> None:
         super().__init__()
+        self._for_xla = for_xla
         table = store.normal((_BUCKETS, _EMBEDDING_SIZE))
         self._embedding = store.add(f"{name}/embedding", table, tf.float32)
         self._lstm = Lstm(store, f"{name}/lstm", _EMBEDDING_SIZE, _OUTPUT_SIZE, tf.float32)
@@ -37,9 +38,11 @@ class InstructionEncoder(snt.Module):
     def __call__(self, ids: tf.Tensor) -> tf.Tensor:
         width = ids.shape[1]
         ids = tf.transpose(ids)
+        embedded = tf.gather(self._embedding.read(), tf.maximum(ids - 1, 0))
+        if self._for_xla:
+            return self._read_to_the_end(ids, embedded)
         # Most levels say nothing or little, so the loop stops at the batch's longest text.
         longest = tf.reduce_sum(tf.sign(tf.reduce_max(ids, axis=1)))
-        embedded = tf.gather(self._embedding.read(), tf.maximum(ids - 1, 0))
         words = tf.TensorArray(tf.float32, width, element_shape=embedded.shape[1:])
         words = words.unstack(embedded)
 
@@ -51,3 +54,11 @@ class InstructionEncoder(snt.Module):
         start = (0, self._lstm.initial_state(ids.shape[1] or tf.shape(ids)[1]))
         _, state = tf.while_loop(lambda i, _: i < longest, read, start, maximum_iterations=width)
         return state.hidden
+
+    def _read_to_the_end(self, ids: tf.Tensor, embedded: tf.Tensor) -> tf.Tensor:
+        """A loop that may stop early keeps lists for its gradient, which cannot leave XLA."""
+        width, size = ids.shape
+        inputs, keep = tf.reshape(embedded, [-1, _EMBEDDING_SIZE]), tf.ones([width, size, 1])
+        outputs = self._lstm.unroll(inputs, keep, self._lstm.initial_state(size))
+        is_last = tf.one_hot(tf.reduce_sum(tf.sign(ids), 0) - 1, width, axis=0)
+        return tf.reduce_sum(tf.reshape(outputs, [width, size, -1]) * is_last[..., None], 0)

@@ -40,7 +40,8 @@ class PolicyNetwork(snt.Module):
     Hidden layers compute in `compute_dtype`; the recurrence and the heads in float32. With
     `for_acting`, weights are stored as the layers use them: such a network loads weights and acts,
     but has no baseline. Under PopArt, the baseline has an output for each of `num_levels`. Unless
-    it `explores`, a network with action values acts with `settings.test_epsilon`.
+    it `explores`, a network with action values acts with `settings.test_epsilon`. With
+    `for_xla`, it computes the same by ops whose gradients XLA can compile.
     """
 
     def __init__(
@@ -54,11 +55,14 @@ class PolicyNetwork(snt.Module):
         heads: Heads | None = None,
         explores: bool = False,
         shares_body: bool = False,
+        for_xla: bool = False,
     ) -> None:
         super().__init__()
         heads = heads or Heads()
         arguments = observation_space, action_space, settings, compute_dtype, for_acting, num_levels
-        self.build_copy = functools.partial(PolicyNetwork, *arguments, heads, explores, shares_body)
+        self.build_copy = functools.partial(
+            PolicyNetwork, *arguments, heads, explores, shares_body, for_xla
+        )
         has_baseline = heads.baseline and not for_acting
         self._mask_key = mask_key(observation_space, action_space, settings.action_mask_key)
         self._observation_space = observation_space
@@ -67,7 +71,7 @@ class PolicyNetwork(snt.Module):
         self._store = store = WeightStore(settings.seed, for_acting)
 
         torso = choose_torso(observation_space, settings)
-        self._encoder = encoder = Encoder(store, observation_space, torso, settings, dtype)
+        self._encoder = encoder = Encoder(store, observation_space, torso, settings, dtype, for_xla)
         self.actions = Actions(store, action_space)
         self._mlp = self._baseline_mlp = self._core = None
         layers = settings.mlp_sizes, settings.mlp_activation

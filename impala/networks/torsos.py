@@ -1,6 +1,7 @@
 """Convolutional torsos: a batch of images to a batch of feature vectors."""
 
 import contextlib
+import functools
 import random
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -36,13 +37,15 @@ class ImageTorso(snt.Module):
         rank: int,
         scale: float,
         dtype: tf.DType,
+        pools_by_slices: bool = False,
     ) -> None:
         super().__init__()
         self._shape, self._rank = shape, rank
         self._dtype = dtype
         self._stack: _ResidualStack | _StridedStack
         if kind == "deep":
-            self._stack = _ResidualStack(store, name, shape, scale, dtype)
+            pool = _max_pool_by_slices if pools_by_slices else _max_pool
+            self._stack = _ResidualStack(store, name, shape, scale, dtype, pool)
             self.output_size = DEEP_WIDTH
         else:
             layers, self.output_size = STRIDED[kind]
@@ -127,9 +130,16 @@ class _ResidualStack(snt.Module):
     """Sections of a convolution, a max-pool and two residual blocks (IMPALA, figure 3)."""
 
     def __init__(
-        self, store: WeightStore, name: str, shape: ImageShape, scale: float, dtype: tf.DType
+        self,
+        store: WeightStore,
+        name: str,
+        shape: ImageShape,
+        scale: float,
+        dtype: tf.DType,
+        pool: Callable[[tf.Tensor], tf.Tensor],
     ) -> None:
         super().__init__()
+        self._pool = pool
         height, width, inputs, *_ = shape
         self.visible = (height, width)
 
@@ -156,13 +166,25 @@ class _ResidualStack(snt.Module):
 
     def __call__(self, maps: tf.Tensor) -> tf.Tensor:
         for entry, blocks in self._sections:
-            maps = tf.nn.max_pool2d(entry(maps), 3, 2, "SAME")
+            maps = self._pool(entry(maps))
             for first, second in blocks:
                 # Grappler fuses a block's sum with the next ReLU although the next sum needs it
                 # too, fails, and drops all its fusions. This free op hides that pattern.
                 activated = tf.nn.relu(tf.ensure_shape(maps, maps.shape))
                 maps += second(tf.nn.relu(first(activated)))
         return tf.nn.relu(maps)
+
+
+def _max_pool(maps: tf.Tensor) -> tf.Tensor:
+    return tf.nn.max_pool2d(maps, 3, 2, "SAME")
+
+
+def _max_pool_by_slices(maps: tf.Tensor) -> tf.Tensor:
+    """The same, for a deterministic run: XLA's gradient of a max-pool adds in no fixed order."""
+    margins = [(size % 2, 1) for size in maps.shape[1:3]]
+    maps = tf.pad(maps, [(0, 0), *margins, (0, 0)], constant_values=maps.dtype.min)
+    maps = functools.reduce(tf.maximum, (maps[:, :, :-2:2], maps[:, :, 1:-1:2], maps[:, :, 2::2]))
+    return functools.reduce(tf.maximum, (maps[:, :-2:2], maps[:, 1:-1:2], maps[:, 2::2]))
 
 
 class CustomTorso(snt.Module):

@@ -63,7 +63,7 @@ _FORMS = (
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RemoteSetup(Setup):
-    can_start_copies = False
+    can_start_copies = follows_the_machine = False
 
     declared: Any  # As `RemoteHost` takes it.
 

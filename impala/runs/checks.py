@@ -65,8 +65,6 @@ def refuse_what_the_algorithm_lacks(config: Config, spaces: Iterable[Spaces]) ->
             f"A batch of {config.batch_size} unrolls does not split among {config.num_devices} "
             "devices. Change --batch_size."
         )
-    if config.num_devices > 1 and algorithm in ("ppo", "dqn"):
-        raise UserError(f"{algorithm} learns on one device. Leave out --num_devices.")
     if ":" in algorithm:
         return check_name(algorithm, "algorithm")
     for name, field in FIELDS.items():

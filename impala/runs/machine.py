@@ -28,6 +28,7 @@ from impala.storage.files import is_writable, open_for_appending
 from impala.storage.folder import RunFolder
 
 _EFFICIENT_INFERENCE_BATCH = 12
+_CORES_FOR_THE_TRAINER = 4
 _CGROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 logger = logging.getLogger("impala")
 
@@ -68,11 +69,10 @@ def _limits(
                     yield list(map(int, words))
 
 
-def _cores_to_plan_for(config: Config) -> int:
-    """Where results must repeat, the layout cannot follow the machine."""
-    if config.mode == "test":
-        return 4
-    return 2 if config.deterministic else available_cores()
+def busy_workers(config: Config, cores: int, has_gpu: bool) -> int:
+    """Returns how many workers the trainer can keep busy, on a machine of more than a few cores."""
+    # A convolutional network on the CPU costs several times what its environment does.
+    return cores - _CORES_FOR_THE_TRAINER if has_gpu or config.torso == "mlp" else cores // 4
 
 
 def count_workers(config: Config, one_per_process: bool, vectorized: bool = False) -> int:
@@ -82,8 +82,14 @@ def count_workers(config: Config, one_per_process: bool, vectorized: bool = Fals
         return config.num_workers
     if vectorized:
         return 1  # Its steps are so cheap that all that counts is one large inference batch.
+    # Where results must repeat, the layout cannot follow the machine.
+    cores = 2 if config.deterministic else available_cores()
+    if config.mode == "test":
+        cores = max(4, cores)
+    if cores > 2 * _CORES_FOR_THE_TRAINER:
+        return max(2 * _CORES_FOR_THE_TRAINER, busy_workers(config, cores, has_gpu_device()))
     # Two at least, so that one steps while the other's actions are inferred.
-    workers = max(2, _cores_to_plan_for(config))
+    workers = max(2, cores)
     if config.torso == "mlp":
         return workers
     # Spare ones keep every core busy during a slow inference, and pay if its batches stay large.

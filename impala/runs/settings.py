@@ -33,7 +33,9 @@ _NOT_INHERITED, _NETWORK = settings_with(scope=Scope.START), settings_with(scope
 logger = logging.getLogger("impala")
 _SHORTEST_UNROLL = 16
 _ENGINE_BYTES = 600 * 2**20  # One DeepMind Lab process, on its largest levels.
+_ENVIRONMENT_BYTES = 150 * 2**20  # Any other simulator, with its share of a worker.
 _MEMORY_FOR_ENGINES = 0.7
+_FOR_A_WORKER, _MOST_GROWTH, _SHORTEST_SCALED_UNROLL, _HIGHEST_LAG = 4, 8, 8, 4
 _SHARE_OF_EXPLORATION = 0.2
 
 
@@ -47,6 +49,7 @@ class Start(NamedTuple):
     checkpoint_files: Sequence[Path]  # Those that existed when it was read.
     changes: Changes  # The settings that differ from the stored ones: (old, new).
     init_from: StoredRun | None
+    is_new: bool
 
 
 def resolve(given: Config, has_factory: bool) -> Start:
@@ -78,7 +81,9 @@ def resolve(given: Config, has_factory: bool) -> Start:
         config = for_new_run(config, source.config if source else None)
     refuse_contradictions(config)
     config = config.replace(logdir=str(folder.path))
-    return Start(given, config, folder, checkpoint, checkpoint_files, changes, source)
+    return Start(
+        given, config, folder, checkpoint, checkpoint_files, changes, source, before is None
+    )
 
 
 def checked(given: Config, has_factory: bool) -> Config:
@@ -240,6 +245,41 @@ def with_batches_for_actors(config: Config, given: Config, before: Config) -> Co
     if "unroll_length" not in chosen and config.core == "none" and config.algorithm != "reinforce":
         length = max(min(length, _SHORTEST_UNROLL), length * config.batch_size // batch_size)
     return config.replace(batch_size=batch_size, unroll_length=length)
+
+
+def for_this_machine(config: Config, given: Config) -> Config:
+    """Gives a new run enough environments for its cores, if the user chose none of the sizes."""
+    sizes = {"num_actors", "batch_size", "unroll_length", "num_workers"}
+    if config.deterministic or config.has_fleet or sizes & given.given().keys():
+        return config
+    workers = machine.busy_workers(config, machine.available_cores(), machine.has_gpu_device())
+    most = int(_MEMORY_FOR_ENGINES * machine.memory_bytes() / _ENVIRONMENT_BYTES)
+    return scaled(config, min(_FOR_A_WORKER * workers, most), "learning_rate" in given.given())
+
+
+def scaled(config: Config, environments: int, keeps_rate: bool = False) -> Config:
+    """Returns a preset for about so many environments, with updates as like its own as can be.
+
+    It doubles them up to three times. The first doubling halves the unroll and the second doubles
+    the policy lag, where there is room, so that only then do updates grow, and the rate with them.
+    """
+    samples = config.batch_size * config.unroll_length
+    # An LSTM's gradient and REINFORCE's return reach only as far as the unroll does.
+    may_shorten = config.core == "none" and config.algorithm != "reinforce"
+    actors, batch, length = config.num_actors, config.batch_size, config.unroll_length
+    while 2 * actors <= min(environments, _MOST_GROWTH * config.num_actors):
+        actors *= 2
+        if may_shorten and length == config.unroll_length and length >= 2 * _SHORTEST_SCALED_UNROLL:
+            batch, length = 2 * batch, length // 2
+        elif config.algorithm != "impala" or actors > _HIGHEST_LAG * batch:
+            batch *= 2
+    growth = 1 if keeps_rate or config.algorithm == "dqn" else math.sqrt(batch * length / samples)
+    if actors == config.num_actors:
+        return config
+    rate = float(f"{config.learning_rate * growth:.3g}")
+    return config.replace(
+        num_actors=actors, batch_size=batch, unroll_length=length, learning_rate=rate
+    )
 
 
 def engines_beside(training: int) -> int:

@@ -27,7 +27,7 @@ from impala.networks.architecture import VALUE_HEAD, NetworkSettings, choose_tor
 from impala.reporting import scores
 from impala.reporting.scores import Evaluation, PlayedEpisodes, Results
 from impala.runs import checks, machine
-from impala.runs.settings import Changes, Start
+from impala.runs.settings import Changes, Start, for_this_machine
 from impala.specs.spaces import Spaces, mask_key
 from impala.specs.trajectory import DEFAULT_POLICY, Episode, Trajectory, Weights
 from impala.storage.checkpoints import Checkpoint
@@ -54,6 +54,8 @@ class Setup:
     returns_show_progress: ClassVar[bool] = True
     # Whether the run can start further environments, to score its weights in.
     can_start_copies: ClassVar[bool] = True
+    # Whether a new run gets more environments on a larger machine.
+    follows_the_machine: ClassVar[bool] = True
     episode_type: ClassVar[type[Episode]] = Episode
 
     config: Config
@@ -84,6 +86,10 @@ class Setup:
             spaces = masks_as_trained(spaces, spaces_in(checkpoint))
             _require_fit(checkpoint, start.folder, spaces, config)
         config = config.replace(torso=_torso_for(spaces, config.select(NetworkSettings)))
+        # More cores do nothing for one vector environment, and engines have a rule of their own.
+        has_fixed_sizes = setup.vectorized or setup.levels.family.one_per_process
+        if start.is_new and cls.follows_the_machine and not has_fixed_sizes:
+            config = for_this_machine(config, start.given)
         setup = setup.replace(
             given=start.given,
             config=config,

@@ -217,19 +217,24 @@ def build_learner(
     setup: Setup, source: "TrajectorySource", device: Device, curriculum: Curriculum
 ) -> "Learner":
     """Starts from the checkpoint, the initial weights or afresh, and readies the source."""
+    import tensorflow as tf
+
     from impala.learner.algorithms import build_network, find_algorithm
     from impala.learner.learner import Learner, LearnerSettings, restore
-    from impala.learner.replicas import replicator
+    from impala.learner.replicas import replicate
     from impala.networks.graphs import compile_step
     from impala.storage import replays
 
     config, levels, warm_up = setup.config, len(setup.levels.names), _plan_warm_up(setup)
-    strategy = replicator(device.replicas) if device.replicas else None
     algorithms, algorithm = {}, None
     for index, (policy, spaces) in enumerate(setup.spaces.items()):
-        with strategy.scope() if strategy else contextlib.nullcontext():
-            network = build_network(spaces, config, device.precision, num_levels=levels)
+        with tf.device(device.name):
+            network = build_network(
+                spaces, config, device.precision, num_levels=levels, for_xla=device.use_xla
+            )
             algorithm = find_algorithm(config.algorithm)(network, config, counts_with=algorithm)
+        if device.replicas:
+            replicate(network, device.replicas, device.use_xla)
         algorithms[policy] = algorithm
         if warm_up:
             algorithm.warm_up(*warm_up)
@@ -241,7 +246,7 @@ def build_learner(
             given, own = setup.initial_weights[policy], network.named_weights()
             network.load_weights({name: given.get(name, w.numpy()) for name, w in own.items()})
     settings = config.select(LearnerSettings)
-    learner = Learner(algorithms, source, settings, device.use_xla, strategy)
+    learner = Learner(algorithms, source, settings, device.name, device.use_xla)
     curriculum.begin(learner.frames, learner.weights)
     curriculum.apply(source)
     if config.deterministic:

@@ -7,6 +7,7 @@ import pytest
 import tensorflow as tf
 
 from impala import RunError
+from impala.workers.plan import Seeds
 from tests.pipeline import batches, learn, pipeline, set_weights
 from tests.processes import wait_until
 from tests.toy_levels import level
@@ -147,3 +148,40 @@ def test_a_full_queue_makes_the_actor_wait(tmp_path):
         assert not pool.episodes
         # One unroll in the queue, and one waiting for room.
         assert int(trainer.actor._rounds) == 2 * 6 + 1
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_batch_keeps_its_images_and_states_while_slots_are_reused(tmp_path, threads):
+    settings = {"level_name": level("Screen"), "torso": "shallow", "core": "lstm", "core_size": 8}
+    settings |= {"num_actors": 6, "num_workers": 3, "batch_size": 2, "unroll_length": 3}
+    settings |= {"learning_rate": 0, "num_inference_threads": threads}
+    with pipeline(tmp_path, **settings) as (run, pool, _), run.source as source:
+        assert run.actor.num_threads == threads
+        held = []
+        while len(held) < 200:
+            if delivery := source.get():
+                held.append(delivery.batch if len(held) % 40 == 0 else None)
+                assert run.update(delivery.batch)["behaviour_kl"] < 1e-6
+                for batch in filter(None, [delivery.batch, *held]):
+                    images = source.read("default", batch).steps.observation["image"].numpy()
+                    times = images[..., 0, 0, 0] // 10
+                    assert (images == 10 * times[..., None, None, None]).all()
+                    np.testing.assert_array_equal(times[1:], (times[:-1] + 1) % 7)
+    # It wrote 1,200 images.
+    assert np.count_nonzero(pool.stores[0].memory.arrays[0].any((1, 2, 3))) < 300
+
+
+def test_an_atari_stack_is_stored_once_a_frame_and_read_as_the_game_gave_it(tmp_path):
+    settings = {"level_name": "ALE/Breakout-v5", "num_actors": 1, "batch_size": 1}
+    settings |= {"unroll_length": 30, "max_episode_steps": 25, "torso": "shallow"}
+    with pipeline(tmp_path, **settings) as (run, pool, config):
+        (batch,) = batches(run, 1)
+        steps = run.source.read("default", batch).steps
+    assert len(np.unique(batch.steps.observation)) == 31 and batch.steps.first.sum() == 2
+    game = pool.levels.makers[0].build(Seeds(config.seed, 0, False).for_row(0, builds=1))
+    for stack, first, (action,) in zip(
+        steps.observation, steps.first, steps.last_action, strict=True
+    ):
+        np.testing.assert_array_equal(
+            stack[0], (game.reset() if first else game.advance(action))[0]
+        )

@@ -6,24 +6,43 @@ import sys
 
 import numpy as np
 import pytest
+import tensorflow as tf
+from gymnasium.spaces import Box, Discrete
 
 from impala import Config, UserError
+from impala.actors.source import batch_spec
 from impala.config.files import format_yaml
 from impala.config.schema import FIELDS
 from impala.distributed import fleet, serialization
 from impala.distributed.group import agreed_settings
 from impala.distributed.hub import own_version
-from impala.distributed.source import Batcher
+from impala.distributed.source import Batcher, _Intake
+from impala.networks.architecture import NetworkSettings
+from impala.specs.spaces import Spaces
 from impala.specs.trajectory import Decision, Step, Trajectory
+from impala.workers.observation_store import ObservationStore
+from impala.workers.step_buffer import RowLayout
 
 
-@pytest.mark.parametrize("axis", [2, 4])
-def test_each_frame_of_a_stack_travels_once(axis):
-    frames = np.random.default_rng(0).integers(256, size=(9 + 3, 2, 40, 40), dtype=np.uint8)
-    stacks = np.stack([frames[start : start + 9] for start in range(4)], axis)
-    (packed,) = serialization.Compressor()([stacks])
-    np.testing.assert_array_equal(serialization.unpack(packed, stacks.dtype), stacks)
-    assert frames.size <= serialization.size_of(packed) < 1.01 * frames.size
+def test_each_frame_travels_once_and_lasts_as_long_as_its_batch():
+    space, random = Box(0, 255, (40, 40, 4), np.uint8), np.random.default_rng(0)
+    layout = RowLayout(Spaces(space, Discrete(2), False), 1, stacked_frames=4)
+    spec = batch_spec(layout, Config(core="none").select(NetworkSettings), 8, 2)
+    blank = tf.nest.map_structure(lambda s: np.zeros(s.shape, s.dtype.as_numpy_dtype), spec)
+    store, intake = ObservationStore(layout.stored_parts(), 100), _Intake(layout, spec, max_lag=9)
+    (frames,), kept = store.memory.arrays, []
+    for turn in range(120):
+        frames[:] = random.integers(256, size=frames.shape)
+        order = random.permutation(100)[:24].reshape(12, 2).astype(np.int32)
+        slots = np.stack([order[start : start + 9] for start in range(4)], -1)
+        sent = blank._replace(steps=blank.steps._replace(observation=slots))
+        batch, (travelling,) = serialization.take_frames(store, sent)
+        assert len(travelling) == 24
+        packed = serialization.Compressor()([*tf.nest.flatten(batch), travelling])
+        (arrived,) = intake.add(intake.unpack(packed), updates=0)
+        kept += [(arrived, np.moveaxis(frames[slots], 2, -1))] * (turn % 30 == 0)
+    for batch, expected in kept:
+        np.testing.assert_array_equal(intake.read(batch.steps).observation, expected)
 
 
 def test_only_what_shrinks_is_compressed():

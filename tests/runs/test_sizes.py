@@ -88,3 +88,26 @@ def test_memory_counts_the_network_and_the_replay(tmp_path, monkeypatch, given, 
     factory = given.pop("env_factory", None)
     with pytest.raises(UserError, match=message):
         launch.prepare(Config(logdir=tmp_path, **given), factory)
+
+
+@pytest.mark.parametrize(
+    ("level_name", "cores", "has_gpu", "given", "expected"),
+    [
+        ("ALE/Pong-v5", 2, True, {}, (24, 12, 16, 7e-4)),
+        ("ALE/Pong-v5", 16, False, {}, (24, 12, 16, 7e-4)),
+        ("ALE/Pong-v5", 16, True, {}, (48, 24, 8, 7e-4)),
+        ("ALE/Pong-v5", 64, True, {}, (192, 48, 8, 9.9e-4)),
+        ("ALE/Pong-v5", 64, True, {"learning_rate": 0.1}, (192, 48, 8, 0.1)),
+        ("ALE/Pong-v5", 64, True, {"deterministic": True}, (24, 12, 16, 7e-4)),
+        ("ALE/Pong-v5", 64, True, {"batch_size": 6}, (24, 6, 16, 7e-4)),
+        ("doom_take_cover", 256, True, {}, (128, 32, 32, 6e-4)),
+    ],
+)
+def test_a_preset_grows_with_the_machine(monkeypatch, level_name, cores, has_gpu, given, expected):
+    monkeypatch.setattr(machine, "available_cores", lambda: cores)
+    monkeypatch.setattr(machine, "has_gpu_device", lambda: has_gpu)
+    monkeypatch.setattr(machine, "memory_bytes", lambda: 2**38)
+    given = Config(level_name=level_name, **given)
+    config = settings.for_this_machine(settings.for_new_run(given, None), given)
+    sizes = config.num_actors, config.batch_size, config.unroll_length, config.learning_rate
+    assert sizes == expected

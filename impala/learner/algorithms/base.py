@@ -11,7 +11,6 @@ from gymnasium.spaces import Discrete
 from impala.config.schema import Config
 from impala.learner.losses import LossSettings, Objective
 from impala.learner.optimizers import OPTIMIZERS, OptimizerSettings
-from impala.learner.replicas import mean_over_replicas
 from impala.networks.graphs import CompiledOnFirstCall, GraphSettings
 from impala.networks.policy_network import AgentOutputs, Heads, PolicyNetwork
 from impala.specs.trajectory import Array, Trajectory
@@ -71,7 +70,7 @@ class GradientDescent:
         # A user's torso may leave a variable unused, and an embedding's gradient arrives sparse.
         gradients = tape.gradient(total_loss, self._weights, unconnected_gradients="zero")
         dense = {name: tf.convert_to_tensor(gradient) for name, gradient in gradients.items()}
-        return objective, total_loss, mean_over_replicas(dense)
+        return objective, total_loss, dense
 
 
 class Algorithm:
