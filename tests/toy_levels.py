@@ -405,4 +405,5 @@ class Screen(Toy):
         return shown | ({"text": "go on"[: 2 * self.time]} if "text" in self.parts else {})
 
     def play(self, action):
-        return float(self.time % 2), self.time == 7, False
+        first = action[0][0] if isinstance(action, tuple) else action
+        return float(self.time % 2 + first), self.time == 7, False

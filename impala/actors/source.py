@@ -128,7 +128,7 @@ class Staging:
         device: str,
     ) -> None:
         self._readers, self.specs = readers, dict(specs)
-        self._graphs = {}
+        self._device, self._graphs = device, {}
         for policy, spec in specs.items() if not device.endswith("CPU:0") else ():
             copy = functools.partial(self._copy, readers[policy], device)
             graph = tf.function(copy, autograph=False).get_concrete_function(spec)
@@ -140,7 +140,12 @@ class Staging:
     def stage(self, policy: str, batch: Trajectory) -> Trajectory:
         if not self._graphs:
             return batch
-        return self._graphs[policy](tf.nest.map_structure(tf.convert_to_tensor, batch))
+        with tf.device("/CPU:0"):
+            tensors = tf.nest.map_structure(tf.convert_to_tensor, batch)
+        with tf.device(self._device):
+            staged = self._graphs[policy](tensors)
+        # The learner reads this on the host, to know which policy's batch it is.
+        return staged._replace(decisions=staged.decisions._replace(policy=batch.decisions.policy))
 
     def read(self, policy: str, batch: Trajectory) -> Trajectory:
         return batch if self._graphs else batch._replace(steps=self._readers[policy](batch.steps))
@@ -148,9 +153,7 @@ class Staging:
     @staticmethod
     def _copy(read: ObservationReader, device: str, batch: Trajectory) -> Trajectory:
         with tf.device(device):
-            copied = tf.nest.map_structure(tf.identity, batch._replace(steps=read(batch.steps)))
-        # The learner reads this on the host, to know which policy's batch it is.
-        return copied._replace(decisions=copied.decisions._replace(policy=batch.decisions.policy))
+            return tf.nest.map_structure(tf.identity, batch._replace(steps=read(batch.steps)))
 
 
 def policy_of(batch: Trajectory, policies: Collection[str]) -> str:

@@ -96,8 +96,9 @@ def refuse_what_memory_lacks(config: Config, layouts: Sequence[RowLayout]) -> No
     for layout in layouts:
         observation, action, _ = layout.spaces
         # Every row's unroll, and the batches being filled, queued, staged and trained on.
+        # Free slots add half as much again.
         unrolls = (layout.total_rows or layout.rows) + 4 * config.batch_size
-        needs["unrolls"] += length * unrolls * layout.bytes_in_a_row()
+        needs["unrolls"] += length * unrolls * layout.bytes_in_a_row() * 3 // 2
         # A GPU holds the activations in its own memory.
         on_cpu = 0 if machine.has_gpu_device() else samples
         needs["network"] += training_bytes(observation, action, network, on_cpu, has_target=is_dqn)

@@ -4,7 +4,6 @@ Devices are set up once for a process, so this is a program: python -m tests.lea
 """
 
 import itertools
-import math
 import os
 import sys
 import tempfile
@@ -40,7 +39,7 @@ SMALL = {
     "precision": "float32",
     # Its steps follow the gradient's size, so rounding cannot turn into a step of its own.
     "optimizer": "rmsprop",
-    "learning_rate": 0.01,
+    "learning_rate": 0.3,
 }
 
 
@@ -74,7 +73,7 @@ def compare(case, names):
             expected = list(map(plain.update, played))
             played = [plain.source.read("default", batch) for batch in played]
         (state,) = plain.state().values()
-        assert np.abs(state.weights["policy/w"] - before).max() > 1e-4
+        assert np.abs(state.weights["policy/w"] - before).max() > 1e-3
         if settings.get("deterministic"):
             tf.config.experimental.enable_op_determinism()
         for count in (1, 2):
@@ -104,34 +103,38 @@ def compare(case, names):
                 np.testing.assert_allclose(found, value, 2e-3, 1e-4, err_msg=name)
 
 
+def frame_moves(graph):
+    """Lists the devices between which frames pass, on their way to the compiled network."""
+    sources = {"GatherV2": "Tparams", "_Arg": "T"}
+    frames = {
+        node.name: node.device
+        for node in graph.node
+        if node.op in sources and node.attr[sources[node.op]].type == tf.uint8.as_datatype_enum
+    }
+    edges = [(name.partition(":")[0], node) for node in graph.node for name in node.input]
+    for _ in range(20):
+        for source, node in edges:
+            if source in frames and not node.op.endswith(("PartitionedCall", "Shape")):
+                frames[node.name] = node.device
+    moves = {(source, node.device) for source, node in edges if source in frames}
+    return [(frames[source][-5:], end[-5:]) for source, end in moves if frames[source] != end]
+
+
 def count_transfers(names):
     """Frames go to the device once for inference and once for learning, and none comes back."""
     from tensorflow.python.eager import context
 
     from impala.networks import graphs
     from impala.runs.machine import Device
-    from tests.pipeline import pipeline
+    from tests.pipeline import batches, pipeline
 
-    def large_transfers(work):
+    def frame_transfers(work):
         context.enable_run_metadata()
         result = work()
         ran = context.export_run_metadata().function_graphs
         context.disable_run_metadata()
-        found = []
-        for graph in (function.post_optimization_graph for function in ran):
-            nodes = {node.name: node for node in graph.node}
-            moves = {
-                (nodes[source].device, node.device, source, int(index or 0))
-                for node in graph.node
-                for source, _, index in (name.partition(":") for name in node.input)
-                if source in nodes and nodes[source].device != node.device
-            }
-            for start, end, source, index in moves:
-                shapes = nodes[source].attr["_output_shapes"].list.shape
-                sizes = [dim.size for dim in shapes[index].dim if dim.size > 0] if shapes else []
-                if math.prod(sizes) >= 36 * 36 * 3:
-                    found.append((start[-5:], end[-5:]))
-        return result, found
+        assert ran  # Only a function's first call reports its graph.
+        return result, [move for one in ran for move in frame_moves(one.post_optimization_graph)]
 
     settings = {**SMALL, "torso": "shallow", "core": "lstm"}
     device = Device(names[1], True, "float32")
@@ -140,15 +143,15 @@ def count_transfers(names):
         mock.patch.object(graphs, "has_gpu", lambda: True),
         pipeline(folder, device=device, **settings) as (run, *_),
     ):
-        once, played = [("CPU:0", names[1][-5:])], []
-        while not played:
-            played, in_acting = large_transfers(run.actor.act)
-            assert in_acting == once, in_acting
-        batch, in_staging = large_transfers(lambda: run.source._staging.stage("default", played[0]))
+        once = [("CPU:0", names[1][-5:])]
+        played, in_acting = frame_transfers(run.actor.act)
+        assert in_acting == once, in_acting
+        played = played or list(batches(run, 1))
+        batch, in_staging = frame_transfers(lambda: run.source._staging.stage("default", played[0]))
         assert in_staging == once, in_staging
         assert batch.steps.observation["image"].device.endswith(names[1][-5:])
         assert batch.initial_state.hidden.device.endswith(names[1][-5:])
-        _, in_update = large_transfers(lambda: run.update(batch))
+        _, in_update = frame_transfers(lambda: run.update(batch))
         assert in_update == [], in_update
 
 

@@ -248,7 +248,7 @@ def test_the_archive_plays_its_frozen_weights(tmp_path):
             trainer.update(batch)
             episodes = trainer.actor.take_episodes()
             trainer.curriculum.observe(trainer.frames, episodes, 0.0)
-            returns += [episode.episode_return for episode in episodes if episode.draw]
+            returns += [episode.episode_return for episode in episodes if episode.opponent_id]
     assert len(returns) > 10 and set(returns) == {15}
 
 

@@ -305,7 +305,7 @@ def test_a_state_is_read_as_its_space_says(space, state, expected):
         ({"action_space": {}}, "--spaces_from"),
         ({"action_space": {"n": 0}}, "action_space is"),
         ({"action_space": {"size": 2}}, "describe no space"),
-        ({"spaces_from": "remote"}, "one player"),
+        ({"spaces_from": "remote"}, "Name one that can start"),
         ({"eval_every": 10}, "cannot apply"),
         ({"level_name": "CartPole-v1"}, "no effect"),
     ],
