@@ -134,6 +134,9 @@ class Exchange:
         close_all(self.processes, timeout)
         self._poll.close()
 
+    def has_calls_in_flight(self) -> bool:
+        return bool(self._in_flight)
+
     def error(self, index: int) -> PyProcessError | None:
         return self._connections[index].error
 

@@ -164,8 +164,10 @@ def _check(config: Config) -> None:
             "for the clients, or pass --accept_anyone."
         )
     try:
-        with contextlib.closing(socket.create_server((host, port))):
-            pass
+        # It only binds: a waiting client would take a listener for the server, and be cut off.
+        with socket.socket() as trial:
+            trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            trial.bind((host, port))
     except OSError as error:
         reason = os.strerror(error.errno or 0)
         raise UserError(f"Cannot listen on {host}:{port}: {reason}. Change --serve.") from None

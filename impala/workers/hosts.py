@@ -110,6 +110,7 @@ class Host(abc.ABC):
         self._packed = tuple(buffer.packed for buffer in self._buffers)
         self._num_actions = sum(len(buffer.last_actions) for buffer in self._buffers)
         self._beat = own_heartbeat().beat
+        self._passes: int | None = None
         self._in_progress: dict[int, tuple] = {}
         self._events: dict[str, list] = {}
 
@@ -118,8 +119,13 @@ class Host(abc.ABC):
 
         Args:
             arguments: [rows, ...] actions for each part of each policy's action space; [rows] free
-                slots for each store that has parts; and any `EnvironmentPool.step_argument`.
+                slots for each store that has parts; and any `EnvironmentPool.step_argument`. Under
+                a test's plans, how often they have been begun comes last.
         """
+        if not self._assignment.plans[0].repeats:
+            arguments, before, self._passes = arguments[:-1], self._passes, int(arguments[-1])
+            for hosted in self._hosted if before not in (None, self._passes) else ():
+                hosted.episodes_done = 0
         actions, rest = arguments[: self._num_actions], arguments[self._num_actions :]
         for free_slots, given in zip(self._free_slots, rest, strict=False):
             free_slots[:] = given

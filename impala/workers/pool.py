@@ -88,7 +88,7 @@ class EnvironmentPool:
         self.levels, self.layouts, self.level_id = levels, layouts, level_id
         self.episodes: collections.deque[Episode] = collections.deque()
         self.lost_episodes: collections.Counter[tuple] = collections.Counter()
-        self.restarts = 0
+        self.restarts = self._passes = 0
         self._host, self._plans, self._seeds = host, plans, seeds
         self._settings, self._balancer = settings, balancer
         self._episodes_done = [0] * sum(map(len, plans))
@@ -134,6 +134,15 @@ class EnvironmentPool:
     def begin(self, workers: Sequence[int]) -> None:
         """Sends new workers their first call, which resets whatever the actions."""
         self.send(np.array(workers), self._no_actions(len(workers)))
+
+    def play_plans_again(self) -> None:
+        """Starts a test's plans afresh, once they have been played. The seeds go on, so are new."""
+        while self._exchange.has_calls_in_flight():  # The last found nothing more to play.
+            self.review(self.receive(self.num_workers, timeout=1.0))
+        self._passes += 1
+        self._episodes_done = [0] * len(self._episodes_done)
+        self.lost_episodes = collections.Counter()
+        self.begin(range(self.num_workers))
 
     def receive(self, size: int, timeout: float, in_order: bool = False) -> Round:
         """Returns the steps of some workers, which `Exchange.receive` picks by these arguments."""
@@ -195,8 +204,11 @@ class EnvironmentPool:
             slots = self.free_slots[policy].take(len(workers) * promised.shape[1])
             promised[workers] = slots = slots.reshape(-1, promised.shape[1])
             arguments.append(slots)
-        more = self.step_argument(workers)
-        return arguments if more is None else [*arguments, more]
+        if (more := self.step_argument(workers)) is not None:
+            arguments.append(more)
+        if self.follows_test_plans:
+            arguments.append(np.full(len(workers), self._passes, np.int32))
+        return arguments
 
     def _open_stores(self) -> None:
         self.stores, self.free_slots = [], []
