@@ -1,4 +1,4 @@
-"""The base class of single agents: acting, learning, training in their own environment, saving."""
+"""The base class of single agents, and the two agents that never learn."""
 
 import dataclasses
 import itertools
@@ -10,14 +10,14 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Dict, Discrete, Text
+from gymnasium.spaces import Box, Dict, Discrete, Text
 
 from impala.agents.devices import VirtualGPU, device_for
-from impala.agents.env_builder import EnvBuilder
-from impala.agents.history import EpisodeReport, TrainingHistory
-from impala.agents.settings import decode, encode, settings_of
+from impala.agents.environment import EnvBuilder, restore_wrappers, wrapper_arrays
+from impala.agents.settings import EpisodeReport, TrainingHistory, decode, encode, settings_of
 from impala.agents.stored import (
     AgentData,
+    AgentType,
     Arrays,
     FilePath,
     Saveable,
@@ -25,7 +25,6 @@ from impala.agents.stored import (
     flatten_groups,
     numbered,
 )
-from impala.agents.wrapper_state import restore_wrappers, wrapper_arrays
 from impala.errors import UserError
 from impala.learner.replay import MaskedObservation
 from impala.specs.spaces import (
@@ -355,3 +354,61 @@ def _saved_example(settings: dict[str, Any]) -> str | None:
 
 def _default_path(name: str, env_spec: str | None) -> str:
     return f"{name}_{as_file_name(env_spec or 'task')}"
+
+
+class RandomModel:
+    """Draws each allowed action equally often, or in proportion to `probabilities`."""
+
+    def __init__(
+        self, n_actions: int, random: np.random.Generator | None = None, probabilities: Any = 1.0
+    ) -> None:
+        self.n_actions = n_actions
+        self._random = random or np.random.default_rng()
+        self._probabilities = np.broadcast_to(probabilities, n_actions)
+
+    def predict(self, allowed: Any = True) -> int:
+        probabilities = self._probabilities * allowed
+        if not probabilities.any():
+            raise UserError("No action that this agent plays is allowed here. Check the mask.")
+        return int(self._random.choice(self.n_actions, p=probabilities / probabilities.sum()))
+
+
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class RandomAgent(Agent):
+    agent_type = AgentType.RANDOM
+
+    @property
+    def model(self) -> RandomModel | None:
+        return self.algorithm
+
+    def _build(self) -> None:
+        self.algorithm = RandomModel(int(self.action_space.n), self._random)
+
+    def _act(self, obs: MaskedObservation, training: bool) -> int:
+        return self.algorithm.predict(obs.action_mask[0]) + int(self.action_space.start)
+
+
+@dataclasses.dataclass(eq=False, repr=False, init=False)
+class MixedStrategyAgent(RandomAgent):
+    """Plays action `i` with the probability `support_vector[i]`, whatever it sees."""
+
+    agent_type = AgentType.MixedStrategyAgent
+
+    support_vector: Sequence[float] = ()
+
+    def __init__(self, support_vector: Sequence[float], name: str = "", **settings: Any) -> None:
+        probabilities = np.asarray(support_vector, float)
+        if (probabilities < 0).any() or not np.isclose(probabilities.sum(), 1):
+            raise UserError(f"support_vector must be chances that sum to 1, not {support_vector}.")
+        self.support_vector = probabilities.tolist()
+        if not (settings.get("env_spec") or settings.get("spaces")):
+            settings["spaces"] = Spaces(Box(0, 1), Discrete(len(probabilities)), False)
+        super().__init__(name=name, **settings)
+
+    def _build(self) -> None:
+        if (count := int(self.action_space.n)) != len(self.support_vector):
+            raise UserError(f"support_vector needs a chance for each of {count} actions.")
+        self.algorithm = RandomModel(count, self._random, self.support_vector)
+
+    def _as_batch(self, state: Any, mask: Any) -> MaskedObservation:
+        return MaskedObservation((), self._all_allowed if mask is None else np.array([mask], bool))

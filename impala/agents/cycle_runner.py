@@ -1,6 +1,7 @@
 """Trains a team on a PettingZoo game, in cycles: rounds in which each agent acts once."""
 
 import collections
+import dataclasses
 import json
 import logging
 import os
@@ -14,7 +15,7 @@ import numpy as np
 from PIL import Image
 
 from impala.agents.devices import import_tensorflow
-from impala.agents.env_builder import Window
+from impala.agents.environment import Window
 from impala.agents.stored import FilePath, OwnFiles, as_file_name, set_aside
 from impala.environments.level_checks import require_extra
 from impala.errors import UserError
@@ -123,13 +124,10 @@ class PettingZooTask:
                 for name in list(waiting):
                     deliver_transition(name, waiting, look(name))
             earlier |= turns  # Whoever had no turn in this cycle still waits.
-            done = {
-                name: env.terminations.get(name) or env.truncations.get(name)
-                for name in pending_rewards
-            }
+            flags = env.terminations, env.truncations
             yield {
-                name: CycleStep(actions.get(name), rewards[name], bool(done[name]))
-                for name in pending_rewards
+                name: CycleStep(actions.get(name), reward, any(flag.get(name) for flag in flags))
+                for name, reward in rewards.items()
             }
             if ends:
                 return
@@ -154,30 +152,26 @@ class TensorboardLogger:
         self._writer.close()
 
 
+@dataclasses.dataclass(eq=False)
 class MultiAgentCycleEnvRunner:
     """Trains a team, with logs, GIFs and saved states. An episode scores the sum over agents."""
 
-    def __init__(
-        self,
-        task: Any,
-        multi_agent: Any,
-        mode: str = "coop",
-        max_iterations: int = 100_000,
-        *,
-        window_len: int = 100,
-        data_logger: Any = None,
-        state_dir: FilePath = "run_states",
-        debug_log: bool = False,
-    ) -> None:
-        if mode != "coop":
+    task: Any
+    multi_agent: Any
+    mode: str = "coop"
+    max_iterations: int = 100_000
+    _: dataclasses.KW_ONLY
+    window_len: int = 100
+    data_logger: Any = None
+    state_dir: FilePath = "run_states"
+    debug_log: bool = False
+
+    def __post_init__(self) -> None:
+        if (mode := self.mode) != "coop":
             raise UserError(f"The only mode is coop, not {mode!r}. For a contest use impala-train.")
-        self.task, self.multi_agent, self.mode = task, multi_agent, mode
-        self.max_iterations, self.window_len = max_iterations, window_len
-        self.data_logger, self.state_dir = data_logger, state_dir
         self.logger = logging.getLogger("impala")
         self.epsilon = 0.0
         self.frames: list[np.ndarray] = []  # Of the last episode, if it had `render_gif`.
-        self._debug_log = debug_log
         self._moves: list[tuple[int, dict[Any, CycleStep]]] = []
         self._window = Window(_CYCLES_PER_SECOND)
         self.reset()
@@ -216,8 +210,10 @@ class MultiAgentCycleEnvRunner:
             if render:
                 self._window.show(self.task.render)
             if render_gif:
-                self.frames.append(self._picture())
-            if self._debug_log:
+                if np.ndim(picture := self.task.render()) != 3:
+                    raise UserError("A GIF needs an environment made with render_mode='rgb_array'.")
+                self.frames.append(picture)
+            if self.debug_log:
                 self._moves.append((self.iteration, moves))
             if log_interaction_freq and cycles % log_interaction_freq == 0:
                 self.log_data_interaction()
@@ -316,7 +312,12 @@ class MultiAgentCycleEnvRunner:
     def load_state(self, file_prefix: str) -> None:
         if not (newest := self._newest_state(file_prefix)):
             return self.logger.warning("Couldn't load state. Forcing restart.")
-        state = _read_state(newest)
+        try:
+            state = json.loads(newest.read_bytes())
+        except ValueError as error:
+            advice = "Remove it to use the one before."
+            raise UserError(f"{newest} is damaged ({error}). {advice}") from None
+        refuse_later_format(newest, state.get("format_version", 1), STATE_FORMAT_VERSION)
         self.multi_agent.load_state(str(newest.with_suffix(".agent")))
         self._own_files.record(newest)
         self.episode, self.epsilon = state["episode"], state["epsilon"]
@@ -343,22 +344,8 @@ class MultiAgentCycleEnvRunner:
             self.log_episode_metrics(*zip(*unreported, strict=True))
             self.log_data_interaction()
 
-    def _picture(self) -> np.ndarray:
-        if np.ndim(picture := self.task.render()) != 3:
-            raise UserError("A GIF needs an environment made with render_mode='rgb_array'.")
-        return picture
-
     def _write_gif(self, path: str) -> None:
         first, *rest = map(Image.fromarray, self.frames)
         first.save(
             path, save_all=True, append_images=rest, duration=1000 / _CYCLES_PER_SECOND, loop=0
         )
-
-
-def _read_state(path: Path) -> Mapping[str, Any]:
-    try:
-        state = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise UserError(f"{path} is damaged ({error}). Remove it to use the one before.") from None
-    refuse_later_format(path, state.get("format_version", 1), STATE_FORMAT_VERSION)
-    return state

@@ -16,7 +16,7 @@ import numpy as np
 
 from impala.agents.base import Agent
 from impala.agents.devices import VirtualGPU, accelerator
-from impala.agents.history import trailing_means
+from impala.agents.settings import trailing_means
 from impala.agents.stored import FilePath, OwnFiles, as_file_name, set_aside
 from impala.errors import RunError, UserError
 from impala.storage.files import refuse_later_format, write_json

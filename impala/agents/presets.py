@@ -8,8 +8,7 @@ import gymnasium
 import numpy as np
 from gymnasium import wrappers
 
-from impala.agents.history import TrainingHistory
-from impala.agents.settings import EpsilonGreedy, ModelArchitecture
+from impala.agents.settings import EpsilonGreedy, ModelArchitecture, TrainingHistory
 from impala.config.files import read_presets
 from impala.errors import UserError
 

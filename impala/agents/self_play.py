@@ -18,8 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from impala.agents.hook import AgentHook
-from impala.agents.stored import AgentData, FilePath, as_file_name, numbered, same_arrays
+from impala.agents.stored import AgentData, AgentHook, FilePath, as_file_name, numbered, same_arrays
 from impala.agents.task import Task, TaskEpisode
 from impala.environments.level_checks import require_extra
 from impala.errors import UserError

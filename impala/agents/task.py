@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import gymnasium
 from gymnasium.spaces import Discrete
 
-from impala.agents.env_builder import EnvBuilder
+from impala.agents.environment import EnvBuilder
 from impala.agents.rock_paper_scissors import RockPaperScissors, number_state
 from impala.environments.games import zoo
 from impala.environments.games.base import Turn, Turns

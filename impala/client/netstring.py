@@ -3,7 +3,7 @@
 import re
 import socket
 
-from impala.client.values import MAX_FRAME_BYTES, WireError
+from impala.client.wire import MAX_FRAME_BYTES, WireError
 
 _HEADER = re.compile(rb"([0-9]{0,9})(:?)")
 _CHUNK_BYTES = 2**16

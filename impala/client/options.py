@@ -38,7 +38,7 @@ _loaded: _Section | None = None
 
 
 def load(arguments: Sequence[str]) -> None:
-    """As in RELAAX, the file's top-level keys beat the flags."""
+    """Reads these flags and their --config file, whose top-level keys win, as in RELAAX."""
     global _loaded
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     parser.add_argument("--config")
@@ -61,7 +61,7 @@ def load(arguments: Sequence[str]) -> None:
 
 
 def get(path: str, default: Any = None) -> Any:
-    """A `default` beats the built-in one."""
+    """Returns an option. If the user has not set it, `default` replaces any built-in default."""
     if default is not None and _spelled(path) in _options().get("_unset"):
         return default
     return _options().get(path, default)

@@ -1,5 +1,6 @@
-"""One connection to a server."""
+"""A client's connection to a server, and its loop over episodes, which outlasts a restart."""
 
+import logging
 import os
 import random
 import socket
@@ -7,6 +8,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import impala.client.options as options
 import impala.client.wire as wire
 from impala.client.netstring import NetString
 
@@ -14,6 +16,10 @@ Address = str | tuple[str, int]
 
 _PAUSE_SECONDS = 0.5, 6.0
 _random = random.SystemRandom()  # The program's own `random` stays as it was seeded.
+
+logger = logging.getLogger("impala.client")
+
+_FIRST_ATTEMPTS, _LATER_ATTEMPTS = 6, 10
 
 
 class AgentProxyException(Exception):
@@ -61,7 +67,7 @@ class AgentProxy:
         self.address = address
         self.skt: socket.socket | None = None
         self.transport: NetString | None = None
-        self.metrics = Metrics(self._send_metric)
+        self.metrics = Metrics(self._exchange, dialect)
         self._token = token or os.environ.get(wire.TOKEN_VARIABLE)
         self._dialect = dialect
         self._timeout = timeout
@@ -102,12 +108,6 @@ class AgentProxy:
     def reset(self) -> Any:
         return self._exchange({"command": "reset"})
 
-    def _send_metric(self, method: str, name: str, y: Any, x: int | None) -> None:
-        metric: dict[str, Any] = {"name": name, "y": y, "x": x}
-        if self._dialect != wire.JSON or method != "scalar":
-            metric = {"data": [{"method": method, **metric}]}
-        self._exchange({"command": "update_metrics", **metric})
-
     def _exchange(self, request: Mapping[str, Any]) -> Any:
         if self.transport is None:
             raise AgentProxyException("no connection is available.")
@@ -133,14 +133,72 @@ class AgentProxy:
 class Metrics:
     """Values for the server's TensorBoard, at `x` or else at its count of frames."""
 
-    def __init__(self, send: Callable[[str, str, Any, int | None], None]) -> None:
+    def __init__(self, exchange: Callable[[Mapping[str, Any]], Any], dialect: str) -> None:
         self.is_enabled: Callable[[str], bool] = lambda name: True
-        self._send = send
+        self._exchange, self._dialect = exchange, dialect
 
     def scalar(self, name: str, y: float, x: int | None = None) -> None:
-        if self.is_enabled(name):
-            self._send("scalar", name, y, x)
+        self._send("scalar", {"name": name, "y": y, "x": x})
 
     def histogram(self, name: str, y: Any, x: int | None = None) -> None:
-        if self.is_enabled(name):
-            self._send("histogram", name, y, x)
+        self._send("histogram", {"name": name, "y": y, "x": x})
+
+    def _send(self, method: str, metric: dict[str, Any]) -> None:
+        if self.is_enabled(metric["name"]):
+            if self._dialect != wire.JSON or method != "scalar":
+                metric = {"data": [{"method": method, **metric}]}
+            self._exchange({"command": "update_metrics", **metric})
+
+
+class TrainingBase:
+    """A subclass plays in `episode`, through `self.agent`. Settings come from `options`."""
+
+    def __init__(self, address: Address | None = None) -> None:
+        self.exploit = options.get("exploit")
+        self.max_episodes = options.get("environment/max_episodes")
+        self.infinite_run = options.get("environment/infinite_run")
+        self.agent = AgentProxy(address or options.get("rlx_server_address"))
+        self.agent.metrics.is_enabled = options.is_metric_enabled
+
+    def episode(self, number: int) -> float | None:
+        """Plays one. A result other than None becomes the metric episode_reward."""
+        raise NotImplementedError(f"{type(self).__name__} must define episode(number).")
+
+    def initialize_agent(self, retry: int = _FIRST_ATTEMPTS) -> None:
+        self.agent.connect(retry)
+        self.agent.init(self.exploit)
+
+    def run(self) -> None:
+        """An episode that is cut short is played again. Raises when ten in a row are."""
+        try:
+            self.initialize_agent()
+            number = failures = 0
+            while self.infinite_run or number < self.max_episodes:
+                if failures:
+                    self._reconnect()
+                try:
+                    if failures:
+                        self.agent.init(self.exploit)
+                    result = self.episode(number)
+                    number, failures = number + 1, 0
+                    self._report(result)
+                except AgentProxyException as error:
+                    if (failures := failures + 1) == _LATER_ATTEMPTS:
+                        raise
+                    logger.warning("Agent connection lost: %s", error)
+        finally:
+            self.agent.disconnect()
+
+    def _reconnect(self) -> None:
+        pause()
+        try:
+            self.agent.connect(_LATER_ATTEMPTS)
+        except AgentProxyException as error:
+            raise AgentProxyException("Can't reconnect, exiting...") from error
+
+    def _report(self, result: float | None) -> None:
+        try:
+            if result is not None:
+                self.agent.metrics.scalar("episode_reward", result)
+        except Refusal as error:
+            logger.warning("The episode's reward was not logged: %s", error)

@@ -41,7 +41,7 @@ class InFleet(enum.Enum):
     """What happens when an actor is started with another value than its learner."""
 
     MUST_AGREE = enum.auto()
-    LEARNERS = enum.auto()  # The learner's value counts.
+    LEARNERS = enum.auto()  # The learner's value is used.
     OWN = enum.auto()  # Each machine uses its own.
 
 

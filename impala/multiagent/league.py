@@ -1,4 +1,4 @@
-"""Self-play's archive of frozen copies: who joins, who leaves, who is played, and ratings."""
+"""Self-play's archive of frozen copies: adding and dropping them, sampling one, and ratings."""
 
 import collections
 import statistics
@@ -10,8 +10,7 @@ import numpy as np
 from impala.actors.curriculum import Curriculum, CurriculumState, Line
 from impala.config.opponents import OpponentKind
 from impala.multiagent import schemes
-from impala.multiagent.host import GamePool
-from impala.multiagent.seating import GameEpisode, Seating
+from impala.multiagent.host import GameEpisode, GamePool, Seating
 from impala.specs.trajectory import Episode, Weights
 from impala.workers.step_buffer import LIVE
 
@@ -50,7 +49,7 @@ class LeagueSettings(NamedTuple):
 class League(Curriculum):
     """Samples the opponents of self-play from an archive of the learner's past weights.
 
-    New games all meet one member, until there has been a game for each environment.
+    One sampled copy is the opponent in all new games, until `num_actors` of them have ended.
     """
 
     log_name = "archive.jsonl"

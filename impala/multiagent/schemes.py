@@ -1,4 +1,4 @@
-"""How self-play weighs its past selves (Hernandez et al. 2020)."""
+"""How likely self-play is to pick each past copy as its opponent (Hernandez et al. 2020)."""
 
 import math
 
@@ -28,10 +28,10 @@ def nash_mixture(scores: np.ndarray) -> np.ndarray:
 
 
 def points(outcome: str | None, sides: int) -> float:
-    """A tie is worth what each of several equal sides takes on average."""
+    """Returns 1 for a win, 0 for a loss, and an equal share among the sides for a tie."""
     return {"win": 1.0, "loss": 0.0}.get(outcome or "tie", 1 / sides)
 
 
 def as_duel(share: float, sides: int) -> float:
-    """Turns a share of the points against copies of one opponent into that against a single one."""
+    """Turns a win rate against several copies of an opponent into the rate against one copy."""
     return share * (sides - 1) / (share * (sides - 1) + 1 - share)

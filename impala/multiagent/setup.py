@@ -21,16 +21,16 @@ from impala.config.schema import Config
 from impala.environments.families import EnvFactory, find_levels
 from impala.environments.level_checks import require_extra
 from impala.errors import UserError
-from impala.multiagent.host import GamePool
-from impala.multiagent.league import GamesAbandoned, League, LeagueSettings
-from impala.multiagent.schemes import points
-from impala.multiagent.seating import (
+from impala.multiagent.host import (
     ARCHIVE_NETWORKS,
     GameEpisode,
+    GamePool,
     Seating,
     probe_game,
     share_policies,
 )
+from impala.multiagent.league import GamesAbandoned, League, LeagueSettings
+from impala.multiagent.schemes import points
 from impala.reporting import scores
 from impala.reporting.scores import Evaluation, PlayedEpisodes, Results, describe_returns
 from impala.runs import checks, evaluation

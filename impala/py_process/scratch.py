@@ -53,7 +53,7 @@ def move_in(scratch: Path) -> None:
 
 
 def adopt(path: Path) -> None:
-    """In a worker: has a file that lies elsewhere removed with the worker's folder."""
+    """In a worker: marks a file outside its folder, to be removed when that folder is."""
     if _own_folder:
         (_own_folder / _OWNED / path.name).symlink_to(path)
 

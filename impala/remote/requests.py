@@ -10,7 +10,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from impala.client.values import ScaledPixels
+from impala.client.wire import ScaledPixels
 from impala.specs.spaces import Part, choice_counts, parts_of
 from impala.specs.values import bounds_of, has_options, no_option, one_line, usable_range
 

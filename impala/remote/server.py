@@ -1,4 +1,4 @@
-"""The sockets of a server: who is let in, and frames to requests and replies to frames."""
+"""A server's sockets: admitting clients, decoding their requests and encoding the replies."""
 
 import asyncio
 import functools
@@ -13,8 +13,7 @@ from typing import Any, Protocol
 
 from impala.client import wire
 from impala.client.netstring import frame, take_frame
-from impala.client.values import MAX_FRAME_BYTES, WireError
-from impala.client.wire import RepeatDecoder
+from impala.client.wire import MAX_FRAME_BYTES, RepeatDecoder, WireError
 from impala.remote.requests import BadRequest, read_flag
 
 Message = Mapping[str, Any]
@@ -39,7 +38,7 @@ class Listener(Protocol):
 
 
 class Server:
-    """Runs only within `poll`.
+    """Listens for clients. It has no thread, and does its work only during calls of `poll`.
 
     Args:
         idle: Seconds after which a silent client is dropped.

@@ -1,11 +1,13 @@
 """The files that a run appends to: JSON lines, TensorBoard events and the profiler's trace."""
 
+import contextlib
+import itertools
 import json
 import logging
 import math
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +38,7 @@ def _cut_back(path: Path, size: int, aside: Path) -> bool:
 
 
 class JsonLines:
-    """Opens a log at the size that the checkpoint knows."""
+    """A log of JSON lines. Opening it cuts it back to the size that the checkpoint recorded."""
 
     def __init__(self, path: Path, sizes: Mapping[str, int]) -> None:
         self._name = path.name
@@ -44,12 +46,10 @@ class JsonLines:
         if _cut_back(path, sizes.get(path.name, 0), aside):
             logger.warning("Lines of %s that no checkpoint covers move to %s.", path.name, aside)
         self._file = open_for_appending(path)
+        self.flush, self.close = self._file.flush, self._file.close
 
     def write(self, line: Mapping[str, Any]) -> None:
         self._file.write(json.dumps(line).encode() + b"\n")
-
-    def flush(self) -> None:
-        self._file.flush()
 
     def sync(self) -> None:
         self.flush()
@@ -58,9 +58,6 @@ class JsonLines:
     def sizes(self) -> dict[str, int]:
         """Returns, under the log's name, the bytes that have been flushed."""
         return {self._name: os.fstat(self._file.fileno()).st_size}
-
-    def close(self) -> None:
-        self._file.close()
 
 
 def json_number(value: float) -> float | None:
@@ -133,29 +130,18 @@ def _metadata(plugin: str) -> bytes:
     return metadata.SerializeToString()
 
 
-class Profiler:
-    def __init__(self, folder: Path, enabled: bool) -> None:
-        self._folder = folder
-        self._enabled = enabled
-        self._updates = 0
-        self._tracing = False
+@contextlib.contextmanager
+def profiling(folder: Path, enabled: bool) -> Iterator[Callable[[], None]]:
+    """Yields a function to call after each update. If `enabled`, a few updates are traced."""
+    updates = itertools.count(1)
 
-    def count_update(self) -> None:
-        self._updates += 1
-        if self._enabled and self._updates == _FIRST_UPDATE:
-            tf.profiler.experimental.start(str(self._folder))
-            self._tracing = True
-        elif self._updates == _LAST_UPDATE:
-            self._stop()
+    def count_update() -> None:
+        if (update := next(updates)) == _FIRST_UPDATE and enabled:
+            tf.profiler.experimental.start(str(folder))
+            trace.callback(logger.info, "Wrote a trace to %s.", folder / "plugins" / "profile")
+            trace.callback(tf.profiler.experimental.stop)
+        elif update == _LAST_UPDATE:
+            trace.close()
 
-    def __enter__(self) -> "Profiler":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._stop()
-
-    def _stop(self) -> None:
-        if self._tracing:
-            self._tracing = False
-            tf.profiler.experimental.stop()
-            logger.info("Wrote a trace to %s.", self._folder / "plugins" / "profile")
+    with contextlib.ExitStack() as trace:
+        yield count_update

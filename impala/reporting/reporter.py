@@ -1,6 +1,8 @@
-"""Turns episodes and updates into logs, summaries and the progress bar."""
+"""Turns episodes and updates into logs, summaries, advice on speed and the progress bar."""
 
 import collections
+import contextlib
+import dataclasses
 import logging
 import statistics
 import time
@@ -9,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import psutil
 from tqdm import tqdm
 
 from impala.actors.curriculum import Curriculum
@@ -17,16 +20,90 @@ from impala.environments import suites
 from impala.environments.suites import ScoreSettings
 from impala.learner.learner import Learner
 from impala.reporting import console
-from impala.reporting.bottleneck import Clocks, diagnose, read_clocks
 from impala.reporting.logs import Events, JsonLines, json_number
-from impala.reporting.returns import RecentReturns
+from impala.reporting.scores import RecentReturns
 from impala.result import SummaryCallback
 from impala.specs.trajectory import Episode
 from impala.storage.checkpoints import Progress
 
+_FULLY_BUSY = 0.85
+_ADVICE_WITH_IDLE_CORES = {
+    "environments": "raise --num_workers, and --num_actors with it",
+    "inference": "raise --num_actors for larger batches, or pick a smaller --torso",
+    "learner": "raise --num_threads, pick a smaller --torso, or use a GPU",
+}
+_ADVICE_WITH_BUSY_CORES = {
+    "environments": "every core is busy; add cores, and --num_workers follows",
+    "inference": "every core is busy; raise --num_actors, or pick a smaller --torso",
+    "learner": "every core is busy; pick a smaller --torso, or use a GPU",
+}
+
+# More environments would add to a lag that already slows learning.
+_HARMFUL_LAG = 6.0
+_ADVICE_WITH_HARMFUL_LAG = "the policy lag is high, so raise --batch_size or use fewer environments"
+
 logger = logging.getLogger("impala")
 
 _BAR_SECONDS = 0.5
+
+
+class Clocks(NamedTuple):
+    """Running totals, in seconds."""
+
+    wall: float
+    actor: ActorSeconds
+    updating: float
+    trainer_cpu: float
+    workers_cpu: float
+
+
+def read_clocks(actor: ActorSeconds, updating: float) -> Clocks:
+    workers_cpu = 0.0
+    for child in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            times = child.cpu_times()
+            workers_cpu += times.user + times.system
+    return Clocks(time.monotonic(), actor, updating, time.process_time(), workers_cpu)
+
+
+class Diagnosis(NamedTuple):
+    shares: dict[str, float]
+    busy_cores: float
+    bottleneck: str
+    advice: str
+
+    def __str__(self) -> str:
+        split = ", ".join(f"{stage} {share:.0%}" for stage, share in self.shares.items())
+        return f"time: {split}; bottleneck: {self.bottleneck} ({self.advice})"
+
+
+def diagnose(before: Clocks, after: Clocks, cores: int, policy_lag: float) -> Diagnosis:
+    """Blames the stage that the actor waits for most or, with every core busy, the costliest."""
+    spent = {
+        stage: now - getattr(before.actor, stage) for stage, now in after.actor._asdict().items()
+    }
+    trainer_cpu = after.trainer_cpu - before.trainer_cpu
+    workers_cpu = max(0.0, after.workers_cpu - before.workers_cpu)  # A dead one takes its total.
+    busy_cores = (trainer_cpu + workers_cpu) / (after.wall - before.wall)
+    advice = _ADVICE_WITH_IDLE_CORES
+    if busy_cores >= _FULLY_BUSY * cores:
+        advice = _ADVICE_WITH_BUSY_CORES
+        # Acting and learning share TensorFlow's threads, so how long each ran has to divide them.
+        updating = after.updating - before.updating
+        learner_cpu = trainer_cpu * updating / (updating + spent["inference"] or 1.0)
+        spent = {
+            "environments": workers_cpu,
+            "inference": trainer_cpu - learner_cpu,
+            "learner": learner_cpu,
+        }
+    total = sum(spent.values()) or 1.0
+    bottleneck = max(spent, key=spent.__getitem__)
+    shares = {stage: seconds / total for stage, seconds in spent.items()}
+    text = advice[bottleneck]
+    if policy_lag > _HARMFUL_LAG:
+        without_actors = "" if "--num_actors" in text else f"{text}; "
+        text = without_actors + _ADVICE_WITH_HARMFUL_LAG
+    return Diagnosis(shares, busy_cores, bottleneck, text)
 
 
 class _Interval:
@@ -52,45 +129,36 @@ class ReportSettings(NamedTuple):
     scores: ScoreSettings
 
 
+@dataclasses.dataclass(eq=False)
 class Reporter:
-    """Logs each episode, and every so often a summary of the updates since the last.
+    """Logs each episode, and every so often a summary of the updates since the last."""
 
-    Args:
-        levels: Their names.
-        before: Where earlier starts left the run.
-        cores: Those that the run may use.
-    """
+    levels: Sequence[str]
+    source: TrajectorySource
+    learner: Learner
+    curriculum: Curriculum
+    before: Progress  # Where the run stood when it was resumed.
+    settings: ReportSettings
+    cores: int  # Those that the run may use.
+    on_summary: SummaryCallback | None = None
 
-    def __init__(
-        self,
-        levels: Sequence[str],
-        source: TrajectorySource,
-        learner: Learner,
-        curriculum: Curriculum,
-        before: Progress,
-        settings: ReportSettings,
-        cores: int,
-        on_summary: SummaryCallback | None = None,
-    ) -> None:
+    def __post_init__(self) -> None:
+        levels, learner, before, settings = self.levels, self.learner, self.before, self.settings
         self.returns = RecentReturns(levels)
         self.was_told_to_stop = False
-        self._levels, self._settings, self._cores = levels, settings, cores
-        self._source, self._learner, self._curriculum = source, learner, curriculum
         self._level_steps = list(before.level_steps or [0] * len(levels))
-        self._before = before
-        self._on_summary = on_summary
         self._steps_before, self._frames = learner.steps, learner.frames
         folder, sizes = Path(settings.logdir), before.log_sizes
         self._episodes = JsonLines(folder / "episodes.jsonl", sizes)
         self._metrics = JsonLines(folder / "metrics.jsonl", sizes)
         # A start without a curriculum leaves an earlier one's log as it is.
-        name = curriculum.log_name
+        name = self.curriculum.log_name
         self._curriculum_log = JsonLines(folder / name, sizes) if name else None
         self._logs = list(filter(None, (self._episodes, self._metrics, self._curriculum_log)))
         self.events = Events(folder, sizes)
         self._suite = suites.RunningScores(settings.scores, len(levels))
         self._interval = _Interval(learner, ActorSeconds(0.0, 0.0, 0.0))
-        self._updates = 0
+        self._updates = 0  # Since the last `poll`.
         self._summaries = 0
         self._learning_rate = 0.0
         self._started = self._bar_shown = time.monotonic()
@@ -102,13 +170,13 @@ class Reporter:
         self._updates += 1
         self._interval.updates += 1
         self._learning_rate = float(metrics.pop("learning_rate"))
-        if len(self._learner.algorithms) > 1:
+        if len(self.learner.algorithms) > 1:
             together = {name: value for name, value in metrics.items() if not value.ndim}
             metrics = together | {f"{policy}/{name}": value for name, value in metrics.items()}
         for name, value in metrics.items():
             self._interval.sums[name] += value.astype(float)
             self._interval.counts[name] += 1
-        frames, seconds = self._learner.frames, self._seconds()
+        frames, seconds = self.learner.frames, self._seconds()
         for episode in episodes:
             self._log_episode(episode, frames, seconds)
         self._episodes.flush()
@@ -117,13 +185,13 @@ class Reporter:
     def add_curriculum_line(self, line: Mapping[str, Any]) -> None:
         assert self._curriculum_log is not None
         self._curriculum_log.write(
-            {"frames": self._learner.frames, "seconds": self._seconds(), **line}
+            {"frames": self.learner.frames, "seconds": self._seconds(), **line}
         )
         self._curriculum_log.flush()
 
     def pause(self) -> None:
-        """Leaves the time until the next `poll` out of the speed. That then writes a summary."""
-        clocks = read_clocks(self._source.seconds(), self._learner.update_seconds)
+        """Stops the clock of the speed during an evaluation. The next `poll` writes a summary."""
+        clocks = read_clocks(self.source.seconds(), self.learner.update_seconds)
         self._interval.paused = self._interval.paused or clocks
 
     def add_scalars(self, scalars: Mapping[str, float]) -> None:
@@ -135,7 +203,7 @@ class Reporter:
         now = time.monotonic()
         # A summary follows an update, so that its speed is exact. The first marks the start.
         is_due = (
-            not self._summaries or now - self._interval.start.wall >= self._settings.summary_seconds
+            not self._summaries or now - self._interval.start.wall >= self.settings.summary_seconds
         )
         if self._updates and (is_due or self._interval.paused):
             self._summarize()
@@ -155,15 +223,15 @@ class Reporter:
 
     def progress(self) -> Progress:
         """Returns how far the run has come, with the logs as far as they have been flushed."""
-        sizes = {name: n for name, n in self._before.log_sizes.items() if name.endswith(".jsonl")}
+        sizes = {name: n for name, n in self.before.log_sizes.items() if name.endswith(".jsonl")}
         for log in self._logs:
             sizes |= log.sizes()
-        return self._before._replace(
-            frames=self._learner.frames,
+        return self.before._replace(
+            frames=self.learner.frames,
             seconds=self._seconds(),
             restarts=self._restarts(),
             log_sizes=sizes | self.events.sizes(),
-            learning_rate=self._learner.learning_rate(),
+            learning_rate=self.learner.learning_rate(),
             level_steps=list(self._level_steps),
         )
 
@@ -172,14 +240,14 @@ class Reporter:
             output.close()
 
     def _seconds(self) -> float:
-        return round(self._before.seconds + time.monotonic() - self._started, 3)
+        return round(self.before.seconds + time.monotonic() - self._started, 3)
 
     def _restarts(self) -> int:
-        return self._before.restarts + self._source.restarts()
+        return self.before.restarts + self.source.restarts()
 
     def _log_episode(self, episode: Episode, frames: int, seconds: float) -> None:
-        level, score = self._levels[episode.level], episode.episode_return
-        more = self._curriculum.describe(episode)
+        level, score = self.levels[episode.level], episode.episode_return
+        more = self.curriculum.describe(episode)
         if episode.info:
             more["info"] = {key: json_number(value) for key, value in episode.info.items()}
         for entry in episode.log_entries():
@@ -189,7 +257,7 @@ class Reporter:
         self._level_steps[episode.level] += episode.length
         # An update's episodes are spread over its frames, so that TensorBoard shows each of them.
         self.events.point(f"{level}/episode_return", score, self._frames + 1)
-        episode_frames = episode.length * self._settings.num_action_repeats
+        episode_frames = episode.length * self.settings.num_action_repeats
         self.events.point(f"{level}/episode_frames", episode_frames, self._frames + 1)
         for key, value in episode.info.items():
             self._interval.infos[key].append(value)
@@ -197,13 +265,13 @@ class Reporter:
             self.events.point(name, value, self._frames + 1)
 
     def _summarize(self) -> None:
-        learner, interval = self._learner, self._interval
-        self._interval = _Interval(learner, self._source.seconds())
+        learner, interval = self.learner, self._interval
+        self._interval = _Interval(learner, self.source.seconds())
         self._summaries += 1
         seconds = self._seconds()
         end = interval.paused or self._interval.start
         lag = float(interval.sums["policy_lag"] / interval.counts["policy_lag"])
-        diagnosis = diagnose(interval.start, end, self._cores, lag)
+        diagnosis = diagnose(interval.start, end, self.cores, lag)
         for name in [name for name in interval.sums if name.endswith("action_counts")]:
             tag = name.removesuffix("_counts")
             self.events.histogram(tag, interval.sums.pop(name), learner.frames)
@@ -218,8 +286,8 @@ class Reporter:
             **{f"info/{key}": statistics.fmean(values) for key, values in interval.infos.items()},
             **self._return_scalars(),
             **self.returns.statistics(),
-            **self._curriculum.scalars(),
-            **self._source.scalars(),
+            **self.curriculum.scalars(),
+            **self.source.scalars(),
             **interval.scores,
         }
         for name, value in scalars.items():
@@ -244,7 +312,7 @@ class Reporter:
             )
             if text := self._suite.describe():
                 logger.info("  %s", text)
-        if self._on_summary and self._on_summary(line) is True:
+        if self.on_summary and self.on_summary(line) is True:
             self.was_told_to_stop = True
 
     def _return_scalars(self) -> dict[str, float]:
@@ -252,10 +320,10 @@ class Reporter:
             return {}
         means = self.returns.level_means()
         scores = suites.level_scores(
-            {level: [value] for level, value in means.items()}, self._settings.scores
+            {level: [value] for level, value in means.items()}, self.settings.scores
         )
         scalars = {f"{level}/human_normalized": score for level, score in scores.items()}
-        if len(self._levels) > 1:
+        if len(self.levels) > 1:
             scalars |= {f"{level}/mean_return": value for level, value in means.items()}
         return {"mean_return": mean, **scalars}
 
@@ -266,7 +334,7 @@ class Reporter:
         return f"return {mean:.{2 if abs(mean) < 10 else 1}f}"
 
     def _show_progress(self) -> None:
-        settings, learner = self._settings, self._learner
+        settings, learner = self.settings, self.learner
         elapsed = time.monotonic() - self._started
         speed = (learner.steps - self._steps_before) / elapsed
         share = learner.frames / settings.total_environment_frames

@@ -39,7 +39,7 @@ _TIME_LIMIT_ADVICE = "If the level never ends its episodes, pass --max_episode_s
 
 
 class EndlessEpisode(RunError):
-    pass
+    """An episode with no time limit has gone on for `LONGEST_EPISODE` steps."""
 
 
 class Purpose(enum.IntEnum):

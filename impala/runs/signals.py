@@ -8,9 +8,9 @@ from typing import Any, NoReturn
 
 
 class StopRequest:
-    """Holds back the first signal until exit. A second one acts at once.
+    """A context that delays the first signal until its exit. A second signal acts at once.
 
-    `max_seconds` count from entry.
+    `max_seconds` count from entering it.
     """
 
     def __init__(self, max_seconds: float | None = None) -> None:

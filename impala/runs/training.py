@@ -24,7 +24,6 @@ from impala.workers.plan import Seeds, training_plans
 if TYPE_CHECKING:  # Workers start before TensorFlow is imported, and load while it does.
     from impala.actors.source import Delivery, TrajectorySource
     from impala.learner.learner import Learner
-    from impala.reporting.logs import Profiler
     from impala.reporting.reporter import Reporter
 
 logger = logging.getLogger("impala")
@@ -32,7 +31,7 @@ logger = logging.getLogger("impala")
 _CURVE_SECONDS = 300.0
 _WARM_UP_UPDATES = 200
 
-# Starts the actors, given the seeds and any teacher's first level, and then TensorFlow.
+# Starts the actors and then TensorFlow. Its last argument is a teacher's first level, if any.
 OpenSource = Callable[
     [Setup, Seeds, int | None], contextlib.AbstractContextManager[tuple["TrajectorySource", Device]]
 ]
@@ -68,12 +67,21 @@ def run_training(
                 f"{config.total_environment_frames:,}",
             )
             return Result(setup.folder.path, progress.frames, progress.seconds, reason="Finished")
-        _announce_resume(setup, progress)
+        logger.info("Resuming from %s frames.", f"{progress.frames:,}")
+        for name, (old, new) in setup.changes.items():
+            logger.info("%s changes from %s to %s.", name, old, new)
+        if config.deterministic:
+            logger.warning("After this resume, the run differs from one that was never stopped.")
 
     seeds = Seeds(config.seed, progress.resumes, is_test=False)
     stop = StopRequest(config.max_seconds)
     curriculum = setup.new_curriculum(seeds.for_sampling(), stop.is_due)
-    with _claim(setup), open_source(setup, seeds, curriculum.level_id) as (source, device):
+    with setup.folder.claim(), contextlib.ExitStack() as exits:
+        if checkpoints.newest_first(setup.folder.checkpoints) != list(setup.checkpoint_files):
+            raise UserError(
+                f"Another trainer saved in {setup.folder.path} just now. Run the command again."
+            )
+        source, device = exits.enter_context(open_source(setup, seeds, curriculum.level_id))
         machine.warn_of_unused_gpu()
         from impala.reporting.reporter import Reporter, ReportSettings
 
@@ -86,6 +94,8 @@ def run_training(
 
 
 class _TrainingLoop:
+    """Takes a batch, updates, reports and saves, until there is a reason to stop."""
+
     def __init__(
         self,
         setup: Setup,
@@ -115,13 +125,13 @@ class _TrainingLoop:
             self._curve = unused(self._curve, may_replace=curves.is_own_picture)
 
     def run(self) -> Result:
-        from impala.reporting.logs import Profiler
+        from impala.reporting.logs import profiling
 
         config, folder = self._setup.config, self._setup.folder
-        with self._stop, Profiler(folder.path, config.profile) as profiler:
+        with self._stop, profiling(folder.path, config.profile) as count_update:
             try:
                 with self._source:
-                    reason = self._train(profiler)
+                    reason = self._train(count_update)
                     if self._is_worth_saving():
                         self._save_weights_at_once()
                     self._validator.finish()
@@ -138,13 +148,13 @@ class _TrainingLoop:
         seconds = self._reporter.progress().seconds
         return Result(folder.path, frames, seconds, self._reporter.returns.mean(), reason)
 
-    def _train(self, profiler: "Profiler") -> str:
+    def _train(self, count_update: Callable[[], None]) -> str:
         """Returns why it stopped."""
         drawn = time.monotonic()
         while not (reason := self._reason_to_stop()):
             if delivery := self._source.get():
                 self._learn(delivery)
-                profiler.count_update()
+                count_update()
                 self._validator.poll()
             self._reporter.poll()
             self._setup.write_events(self._source, self._reporter.events, self._learner.frames)
@@ -192,7 +202,7 @@ class _TrainingLoop:
         return bool(has_begun) and not self._learner.has_diverged
 
     def _save_weights_at_once(self) -> None:
-        """Logs and a replay buffer may be slow to write, or fail, so they come afterwards."""
+        """Saves only the checkpoint. Logs and a replay buffer may be slow to write, or fail."""
         checkpoints.save(self._setup.folder.checkpoints, self._snapshot(flush=False))
 
     def _save_after_failure(self) -> None:
@@ -282,24 +292,6 @@ def _plan_warm_up(setup: Setup) -> tuple[float, int, int] | None:
 def _scheduled_rate(config: Config, frames: int) -> float:
     is_linear = config.learning_rate_schedule == "linear"
     return config.learning_rate * max(0.0, 1 - is_linear * frames / config.total_environment_frames)
-
-
-@contextlib.contextmanager
-def _claim(setup: Setup) -> Iterator[None]:
-    with setup.folder.claim():
-        if checkpoints.newest_first(setup.folder.checkpoints) != list(setup.checkpoint_files):
-            raise UserError(
-                f"Another trainer saved in {setup.folder.path} just now. Run the command again."
-            )
-        yield
-
-
-def _announce_resume(setup: Setup, progress: Progress) -> None:
-    logger.info("Resuming from %s frames.", f"{progress.frames:,}")
-    for name, (old, new) in setup.changes.items():
-        logger.info("%s changes from %s to %s.", name, old, new)
-    if setup.config.deterministic:
-        logger.warning("After this resume, the run differs from one that was never stopped.")
 
 
 def _record_start(setup: Setup, workers: int, device: Device, frames: int) -> None:

@@ -2,10 +2,11 @@
 
 The mean of the last training episodes belongs to earlier weights, and a policy can change greatly
 in a few updates. So that mean only says when to look. What counts is a validation: episodes of the
-training levels, played with the present weights frozen. It is played in place, by the training
-environments, if they play as a test would. Otherwise it is played apart, in workers of its own.
+training levels, played with the present weights frozen. If the training environments behave as a
+test's would, they play it ("in place"). Otherwise new workers are started for it ("apart").
 """
 
+import dataclasses
 import logging
 import math
 import time
@@ -19,8 +20,7 @@ from impala.environments.families import names_held_out_level
 from impala.errors import RunError
 from impala.learner.learner import Learner
 from impala.reporting.reporter import Reporter
-from impala.reporting.returns import RECENT_EPISODES
-from impala.reporting.scores import Evaluation, PlayedEpisodes
+from impala.reporting.scores import RECENT_EPISODES, Evaluation, PlayedEpisodes
 from impala.runs import evaluation
 from impala.runs.evaluation import EndlessEpisode, Purpose
 from impala.runs.settings import engines_beside
@@ -34,33 +34,26 @@ logger = logging.getLogger("impala")
 
 _EPISODES_FOR_THE_BEST = 30
 _SHARE_FOR_THE_BEST = 0.02  # Of a run's steps, at most.
-_SECONDS_IN_PLACE, _SECONDS_APART = 30.0, 150.0  # Between two. Starting workers takes about 3 s.
+_SECONDS_IN_PLACE, _SECONDS_APART = 30.0, 150.0  # Least gaps. Workers take 3 s to start.
 _PATIENCE = 10  # A validation in place ends at so many times its expected steps.
 
 
+@dataclasses.dataclass(eq=False)
 class Validator:
-    """Call `poll` after each update.
+    """Decides when to evaluate or validate, and does it. Call `poll` after each update."""
 
-    Attributes:
-        has_reached_target: Whether the present weights were confirmed to score `target_return`.
-    """
+    setup: Setup
+    source: TrajectorySource
+    learner: Learner
+    curriculum: Curriculum
+    reporter: Reporter
+    saver: Saver
+    stop: StopRequest
 
-    def __init__(
-        self,
-        setup: Setup,
-        source: TrajectorySource,
-        learner: Learner,
-        curriculum: Curriculum,
-        reporter: Reporter,
-        saver: Saver,
-        stop: StopRequest,
-    ) -> None:
-        self.has_reached_target = False
-        self._setup, self._config = setup, setup.config
-        self._learner, self._reporter, self._saver = learner, reporter, saver
-        self._returns, self._source, self._stop = reporter.returns, source, stop
-        self._curriculum = curriculum
-        config = setup.config
+    def __post_init__(self) -> None:
+        self.has_reached_target = False  # Whether a validation has confirmed `target_return`.
+        setup, config, learner = self.setup, self.setup.config, self.learner
+        self._config, self._returns = config, self.reporter.returns
         self._evaluations = Milestones(config.eval_every, learner.frames)
         self._evaluations_choose = bool(config.eval_every) and not (
             config.eval_levels and names_held_out_level(config.eval_levels)
@@ -75,9 +68,9 @@ class Validator:
         self._can_confirm = True
 
     def poll(self) -> None:
-        evaluated = self._evaluate() if self._evaluations.passed(self._learner.frames) else None
+        evaluated = self._evaluate() if self._evaluations.passed(self.learner.frames) else None
         target = self._config.target_return
-        if not self._setup.returns_show_progress:
+        if not self.setup.returns_show_progress:
             if evaluated and target is not None and evaluated.mean_return >= target:
                 self._confirm(target)
         elif target is not None and self._seems_to_reach(target):
@@ -87,33 +80,33 @@ class Validator:
             self._validate(_EPISODES_FOR_THE_BEST)
 
     def finish(self) -> None:
-        """Gives the last weights their chance to be the best, unless somebody is waiting."""
-        if not self._can_compare() or self._stop.signal_name:
+        """Validates the last weights, which may be the best, unless a signal stopped the run."""
+        if not self._can_compare() or self.stop.signal_name:
             return
-        if not self._setup.can_start_copies or self._validated_at[1] == self._learner.steps:
+        if not self.setup.can_start_copies or self._validated_at[1] == self.learner.steps:
             return
-        if self._learner.frames >= self._config.total_environment_frames:
+        if self.learner.frames >= self._config.total_environment_frames:
             self._validate(_EPISODES_FOR_THE_BEST)
         elif self._highest_mean > -math.inf:  # Then this start was long enough to afford one.
-            self._stop.lift_time_limit()
+            self.stop.lift_time_limit()
             self._validate(_EPISODES_FOR_THE_BEST)
 
     def _trains_as_a_test_plays(self) -> bool:
-        """If so, the training environments can validate, and no second copies need start."""
+        """Whether the training environments can validate, so that no new workers are needed."""
         config = self._config
         explores = any(
-            "epsilon" in one.model.named_weights() for one in self._learner.algorithms.values()
+            "epsilon" in one.model.named_weights() for one in self.learner.algorithms.values()
         )
         acts_otherwise = explores or config.greedy or config.forced_policy_lag
         # Validations follow the clock, so a deterministic run's environments must not see them.
         return self._can_play_in_place() and not (acts_otherwise or config.deterministic)
 
     def _can_play_in_place(self) -> bool:
-        is_local = isinstance(self._source, LocalSource)
-        return is_local and self._setup.returns_show_progress and not self._is_a_list
+        is_local = isinstance(self.source, LocalSource)
+        return is_local and self.setup.returns_show_progress and not self._is_a_list
 
     def _pool(self) -> EnvironmentPool:
-        return cast(LocalSource, self._source).actor.pool
+        return cast(LocalSource, self.source).actor.pool
 
     def _seems_to_reach(self, target: float) -> bool:
         if self._returns.count < self._episodes_for_target:
@@ -132,31 +125,31 @@ class Validator:
         # In a list, that mean would follow the level with the largest rewards.
         if not self._is_a_list and (self._returns.score() or 0.0) < self._highest_mean:
             return False
-        affordable = _SHARE_FOR_THE_BEST * (self._learner.steps - steps)
+        affordable = _SHARE_FOR_THE_BEST * (self.learner.steps - steps)
         return affordable >= self._expected_steps(_EPISODES_FOR_THE_BEST)
 
     def _expected_steps(self, episodes: int) -> float:
         config = self._config
         if not self._in_place:
-            return max(episodes, 2 * len(self._setup.levels.names)) * self._returns.mean_length()
+            return max(episodes, 2 * len(self.setup.levels.names)) * self._returns.mean_length()
         # Episodes in progress have to end first, and all environments play on until the last.
         rows = self._pool().active_environments or config.num_actors
         in_flight = 3 * config.batch_size * config.unroll_length
         return (episodes + rows) * self._returns.mean_length() + in_flight
 
     def _evaluate(self) -> Evaluation | None:
-        setup = self._setup.evaluation
+        setup = self.setup.evaluation
         assert setup is not None
         if self._returns.count < self._episodes_for_evaluation:
             return None
-        self._reporter.pause()
+        self.reporter.pause()
         if not (played := self._play_apart(setup, Purpose.EVALUATION)):
             return None
         result = setup.sum_up(setup.results(played.with_lost_as_worst()))
         self._report("Evaluation", "eval", result)
-        self._curriculum.observe_evaluation(result.level_means)
+        self.curriculum.observe_evaluation(result.level_means)
         if self._evaluations_choose:
-            self._saver.offer(result.score)
+            self.saver.offer(result.score)
         return result
 
     def _confirm(self, target: float) -> None:
@@ -170,9 +163,9 @@ class Validator:
             logger.info("That does not confirm the target of %g, so training goes on.", target)
 
     def _validate(self, episodes: int) -> Evaluation | None:
-        setup = self._setup if self._setup.returns_show_progress else self._setup.evaluation
+        setup = self.setup if self.setup.returns_show_progress else self.setup.evaluation
         assert setup is not None
-        self._reporter.pause()
+        self.reporter.pause()
         if self._in_place:
             played = self._play_in_place(episodes)
         else:
@@ -183,7 +176,7 @@ class Validator:
             except RunError as error:
                 self._do_without_second_copies(error)
                 played = None
-        self._validated_at = time.monotonic(), self._learner.steps
+        self._validated_at = time.monotonic(), self.learner.steps
         if not played:
             return None
         result = setup.sum_up(setup.results(played.with_lost_as_worst()))
@@ -192,7 +185,7 @@ class Validator:
         self._report("Validation", "validation", result._replace(text=text))
         is_comparable = self._evaluations_choose and not self._config.eval_levels
         if self._validations_choose or is_comparable:
-            self._saver.offer(result.score)
+            self.saver.offer(result.score)
         return result
 
     def _do_without_second_copies(self, error: RunError) -> None:
@@ -208,16 +201,16 @@ class Validator:
     def _report(self, title: str, prefix: str, result: Evaluation) -> None:
         lost = f"; {result.lost} were lost to faults, and count as the worst"
         logger.info("%s: %s%s", title, result.text, lost if result.lost else "")
-        self._reporter.add_scalars({f"{prefix}/{name}": x for name, x in result.scalars.items()})
+        self.reporter.add_scalars({f"{prefix}/{name}": x for name, x in result.scalars.items()})
 
     def _play_apart(self, setup: Setup, purpose: Purpose) -> PlayedEpisodes | None:
         """Plays in new workers, as a test does. Returns None if that was cut short."""
         if setup.levels.family.one_per_process:
             engines = engines_beside(self._config.num_actors)
             setup = setup.with_settings(num_actors=engines)
-        weights, seeds = self._learner.weights(), (purpose, self._learner.frames)
+        weights, seeds = self.learner.weights(), (purpose, self.learner.frames)
         try:
-            return evaluation.play(setup, weights, lambda *_: not self._stop.is_due(), seeds)
+            return evaluation.play(setup, weights, lambda *_: not self.stop.is_due(), seeds)
         except EndlessEpisode as error:
             logger.warning("%s Training goes on.", error)
             self._episodes_for_evaluation = self._returns.count + 1
@@ -228,15 +221,15 @@ class Validator:
 
         It takes the first episodes to begin, since the first to end would be the short ones.
         """
-        pool, (version,) = self._pool(), self._learner.updates.values()
+        pool, (version,) = self._pool(), self.learner.updates.values()
         lost, steps_left = pool.lost_episodes.copy(), _PATIENCE * self._expected_steps(count)
         episodes: list[Episode] = []
         counted_rows: set[int] = set()
         has_weights = False
         while len(episodes) < count and steps_left > 0:
-            if self._stop.is_due():
+            if self.stop.is_due():
                 return None
-            if not (delivery := self._source.get()):
+            if not (delivery := self.source.get()):
                 continue
             steps_left -= np.count_nonzero(delivery.batch.steps.valid[1:])
             for episode in delivery.episodes if has_weights else ():
@@ -247,6 +240,6 @@ class Validator:
                     counted_rows.add(episode.row)  # Its next episode is beginning.
             has_weights |= bool(np.max(delivery.batch.decisions.version) == version)
         # Environments that the run did not start may leave between two episodes.
-        if len(episodes) < (count if self._setup.can_start_copies else count / 2):
+        if len(episodes) < (count if self.setup.can_start_copies else count / 2):
             return None
         return PlayedEpisodes(episodes, pool.lost_episodes.copy() - lost)

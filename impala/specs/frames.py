@@ -36,7 +36,7 @@ class FrameStore:
 
 
 class FrameColumn:
-    """Reads and writes like a [capacity, *shape] array."""
+    """Behaves like a [capacity, *shape] array, but keeps its frames in a `FrameStore`."""
 
     def __init__(
         self, store: FrameStore, capacity: int, shape: tuple[int, ...], dtype: np.dtype

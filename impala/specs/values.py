@@ -99,7 +99,7 @@ def bounds_of(space: Any) -> tuple[Any, Any]:
 
 
 def require_usable(part: Part, values: np.ndarray) -> None:
-    """Refuses numbers that a network would misread. It reads those beyond a Box's bounds well."""
+    """Refuses a choice outside its space, a NaN or an infinity. A Box may exceed its bounds."""
     space = part.space
     if not isinstance(space, spaces.Box):
         low, high = bounds_of(space)

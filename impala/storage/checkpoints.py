@@ -1,6 +1,7 @@
 """What a checkpoint holds, and which of them a run keeps and opens. No TensorFlow."""
 
 import contextlib
+import dataclasses
 import logging
 import math
 import os
@@ -25,7 +26,7 @@ _BEST, _HISTORY, _FORMER_BEST = "best.npz", "kept", "former-best"
 
 
 class Progress(NamedTuple):
-    """How far a run has come, over all its starts."""
+    """How far a run has come, counting its first start and every resume."""
 
     frames: int = 0
     seconds: float = 0.0
@@ -85,46 +86,40 @@ class SaveSettings(NamedTuple):
     keep_checkpoint_every: int | None
 
 
+@dataclasses.dataclass(eq=False)
 class Saver:
-    """Writes a training run's checkpoints: the latest, the best, and those that are kept for good.
+    """Writes a run's checkpoints: the latest, the best, and those that are kept for good."""
 
-    Args:
-        snapshot: Returns the run as it is now.
-        save_more: Follows each latest checkpoint, for what is stored beside it.
-    """
+    folder: Path
+    snapshot: Callable[[], Checkpoint]  # Returns the run as it is now.
+    save_more: Callable[[], object]  # Writes the replay buffers, after each latest checkpoint.
+    frames_at_start: int
+    settings: SaveSettings
 
-    def __init__(
-        self,
-        folder: Path,
-        snapshot: Callable[[], Checkpoint],
-        save_more: Callable[[], object],
-        frames: int,
-        settings: SaveSettings,
-    ) -> None:
-        self._folder, self._snapshot, self._save_more = folder, snapshot, save_more
-        self._seconds = settings.checkpoint_seconds
-        self._due = time.monotonic() + min(_FIRST_SECONDS, self._seconds)
-        self._to_keep = Milestones(settings.keep_checkpoint_every, frames)
-        self._best = best_score(folder)
+    def __post_init__(self) -> None:
+        self._due = time.monotonic() + min(_FIRST_SECONDS, self.settings.checkpoint_seconds)
+        self._to_keep = Milestones(self.settings.keep_checkpoint_every, self.frames_at_start)
+        self._best = best_score(self.folder)
 
     def poll(self, frames: int) -> None:
         if self._to_keep.passed(frames):
-            save_for_good(self._folder, self._snapshot())
+            _write(self.folder / _HISTORY / _name(now := self.snapshot()), now)
         if frames and time.monotonic() >= self._due:
             self.save()
 
     def save(self) -> None:
-        save(self._folder, self._snapshot())
-        self._save_more()
-        self._due = time.monotonic() + self._seconds
+        save(self.folder, self.snapshot())
+        self.save_more()
+        self._due = time.monotonic() + self.settings.checkpoint_seconds
 
     def offer(self, score: Score) -> None:
         """Saves the present weights as the best, unless an earlier score of this kind beats it."""
         if self._best and self._best.measured_on != score.measured_on:
-            path, self._best = set_best_aside(self._folder), None
+            former, self._best = _load(self.folder / _BEST), None
+            _write(path := self.folder / _FORMER_BEST / _name(former), former)
             logger.info("Scores are measured another way now. The best so far stays as %s.", path)
         if self._best is None or score.beats(self._best):
-            save_best(self._folder, self._snapshot()._replace(score=score))
+            _write(self.folder / _BEST, self.snapshot()._replace(score=score))
             self._best = score
 
 
@@ -135,21 +130,6 @@ def save(folder: Path, checkpoint: Checkpoint) -> None:
     # Any newer file was found damaged on resuming. It must not push out a good one.
     for old in [other for other in newest_first(folder) if other <= path][KEPT:]:
         old.unlink()
-
-
-def save_best(folder: Path, checkpoint: Checkpoint) -> None:
-    _write(folder / _BEST, checkpoint)
-
-
-def set_best_aside(folder: Path) -> Path:
-    """Copies the best checkpoint to where no other replaces it, and returns that place."""
-    best = _load(folder / _BEST)
-    _write(path := folder / _FORMER_BEST / _name(best), best)
-    return path
-
-
-def save_for_good(folder: Path, checkpoint: Checkpoint) -> None:
-    _write(folder / _HISTORY / _name(checkpoint), checkpoint)
 
 
 def load(folder: Path, which: str) -> Checkpoint | None:
@@ -244,7 +224,7 @@ def _write(path: Path, checkpoint: Checkpoint) -> None:
         "spaces": checkpoint.spaces,
         "progress": checkpoint.progress._asdict(),
         "score": checkpoint.score and checkpoint.score._asdict(),
-        "guide": checkpoint.curriculum.facts,
+        "guide": checkpoint.curriculum.facts,  # The key is that of the released formats.
         "archived": len(checkpoint.curriculum.archive),
     }
     write_archive(path, description, arrays)

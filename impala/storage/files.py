@@ -55,13 +55,10 @@ def read_archive(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     return description, arrays
 
 
-def read_archive_with_chunks(
-    path: Path, bounds: str
-) -> tuple[dict[str, Any], dict[str, np.ndarray], list[bytes]]:
-    """`bounds` names the array that says where each chunk starts, and where the last ends."""
-    description, arrays = read_archive(path)
+def read_chunks(path: Path, bounds: np.ndarray) -> list[bytes]:
+    """`bounds` says where each of an archive's chunks starts, and where the last ends."""
     with zipfile.ZipFile(path) as archive, archive.open(_CHUNKS) as entry:
-        return description, arrays, list(map(entry.read, np.diff(arrays[bounds]).tolist()))
+        return list(map(entry.read, np.diff(bounds).tolist()))
 
 
 def read_description(path: Path) -> dict[str, Any]:

@@ -13,10 +13,9 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from PIL import Image
 
-from impala.client import AgentProxy, AgentProxyException, RLXMessageImage, values, wire
+from impala.client import AgentProxy, AgentProxyException, RLXMessageImage, wire
 from impala.client.netstring import frame, take_frame
-from impala.client.values import WireError
-from impala.client.wire import RepeatDecoder
+from impala.client.wire import RepeatDecoder, WireError
 
 TESTS = Path(__file__).parents[1]
 FILES = [
@@ -177,7 +176,7 @@ REFUSED = {
     "nests deeper": b'{"a":' + b"[" * 17 + b"]" * 17 + b"}",
     "limit of 16": b'{"a":' + b"[" * 100_000,
     "deeper than": KEY + b"\x08\x01\0\0\0" * 5000,
-    "values": KEY + b"\x08" + struct.pack("<I", values.MAX_VALUES),
+    "values": KEY + b"\x08" + struct.pack("<I", wire.MAX_VALUES),
     "as one array": json.dumps({"a": [0] * 2**17}).encode(),
     "stands twice": KEY + b"\x01" + KEY[4:] + b"\x01",
     "a key stands": b'{"a": 1, "a": 2}',

@@ -7,8 +7,7 @@ import tensorflow as tf
 from impala import Config, UserError
 from impala.environments import FlowEnvironment, PyProcessCraftLab
 from impala.environments.craft import SUITE, EnvironmentFactory
-from impala.environments.craft.cookbook import read_cookbook
-from impala.environments.craft.world import DOWN, LEFT, SIDE, UP, USE
+from impala.environments.craft.level import DOWN, LEFT, SIDE, UP, USE, read_cookbook
 from impala.environments.families import find_levels
 from impala.networks.instruction import word_ids
 from impala.py_process import PyProcess, PyProcessHook

@@ -6,7 +6,7 @@ import pytest
 from impala import UserError
 from impala.environments import PyProcessExchEnv
 from impala.environments.exchange.candles import read_candles
-from impala.environments.exchange.overlap import standard_error
+from impala.environments.exchange.market import standard_error
 
 HEADER = ["time", "asset", "open", "high", "low", "close", "volume"]
 START = datetime.datetime(2024, 1, 1, tzinfo=datetime.UTC)

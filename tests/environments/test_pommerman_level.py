@@ -5,7 +5,7 @@ import pytest
 
 from impala import UserError
 from impala.environments import FlowEnvironment, PyProcessPommerMan
-from impala.environments.pommerman import Game, codes, planes
+from impala.environments.pommerman import Game, codes, level
 from impala.environments.pommerman.state import neighbours_on
 from impala.py_process import PyProcess, PyProcessHook
 
@@ -26,20 +26,20 @@ def planes_of(variant, bombs):
         "flames": [],
     }
     grids, facts = Game.from_state(variant, state).views()
-    shown, partner = np.zeros(planes.SHAPE, np.uint8), codes.VARIANTS[variant].partner_code(0)
-    planes.draw_planes(grids[0], facts[0], partner, neighbours_on(11), shown)
+    shown, partner = np.zeros(level.SHAPE, np.uint8), codes.VARIANTS[variant].partner_code(0)
+    level.draw_planes(grids[0], facts[0], partner, neighbours_on(11), shown)
     return lambda plane: {tuple(at): shown[(*at, plane)] for at in np.argwhere(shown[..., plane])}
 
 
 def test_planes_are_centred_and_fog_hides_a_far_enemy():
     free, team = planes_of("ffa", []), planes_of("team", [])
-    assert (free(planes.ENEMY), free(planes.FAR_ENEMY)) == ({(4, 3): 10, (5, 4): 10}, {(0, 8): 10})
-    assert (team(planes.ENEMY), team(planes.PARTNER)) == ({(4, 3): 10}, {(5, 4): 10})
-    assert team(planes.FAR_ENEMY) == {} and team(planes.WOOD) == {(4, 6): 10}
+    assert (free(level.ENEMY), free(level.FAR_ENEMY)) == ({(4, 3): 10, (5, 4): 10}, {(0, 8): 10})
+    assert (team(level.ENEMY), team(level.PARTNER)) == ({(4, 3): 10}, {(5, 4): 10})
+    assert team(level.FAR_ENEMY) == {} and team(level.WOOD) == {(4, 6): 10}
 
 
 def test_danger_follows_a_chain_of_bombs_and_stops_at_wood():
-    danger = planes_of("ffa", [[5, 6, 9, 4, 0, 0], [4, 6, 1, 2, 1, 0]])(planes.DANGER)
+    danger = planes_of("ffa", [[5, 6, 9, 4, 0, 0], [4, 6, 1, 2, 1, 0]])(level.DANGER)
     assert danger[4, 4] == danger[4, 6] == danger[7, 5] == 10 and (4, 7) not in danger
 
 
@@ -49,7 +49,7 @@ def test_a_seat_plays_through_a_process():
     )
     with PyProcessHook():
         output, state = env.initial()
-        assert output.observation.shape == planes.SHAPE
+        assert output.observation.shape == level.SHAPE
         for _ in range(800):
             output, state = env.step(codes.STOP, state)
         assert (output.done, output.info) == (True, (-1, 800))

@@ -9,8 +9,8 @@ from impala import Config
 from impala.actors.curriculum import CurriculumState
 from impala.config.opponents import parse_opponents
 from impala.multiagent import schemes
+from impala.multiagent.host import GameEpisode, Roster, Seating
 from impala.multiagent.league import League
-from impala.multiagent.seating import GameEpisode, Roster, Seating
 
 
 def test_delta_schemes_weigh_the_archive_and_the_present():

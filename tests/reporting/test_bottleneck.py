@@ -1,7 +1,7 @@
 import pytest
 
 from impala.actors.source import ActorSeconds
-from impala.reporting.bottleneck import Clocks, diagnose
+from impala.reporting.reporter import Clocks, diagnose
 
 START = Clocks(0, ActorSeconds(0, 0, 0), 0, 0, 0)
 # The actor spends 6 s of 10 in inference, but much of that may be waiting for a core.

@@ -5,7 +5,7 @@ from impala import UserError
 from impala.specs.trajectory import PolicyState
 from impala.storage import checkpoints
 from impala.storage.checkpoints import Checkpoint, Progress
-from impala.storage.files import read_archive_with_chunks, write_archive
+from impala.storage.files import read_archive, read_chunks, write_archive
 
 
 def at(frames):
@@ -52,7 +52,8 @@ def test_no_flipped_bit_in_the_index_loads_as_something_else(tmp_path):
 
 
 def test_the_best_opens_before_any_other_is_saved(tmp_path):
-    checkpoints.save_best(tmp_path, at(7))
+    settings = checkpoints.SaveSettings(checkpoint_seconds=1, keep_checkpoint_every=None)
+    checkpoints.Saver(tmp_path, lambda: at(7), list, 0, settings).offer(checkpoints.Score(1, ""))
     assert checkpoints.load(tmp_path, "best").progress.frames == 7
 
 
@@ -68,4 +69,4 @@ def test_a_failed_save_destroys_nothing(tmp_path):
 def test_chunks_come_back_as_they_were_written(tmp_path):
     chunks = [b"abc", b"", bytes(range(200))]
     write_archive(tmp_path / "a.npz", {}, {"bounds": np.array([0, 3, 3, 203])}, chunks=chunks)
-    assert read_archive_with_chunks(tmp_path / "a.npz", "bounds")[2] == chunks
+    assert read_chunks(tmp_path / "a.npz", read_archive(tmp_path / "a.npz")[1]["bounds"]) == chunks

@@ -4,8 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from impala.environments.base import EnvMaker, Family
-from impala.environments.craft.cookbook import read_cookbook
-from impala.environments.craft.level import CraftLab, EnvironmentFactory, PyProcessCraftLab
+from impala.environments.craft.level import (
+    CraftLab,
+    EnvironmentFactory,
+    PyProcessCraftLab,
+    read_cookbook,
+)
 from impala.environments.level_checks import require_known, require_known_keys
 
 __all__ = ["CraftLab", "EnvironmentFactory"]

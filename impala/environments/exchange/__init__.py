@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from impala.environments.base import EnvMaker, Family
 from impala.environments.exchange.level import EnvConfig, PyProcessExchEnv, read_config
-from impala.environments.exchange.overlap import WINDOW_KEYS, standard_error
+from impala.environments.exchange.market import WINDOW_KEYS, standard_error
 from impala.environments.level_checks import refuse_action_repeats, require_known_keys
 
 __all__ = ["EnvConfig"]

@@ -10,8 +10,13 @@ import numpy as np
 from gymnasium import spaces
 
 from impala.environments.base import Environment, Info
-from impala.environments.exchange.market import FEATURES, RANKINGS, Market, synthetic_market
-from impala.environments.exchange.overlap import WINDOW_KEYS
+from impala.environments.exchange.market import (
+    FEATURES,
+    RANKINGS,
+    WINDOW_KEYS,
+    Market,
+    synthetic_market,
+)
 from impala.environments.level_checks import require_extra, require_known_keys
 from impala.errors import UserError
 from impala.specs.trajectory import Nest
@@ -22,6 +27,8 @@ CASH = 0
 _START, _END = WINDOW_KEYS
 _TRAINING_SHARE = 0.8
 _SYNTHETIC_ASSETS, _MOST_ASSETS = 3, 15
+_WIDTH, _HEIGHT, _MARGIN = 480, 320, 32
+_COLOURS = ((0, 114, 178), (213, 94, 0), (0, 158, 115), (204, 121, 167), (230, 159, 0))
 
 
 class EnvConfig(NamedTuple):
@@ -134,11 +141,23 @@ class PyProcessExchEnv(Environment):
         return self._observe(), reward, False, is_over, info
 
     def picture(self) -> np.ndarray:
-        from impala.environments.exchange.picture import draw
+        """Draws the episode's prices so far, in bold where the asset was held."""
+        import cv2  # Slow to import, and most workers draw nothing.
 
         names = [self._config.quote_asset, *(self._market.assets[i] for i in self._chosen)]
         title = f"value {self._value():.4g} {names[CASH]}, held in {names[self._held[-1]]}"
-        return draw(self._closes[:, : len(self._held)], self._held, EPISODE_STEPS, title)
+        closes, held = self._closes[:, : len(self._held)], self._held
+        image = np.full((_HEIGHT, _WIDTH, 3), 255, np.uint8)
+        changes = closes - closes[:, :1]
+        rows = _HEIGHT / 2 - changes * (_HEIGHT / 2 - _MARGIN) / max(5.0, np.abs(changes).max())
+        columns = np.arange(len(held)) * (_WIDTH - 1) / EPISODE_STEPS
+        for asset, own in enumerate(rows):
+            points, colour = np.stack([columns, own], 1).astype(int).tolist(), _COLOURS[asset % 5]
+            for start, end, action in zip(points, points[1:], held[1:], strict=False):
+                cv2.line(image, start, end, colour, 3 if action == asset + 1 else 1, cv2.LINE_AA)
+        font, ink = cv2.FONT_HERSHEY_SIMPLEX, (20, 20, 20)
+        cv2.putText(image, title, (6, 20), font, 0.5, ink, 1, cv2.LINE_AA)
+        return image
 
     def close(self) -> None:
         """There is nothing to free."""

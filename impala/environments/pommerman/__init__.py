@@ -5,8 +5,8 @@ from impala.errors import UserError
 
 try:
     from impala.environments.pommerman.game import Game
+    from impala.environments.pommerman.game import PommermanEnv as parallel_env
     from impala.environments.pommerman.simple_agent import SimpleAgent
-    from impala.environments.pommerman.zoo import PommermanEnv as parallel_env
 except ModuleNotFoundError as error:
     raise UserError(f"Pommerman needs {error.name}. {install_advice('pommerman')}") from error
 

@@ -8,8 +8,7 @@ import numba
 import numpy as np
 
 import impala.environments.pommerman.codes as codes
-import impala.environments.pommerman.views as views
-from impala.environments.pommerman.state import is_power_up, neighbours_on
+import impala.environments.pommerman.state as state
 
 _FAR = 1000
 _SEARCH_DEPTH = 10
@@ -28,7 +27,7 @@ class SimpleAgent:
 
     def act(self, observation: Mapping[str, Any]) -> int:
         """Returns a move for an observation of `Game` or of the PettingZoo environment."""
-        grids = np.array([observation[name] for name in views.GRIDS], np.uint8)
+        grids = np.array([observation[name] for name in state.GRIDS], np.uint8)
         facts = [*observation["position"], observation["ammo"], observation["blast_strength"]]
         return self.act_on_view(grids, np.array(facts, np.int16), int(observation["teammate"]))
 
@@ -36,8 +35,8 @@ class SimpleAgent:
         self, grids: np.ndarray, facts: np.ndarray, teammate: int = codes.NOBODY
     ) -> int:
         """The same for one agent's part of `Game.views()`, and the code of its partner."""
-        seed = self._random.getrandbits(32)
-        return _decide(grids, facts, teammate, neighbours_on(grids.shape[-1]), self._memory, seed)
+        seed, neighbours = self._random.getrandbits(32), state.neighbours_on(grids.shape[-1])
+        return _decide(grids, facts, teammate, neighbours, self._memory, seed)
 
 
 class _Scene(NamedTuple):
@@ -64,18 +63,18 @@ def _decide(
     seed: int,
 ) -> int:
     np.random.seed(seed)  # Compiled code has its own generator, which all agents share.
-    size, board = grids.shape[-1], grids[views.BOARD].ravel()
-    here = facts[views.ROW] * size + facts[views.COLUMN]
+    size, board = grids.shape[-1], grids[state.BOARD].ravel()
+    here = facts[state.ROW] * size + facts[state.COLUMN]
     is_open = np.empty(len(board), np.bool_)
     for cell, code in enumerate(board):
-        is_open[cell] = code in (codes.PASSAGE, teammate) or is_power_up(code) or cell == here
-    scene = _Scene(size, here, board, grids[views.BOMB_STRENGTH].ravel(), is_open, neighbours)
+        is_open[cell] = code in (codes.PASSAGE, teammate) or state.is_power_up(code) or cell == here
+    scene = _Scene(size, here, board, grids[state.BOMB_STRENGTH].ravel(), is_open, neighbours)
     paths = _search(scene, here, codes.OFF_BOARD)
 
     escape = _flee(scene, paths)
     if escape != _NO_MOVE:
         return escape
-    may_bomb = facts[views.AMMO] > 0 and _has_shelter(scene, paths, facts[views.BLAST])
+    may_bomb = facts[state.AMMO] > 0 and _has_shelter(scene, paths, facts[state.BLAST])
     enemy, power_up, wood = _nearest_targets(scene, paths)
     if paths.distance[enemy] == 1 and may_bomb:
         return codes.LAY_BOMB
@@ -183,7 +182,7 @@ def _nearest_targets(scene: _Scene, paths: _Paths) -> tuple[int, int, int]:
     nearest = np.full(3, scene.here)
     for cell, code in enumerate(scene.board):
         is_enemy = code >= codes.FIRST_AGENT and not scene.is_open[cell]
-        kind = 0 if is_enemy else 1 if is_power_up(code) else 2 if code == codes.WOOD else -1
+        kind = 0 if is_enemy else 1 if state.is_power_up(code) else 2 if code == codes.WOOD else -1
         if kind >= 0:
             best = nearest[kind]
             # A tie goes to the higher code, and then to the later cell.

@@ -1,6 +1,6 @@
-"""A game's state as arrays for compiled code, and as plain lists for people and files.
+"""A game's state: as arrays, as plain lists, at a random start, and as each agent sees it.
 
-In the arrays a cell is one number, `row * size + column`.
+In the arrays, which compiled code reads, a cell is one number: `row * size + column`.
 """
 
 import functools
@@ -12,6 +12,13 @@ import numpy as np
 
 import impala.environments.pommerman.codes as codes
 from impala.errors import UserError
+
+_MOST_CUT_OFF_PASSAGES = 4
+
+GRIDS = ("board", "bomb_blast_strength", "bomb_life", "bomb_moving_direction", "flame_life")
+BOARD, BOMB_STRENGTH, BOMB_LIFE, BOMB_DIRECTION, FLAME_LIFE = range(len(GRIDS))
+ROW, COLUMN, AMMO, BLAST, CAN_KICK, STEP = range(6)
+MESSAGE, ALIVE = 6, 8  # Where the partner's two words start, and a flag for each agent.
 
 
 def _record(*fields: str) -> np.dtype:
@@ -57,6 +64,22 @@ def is_wall(code: int) -> bool:
 @numba.njit(cache=True)
 def is_power_up(code: int) -> bool:
     return codes.EXTRA_BOMB <= code <= codes.KICK
+
+
+@numba.njit(cache=True)
+def reach_of(board: np.ndarray, neighbours: np.ndarray, centre: int, strength: int) -> list[int]:
+    """Returns the cells that a blast would burn."""
+    cells = [centre]
+    for direction in range(codes.UP, codes.RIGHT + 1):
+        cell = centre
+        for _ in range(strength - 1):
+            cell = neighbours[cell, direction]
+            if cell == codes.OFF_BOARD or board[cell] == codes.RIGID:
+                break
+            cells.append(cell)
+            if board[cell] == codes.WOOD:
+                break
+    return cells
 
 
 @functools.cache
@@ -131,3 +154,94 @@ def to_lists(state: State, size: int) -> dict[str, Any]:
         "bombs": located(state.bombs[:bombs]),
         "flames": located(state.flames[:flames]),
     }
+
+
+def draw_start(variant: codes.Variant, random: np.random.Generator) -> dict[str, Any]:
+    board = _draw_walls(variant, random)
+    while _count_cut_off_passages(board) > _MOST_CUT_OFF_PASSAGES:
+        board = _draw_walls(variant, random)
+    cells = random.choice(np.argwhere(board == codes.WOOD), variant.items, replace=False)
+    items = random.integers(codes.EXTRA_BOMB, codes.KICK, variant.items, endpoint=True)
+    return {
+        "step": 0,
+        "board": board.tolist(),
+        "hidden": np.column_stack([cells, items]).tolist(),
+        "agents": [[row, column, 1, 1, 2, 0] for row, column in variant.starts],
+        "bombs": [],
+        "flames": [],
+    }
+
+
+def _draw_walls(variant: codes.Variant, random: np.random.Generator) -> np.ndarray:
+    size = variant.size
+    board = np.full((size, size), codes.PASSAGE, np.uint8)
+    kept_free = np.eye(size, dtype=bool)
+    for agent, (row, column) in enumerate(variant.starts):
+        board[row, column] = codes.FIRST_AGENT + agent
+        kept_free[row, _inward(column)] = kept_free[_inward(row), column] = True
+    if len(variant.starts) == 4:
+        # Wood, never stone, lies on the straight way between neighbours.
+        board[[1, -2], 4:-4] = board[4:-4, [1, -2]] = codes.WOOD
+
+    # Walls come in pairs, mirrored in the main diagonal.
+    pairs = random.permutation(np.argwhere(np.triu((board == codes.PASSAGE) & ~kept_free)))
+    for wall in (codes.RIGID, codes.WOOD):
+        count = (variant.walls_of_each_kind - np.count_nonzero(board == wall)) // 2
+        (rows, columns), pairs = pairs[:count].T, pairs[count:]
+        board[rows, columns] = board[columns, rows] = wall
+    return board
+
+
+def _inward(start: int) -> slice:
+    return slice(1, 4) if start == 1 else slice(start - 2, start + 1)
+
+
+def _count_cut_off_passages(board: np.ndarray) -> int:
+    size, cells = len(board), board.ravel()
+    neighbours, is_open = neighbours_on(size), cells != codes.RIGID
+    reached = np.zeros(size * size + 1, bool)  # The last place is OFF_BOARD's.
+    reached[(size - 2) * (size + 1)] = True  # The bottom right start.
+    while ((wider := reached[neighbours].any(1) & is_open) != reached[:-1]).any():
+        reached[:-1] = wider
+    return int(np.count_nonzero((cells == codes.PASSAGE) & ~wider))
+
+
+class Views(NamedTuple):
+    """Everything that changes in an observation."""
+
+    grids: np.ndarray  # [agents, len(GRIDS), size, size] uint8
+    facts: np.ndarray  # [agents, ALIVE + agents] int16
+
+
+@with_fixed_types
+@numba.njit(cache=True)
+def look(state: State, sight: int, heard: np.ndarray, grids: np.ndarray, facts: np.ndarray) -> None:
+    """Fills the arrays of `Views`, which start as zeros. `heard` is [agents, 2]."""
+    players, _, size, _ = grids.shape
+    counts, board = state.counts[0], state.board
+    seen = grids.reshape(players, len(GRIDS), size * size)
+    for index in range(players):
+        agent = state.agents[index]
+        row, column = divmod(agent.cell, size)
+        for cell in range(size * size):
+            seen[index, BOARD, cell] = board[cell] if sight >= size else codes.FOG
+        if sight < size:
+            for near in range(max(0, row - sight), min(size, row + sight + 1)):
+                for beside in range(max(0, column - sight), min(size, column + sight + 1)):
+                    seen[index, BOARD, near * size + beside] = board[near * size + beside]
+        for number in range(counts.bombs):
+            bomb = state.bombs[number]
+            if seen[index, BOARD, bomb.cell] != codes.FOG:
+                seen[index, BOMB_STRENGTH, bomb.cell] = bomb.strength
+                seen[index, BOMB_LIFE, bomb.cell] = bomb.life
+                seen[index, BOMB_DIRECTION, bomb.cell] = bomb.direction
+        for number in range(counts.flames):
+            flame = state.flames[number]
+            if seen[index, BOARD, flame.cell] != codes.FOG:
+                seen[index, FLAME_LIFE, flame.cell] = flame.life + 1
+        own = (row, column, agent.ammo, agent.blast, agent.can_kick, counts.step)
+        for place, fact in enumerate(own):
+            facts[index, place] = fact
+        facts[index, MESSAGE], facts[index, MESSAGE + 1] = heard[index, 0], heard[index, 1]
+        for other in range(players):
+            facts[index, ALIVE + other] = state.agents[other].alive

@@ -10,7 +10,13 @@ import numba
 import numpy as np
 
 import impala.environments.pommerman.codes as codes
-from impala.environments.pommerman.state import State, is_power_up, is_wall, with_fixed_types
+from impala.environments.pommerman.state import (
+    State,
+    is_power_up,
+    is_wall,
+    reach_of,
+    with_fixed_types,
+)
 
 _AGENTS, _BOMBS = 0, 1
 _NONE = -1
@@ -56,7 +62,8 @@ def _set_off_bombs(state: State) -> None:
             if bomb.life <= 0 or burnt[bomb.cell] or state.board[bomb.cell] == codes.FLAME:
                 owner = state.agents[bomb.owner]
                 owner.ammo = min(owner.ammo + 1, codes.MAX_AMMO)
-                _burn(state, bomb.cell, bomb.strength, burnt)
+                for cell in reach_of(state.board, state.neighbours, bomb.cell, bomb.strength):
+                    burnt[cell] = True
             else:
                 state.bombs[kept] = bomb
                 kept += 1
@@ -68,20 +75,6 @@ def _set_off_bombs(state: State) -> None:
             flame = state.flames[counts.flames]
             flame.cell, flame.life = cell, codes.FLAME_LIFE
             counts.flames += 1
-
-
-@numba.njit(cache=True)
-def _burn(state: State, centre: int, strength: int, burnt: np.ndarray) -> None:
-    burnt[centre] = True
-    for direction in range(codes.UP, codes.RIGHT + 1):
-        cell = centre
-        for _ in range(strength - 1):
-            cell = state.neighbours[cell, direction]
-            if cell == codes.OFF_BOARD or state.board[cell] == codes.RIGID:
-                break
-            burnt[cell] = True
-            if state.board[cell] == codes.WOOD:
-                break
 
 
 @numba.njit(cache=True)

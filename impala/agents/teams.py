@@ -1,17 +1,25 @@
-"""MADDPG (Lowe et al. 2017), for teams with continuous actions."""
+"""Teams: several agents that learn together and are saved as one.
+
+Independent Q-learning is for discrete actions, and MADDPG (Lowe et al. 2017) for continuous ones.
+"""
 
 import functools
+import secrets
 from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
+import gymnasium
 import numpy as np
 import sonnet as snt
 import tensorflow as tf
 from gymnasium.spaces import Box, flatdim, flatten
 
-from impala.agents.stored import AgentType, Arrays, flatten_groups
-from impala.agents.team import Team
+from impala.agents.devices import device_for
+from impala.agents.network_agents import DeepQAgent
+from impala.agents.settings import EpsilonGreedy, ModelArchitecture, encode
+from impala.agents.stored import AgentData, AgentType, Arrays, FilePath, Saveable, flatten_groups
 from impala.config.schema import Config
+from impala.environments.level_checks import require_known_keys
 from impala.errors import RunError, UserError
 from impala.learner.algorithms.base import GradientDescent, Tensors
 from impala.learner.losses import Objective
@@ -19,12 +27,229 @@ from impala.learner.optimizers import OptimizerSettings
 from impala.learner.replay import ReplayBuffer
 from impala.networks.graphs import CompiledOnFirstCall, GraphSettings
 from impala.networks.layers import Linear, Mlp, WeightStore
-from impala.specs.spaces import parts_of
+from impala.specs.spaces import Spaces, parts_of
 from impala.specs.trajectory import Array, Nest
 from impala.storage.files import under
 
+_OLDER_NAMES = {
+    "state_size": "obs_space",
+    "action_size": "action_space",
+    "agent_number": "num_agents",
+}
+_SHARED = {"agent_names": None, "device": None, "use_cuda": True, "seed": None}
+
 # On the inputs of the tanh, as in the paper's code: a saturated actor gets no other gradient.
 _SATURATION_COST = 1e-3
+
+
+class Team(Saveable):
+    """Agents that `act`, take their transitions in `step`, and learn at `commit`.
+
+    Each of `obs_space` and `action_space` is one space or size for all agents, a list with one for
+    each, or a mapping from their names. Without names, agents are numbered as they first act.
+    """
+
+    has_networks = True
+    defaults: ClassVar[dict[str, Any]] = {
+        "gamma": 0.99,
+        "batch_size": 64,
+        "warm_up": 0,
+        "update_freq": 1,
+        "number_updates": 1,
+        "gradient_clip": None,
+    }
+
+    def __init__(
+        self,
+        obs_space: Any = None,
+        action_space: Any = None,
+        num_agents: int | None = None,
+        **config: Any,
+    ) -> None:
+        given = {"obs_space": obs_space, "action_space": action_space, "num_agents": num_agents}
+        given |= {new: config.pop(old) for old, new in _OLDER_NAMES.items() if old in config}
+        require_known_keys(config, [*self.defaults, *_SHARED], type(self).__name__)
+        self.config = config = {**self.defaults, **_SHARED, **config}
+        observations, actions = given["obs_space"], given["action_space"]
+        names = config.pop("agent_names") or (observations if type(observations) is dict else ())
+        self._names: list[Any] = list(names)
+        self.num_agents: int = given["num_agents"] or len(self._names)
+        if not self.num_agents or len(self._names) > self.num_agents:
+            raise UserError("Pass num_agents, and a name for each in agent_names or for none.")
+        self.spaces = [
+            Spaces(_box(observation, np.inf), self._action_space(action), False)
+            for observation, action in zip(*map(self._each, (observations, actions)), strict=True)
+        ]
+        if (device := config.pop("device")) is not None:
+            config["use_cuda"] = "cpu" not in str(device).lower()
+        self.device = self.device or device_for(config["use_cuda"])
+        config["seed"] = secrets.randbelow(2**30) if config["seed"] is None else config["seed"]
+        self.iteration = 0
+        self.loss: dict[str, float] = {}
+        self._random = np.random.default_rng(config["seed"])
+        self._learners = self._build()
+
+    @property
+    def agents(self) -> dict[Any, Any]:
+        unnamed = (f"agent_{seat}" for seat in range(len(self._names), self.num_agents))
+        return dict(zip([*self._names, *unnamed], self._learners, strict=True))
+
+    def seed(self, seed: int) -> None:
+        """Seeds exploration and sampling. A team that has not played draws its weights again."""
+        self._random = np.random.default_rng(seed)
+        if not self.iteration:
+            self.config["seed"] = seed
+            self._learners = self._build()
+
+    def log_metrics(self, data_logger: Any, step: int, full_log: bool = False) -> None:
+        for name, value in self.loss.items():
+            tag = "loss/critic" if name == "critic" else f"{name}/loss"
+            data_logger.log_value(tag, value, step)
+
+    def save_state(self, path: FilePath) -> None:
+        self.to_data().write(path, self._own_files)
+
+    def load_state(self, path: FilePath) -> None:
+        data, own = AgentData.read(path), self.to_data()
+        if data.kind != own.kind or _shapes(data.arrays) != _shapes(own.arrays):
+            raise UserError(f"{path} holds other networks. Use another state_dir, or force_new.")
+        self._restore_data(data)
+        self._own_files.record(path)
+
+    def to_data(self) -> AgentData:
+        settings = {name: encode(value) for name, value in self.config.items()}
+        settings["spaces"] = [own.to_json() for own in self.spaces]
+        facts = {"iteration": self.iteration, "names": list(self._names), "loss": dict(self.loss)}
+        return self._as_data(settings, facts, self._arrays())
+
+    @classmethod
+    def from_data(cls, data: AgentData, device: str | None) -> Self:
+        settings = dict(data.settings)
+        observations, actions, _ = zip(*map(Spaces.from_json, settings.pop("spaces")), strict=True)
+        team = cls.on_device(device, list(observations), list(actions), len(actions), **settings)
+        team._restore_data(data)
+        return team
+
+    def _restore_data(self, data: AgentData) -> None:
+        self.iteration, self._names = data.facts["iteration"], list(data.facts["names"])
+        self.loss = dict(data.facts["loss"])
+        self._random.bit_generator.state = data.random
+        self._restore(data.arrays)
+
+    def _seat_of(self, name: Any) -> int:
+        if name not in self._names:
+            if len(self._names) == self.num_agents:
+                raise UserError(f"{name} is not one of the agents {self._names}. Check num_agents.")
+            self._names.append(name)
+        return self._names.index(name)
+
+    def _is_update_due(self, stored: int) -> bool:
+        config = self.config
+        is_warm = self.iteration >= config["warm_up"] and stored > config["batch_size"]
+        return is_warm and self.iteration % config["update_freq"] == 0
+
+    def _each(self, spaces: Any) -> Sequence[Any]:
+        if type(spaces) is dict:
+            spaces = [spaces[name] for name in self._names]
+        if not isinstance(spaces, list):
+            spaces = [spaces] * self.num_agents
+        if len(spaces) != self.num_agents or any(space is None for space in spaces):
+            raise UserError(f"Pass one space for all, or one for each of {self.num_agents} agents.")
+        return spaces
+
+    def _action_space(self, given: Any) -> gymnasium.Space:
+        return _box(given, 1.0)
+
+    def _build(self) -> list[Any]:
+        raise NotImplementedError
+
+    def _arrays(self) -> Arrays:
+        raise NotImplementedError
+
+    def _restore(self, arrays: Arrays) -> None:
+        raise NotImplementedError
+
+
+def _box(given: Any, bound: float) -> gymnasium.Space:
+    if isinstance(given, gymnasium.Space):
+        return given
+    return gymnasium.spaces.Box(-bound, bound, np.atleast_1d(given).tolist())
+
+
+def _shapes(arrays: Arrays) -> dict[str, tuple[int, ...]]:
+    return {name: array.shape for name, array in arrays.items() if "replay/" not in name}
+
+
+class IQLAgents(Team):
+    """A team of independent `DeepQAgent`s. An integer action size is a number of actions."""
+
+    name = "IQL"
+    agent_type = AgentType.IQL
+    defaults: ClassVar = Team.defaults | {
+        "hidden_layers": (64, 64),
+        "lr": 1e-3,
+        "tau": 0.01,  # The targets are copied every 1 / tau updates.
+        "buffer_size": 100_000,
+    }
+
+    def act(self, agent_name: Any, obs: Nest, noise: float = 0.0, action_mask: Nest = None) -> int:
+        """`noise` is the chance of a random action."""
+        learner = self._learners[self._seat_of(agent_name)]
+        learner.eps.eps_current = noise
+        learner._random = self._random  # The team's is the one that is seeded and saved.
+        return learner.get_action(obs, noise > 0, action_mask)
+
+    def step(
+        self,
+        agent_name: Any,
+        obs: Nest,
+        action: int,
+        reward: float,
+        next_obs: Nest,
+        done: bool,
+        action_masks: tuple[Nest, Nest] = (None, None),
+    ) -> None:
+        learner = self._learners[self._seat_of(agent_name)]
+        learner.handle_experience(obs, action, reward, next_obs, done, False, action_masks)
+
+    def commit(self) -> None:
+        self.iteration += 1
+        for name, learner in self.agents.items():
+            if self._is_update_due(len(learner.replay_buffer)):
+                learner._random = self._random
+                losses = [learner.replay_once() for _ in range(self.config["number_updates"])]
+                self.loss[str(name)] = float(np.mean(losses))
+
+    def _action_space(self, given: Any) -> gymnasium.Space:
+        return given if isinstance(given, gymnasium.Space) else gymnasium.spaces.Discrete(given)
+
+    def _build(self) -> list[DeepQAgent]:
+        own = self.config
+        return [
+            DeepQAgent.on_device(
+                self.device,
+                name=self.name,
+                spaces=spaces,
+                seed=int(self._random.integers(2**31)),
+                model_architecture=ModelArchitecture(own["hidden_layers"], own["lr"]),
+                eps=EpsilonGreedy(decay=0, eps_min=0),
+                gamma=own["gamma"],
+                gradient_clip=own["gradient_clip"],
+                double=True,
+                buffer_size=int(own["buffer_size"]),
+                replay_buffer_samples=own["batch_size"],
+                updates_per_step=0,  # They come at `commit`.
+                target_update_every=round(1 / own["tau"]),
+            )
+            for spaces in self.spaces
+        ]
+
+    def _arrays(self) -> Arrays:
+        return flatten_groups({i: one.to_data().arrays for i, one in enumerate(self._learners)})
+
+    def _restore(self, arrays: Arrays) -> None:
+        for seat, learner in enumerate(self._learners):
+            learner.restore(learner.frozen_data()._replace(arrays=under(f"{seat}/", arrays)))
 
 
 class Perceptron(snt.Module):
@@ -127,20 +352,14 @@ class MADDPGAgent(Team):
 
     name = "MADDPG"
     agent_type = AgentType.MADDPG
-    defaults: ClassVar = {
+    defaults: ClassVar = Team.defaults | {
         "hidden_layers": (100, 100),
         "actor_lr": 3e-4,
         "critic_lr": 3e-4,
-        "gamma": 0.99,
         "tau": 0.02,
-        "batch_size": 64,
         "buffer_size": 1_000_000,
-        "warm_up": 0,
-        "update_freq": 1,
-        "number_updates": 1,
         "noise_scale": 0.5,
         "noise_sigma": 1.0,
-        "gradient_clip": None,
     }
 
     def act(self, agent_name: Any, obs: Nest, noise: float = 0.0) -> np.ndarray:

@@ -1,29 +1,226 @@
-"""Agents that sample from a learned policy: REINFORCE, the actor-critic and PPO."""
+"""Single agents with a neural network: DQN, REINFORCE, the actor-critic and PPO."""
 
 import dataclasses
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 import tree
 
-from impala.agents.base import Experience
-from impala.agents.network_agent import NetworkAgent
+from impala.agents.base import Agent, Experience
+from impala.agents.q_learning import QAgent
 from impala.agents.settings import ModelArchitecture
 from impala.agents.stored import AgentType, Arrays
-from impala.errors import UserError
+from impala.config.schema import Config
+from impala.errors import RunError, UserError
+from impala.learner.algorithms import build_network, find_algorithm
 from impala.learner.algorithms.base import Tensors
 from impala.learner.algorithms.policy_gradient import actor_critic_objective, reinforce_objective
 from impala.learner.losses import ActionStatistics, Objective
-from impala.learner.replay import MaskedObservation
+from impala.learner.replay import MaskedObservation, ReplayBuffer, Transition
 from impala.networks.actions import draw_specs
+from impala.networks.architecture import NetworkSettings, choose_torso
 from impala.networks.encoder import zeros
+from impala.networks.graphs import CompiledOnFirstCall, GraphSettings
+from impala.specs.spaces import Spaces
 from impala.specs.trajectory import Array, Decision, Nest, Step, Trajectory, bare_step
 
+_DEFAULTS = {
+    "core": "none",
+    "optimizer": "adam",
+    "learning_rate_schedule": "constant",
+    "reward_clipping": "none",
+    "entropy_cost": 0,
+    "baseline_cost": 1,
+}
+
 _LONGEST_WINDOW = 16  # Steps through which an LSTM's gradient passes.
+
+
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class NetworkAgent(Agent):
+    """An agent that trains one of the trainer's algorithms on steps from a single environment."""
+
+    has_networks: ClassVar[bool] = True
+
+    model_architecture: ModelArchitecture = dataclasses.field(default_factory=ModelArchitecture)
+    gamma: float = 0.99
+    gradient_clip: float | None = None
+
+    def _build_algorithm(self, shares_body: bool = False, **settings: Any) -> None:
+        network = self.model_architecture
+        config = Config(
+            seed=self.seed,
+            torso=network.torso,
+            stacked_images=network.stacked_images,
+            mlp_sizes=network.hidden_layers,
+            mlp_activation=network.activation,
+            learning_rate=network.learning_rate,
+            discounting=self.gamma,
+            max_gradient_norm=self.gradient_clip,
+            **{**_DEFAULTS, **settings},
+        )
+        torso = choose_torso(self.observation_space, config.select(NetworkSettings))
+        config = config.replace(torso=torso)
+        spaces = Spaces(self.observation_space, self.action_space, has_action_mask=True)
+        with tf.device(self.device):
+            model = build_network(spaces, config, shares_body=shares_body)
+            self.algorithm = find_algorithm(config.algorithm)(model, config)
+        self._graphs: dict[str, CompiledOnFirstCall] = {}
+
+    def _run(self, method: Callable[..., Any], *nests: Any, any_length: bool = False) -> Any:
+        """Calls a method as a compiled graph."""
+        if method.__name__ not in self._graphs:
+            settings = self.algorithm.config.select(GraphSettings)
+            self._graphs[method.__name__] = CompiledOnFirstCall(method, settings, any_length)
+        with tf.device(self.device):
+            return self._graphs[method.__name__](*nests)
+
+    def _require_finite(self, metrics: Mapping[str, Any]) -> None:
+        if not metrics["finite"]:
+            raise RunError(
+                f"{self.name} has met a NaN or an infinity, and keeps its last weights. Check the "
+                "rewards, or lower the learning rate."
+            )
+
+    def _release(self) -> None:
+        self._graphs = {}
+
+    def _state(self) -> dict[str, Mapping[str, Any]]:
+        return {"weights": self.model.named_weights(), "learner": self.algorithm.named_state()}
+
+    def _restore(self, group: str, arrays: Arrays) -> None:
+        for name, variable in self._state()[group].items():
+            variable.assign(arrays[name])
+
+
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class DeepQAgent(QAgent, NetworkAgent):
+    """DQN. It learns at every step once its buffer is full, or holds `learning_starts` steps.
+
+    The target is copied at the after-episode update, or every `target_update_every` gradient steps.
+    Values are learned in units of `reward_scale` times the reward.
+    """
+
+    agent_type = AgentType.DQN
+
+    double: bool = False
+    reward_scale: float = 1.0
+    buffer_size: int = 1000
+    replay_buffer_samples: int = 32
+    learning_starts: int | None = None
+    updates_per_step: int = 1
+    target_update_every: int | None = None
+    priority_exponent: float = 0.0
+    importance_exponent: float = 0.4
+
+    @property
+    def target_model(self) -> Any:
+        return self.algorithm and self.algorithm.target_model
+
+    @property
+    def replay_buffer(self) -> ReplayBuffer | None:
+        return self.algorithm and self.algorithm.replay
+
+    def update_model(self) -> None:
+        needed = self.buffer_size if self.learning_starts is None else max(1, self.learning_starts)
+        if len(self.algorithm.replay) >= needed:
+            for _ in range(self.updates_per_step):
+                self.replay_once()
+
+    def replay_once(self) -> float:
+        """Takes one gradient step, and returns its loss."""
+        replay, every = self.algorithm.replay, self.target_update_every
+        sample = replay.sample(self.replay_buffer_samples, self._random, self.importance_exponent)
+        results = self._run(
+            self._gradient_step, sample.items, sample.weights, self._next_obs
+        ).numpy()
+        (finite, loss, is_target_due), rest = results[:3], results[3:]
+        self._require_finite({"finite": finite})
+        replay.report_errors(sample.places, rest[: len(sample.places)])
+        self._next_values: np.ndarray | None = rest[len(sample.places) :]
+        if every and is_target_due:
+            self.update_target_model()
+        return float(loss)
+
+    def update_target_model(self) -> None:
+        self.check_ready()
+        with tf.device(self.device):
+            self.algorithm.update_target_model()
+
+    def _build(self) -> None:
+        if (self.learning_starts or 0) > self.buffer_size:
+            raise UserError("learning_starts exceeds buffer_size, so nothing would be learned.")
+        self._build_algorithm(
+            algorithm="dqn",
+            double_q=self.double,
+            dueling=self.model_architecture.dueling,
+            replay_size=self.buffer_size,
+            replay_batch_size=self.replay_buffer_samples,
+            priority_exponent=self.priority_exponent,
+        )
+        self._clear_replay_buffer()
+
+    def _clear_replay_buffer(self) -> None:
+        self._next_obs = obs = self._as_batch(self.observation_space.sample(), None)
+        self._next_values = None
+        example = self._as_transition(Experience(obs, 0, 0.0, obs, False, False))
+        capacity = self.algorithm.config.replay_size
+        self.algorithm.replay = ReplayBuffer(example, capacity, self.priority_exponent)
+
+    def _as_transition(self, experience: Experience) -> Transition:
+        transition = super()._as_transition(experience)
+        return transition._replace(reward=transition.reward * np.float32(self.reward_scale))
+
+    def _act(self, obs: MaskedObservation, training: bool) -> int:
+        pairs = zip(*map(tree.flatten, (obs.observation, self._next_obs.observation)), strict=True)
+        if not (training and all((now == expected).all() for now, expected in pairs)):
+            self._next_values = None
+        action = super()._act(obs, training)
+        self._next_values = None
+        return action
+
+    def _values(self, obs: MaskedObservation) -> np.ndarray:
+        if self._next_values is not None:
+            return self._next_values
+        return self._run(self._infer, obs).numpy()[0]
+
+    def _infer(self, obs: MaskedObservation) -> tf.Tensor:
+        return self.model.policy(bare_step(*obs), ())[0].values
+
+    def _gradient_step(
+        self, sample: Transition, weights: tf.Tensor, next_obs: MaskedObservation
+    ) -> tf.Tensor:
+        """Also returns the values of `next_obs`, to save the next action a call of its own."""
+        errors, metrics = self.algorithm.descend(sample, weights, True)
+        is_target_due = self.algorithm.gradient_steps % (self.target_update_every or 1) == 0
+        facts = [
+            tf.cast(x, tf.float32)
+            for x in (metrics["finite"], metrics["total_loss"], is_target_due)
+        ]
+        return tf.concat([facts, errors, self._infer(next_obs)[0]], 0)
+
+    def _learn(self, experience: Experience) -> None:
+        self._next_obs, self._next_values = experience.after, None
+        self.algorithm.replay.add(self._as_transition(experience))
+        self.update_model()
+
+    def _after_episode_update(self) -> None:
+        if not self.target_update_every:
+            self.update_target_model()
+
+    def _buffers(self) -> dict[str, Mapping[str, Any]]:
+        return {"replay": self.algorithm.replay.state()}
+
+    def _restore(self, group: str, arrays: Arrays) -> None:
+        self._next_values = None
+        if group != "replay":
+            return super()._restore(group, arrays)
+        self._clear_replay_buffer()
+        self.algorithm.replay.restore(arrays)
 
 
 class RecurrentInput(NamedTuple):
@@ -58,7 +255,7 @@ class PolicyAgent(NetworkAgent):
         self._start: RecurrentInput = RecurrentInput(
             state, action, np.zeros(1, np.float32), np.ones(1, bool)
         )
-        self._records: list[Any] = []  # Nests like `_blank_record`, with a leading axis of 1.
+        self._records: list[Any] = []  # Nests like `_example_record`, with a leading axis of 1.
 
     def _act(self, obs: MaskedObservation, training: bool) -> Nest:
         seed = self._random.integers(2**31, size=2, dtype=np.int32)
@@ -84,12 +281,8 @@ class PolicyAgent(NetworkAgent):
             raise UserError(f"{self.name} learns from its own actions. Call take_action first.")
         return chosen
 
-    def _blank_sample(self) -> SampledAction:
-        specs = draw_specs(self.action_space)
-        draw = tree.map_structure(lambda x: np.zeros([1, *x.shape], x.dtype.name), specs)
-        return SampledAction(draw, np.zeros(1, np.float32))
-
-    def _blank_record(self) -> Nest:
+    def _example_record(self, obs: MaskedObservation, sample: SampledAction) -> Nest:
+        """Returns a record of these, of which only the structure is used."""
         raise NotImplementedError
 
     def _release(self) -> None:
@@ -103,7 +296,9 @@ class PolicyAgent(NetworkAgent):
     def _restore(self, group: str, arrays: Arrays) -> None:
         if group != "records":
             return super()._restore(group, arrays)
-        columns, like = [arrays[str(i)][:, None] for i in range(len(arrays))], self._blank_record()
+        obs = self._as_batch(self.observation_space.sample(), None)
+        like = self._example_record(obs, SampledAction(draw_specs(self.action_space), 0))
+        columns = [arrays[str(i)][:, None] for i in range(len(arrays))]
         self._records = [tree.unflatten_as(like, row) for row in zip(*columns, strict=True)]
 
 
@@ -162,9 +357,8 @@ class ReinforceAgent(PolicyAgent):
 
         return self.algorithm.descent.step(evaluate, self.algorithm.config.learning_rate)[1]
 
-    def _blank_record(self) -> _ReinforceStep:
-        obs = self._as_batch(self.observation_space.sample(), None)
-        return _ReinforceStep(obs, self._blank_sample().draw, 0, 0)
+    def _example_record(self, obs: MaskedObservation, sample: SampledAction) -> _ReinforceStep:
+        return _ReinforceStep(obs, sample.draw, 0, 0)
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
@@ -265,9 +459,8 @@ class PPOAgent(PolicyAgent):
         self._records.append(_PpoStep(experience.after, self._context, choice, ends, yes))
         self.update_model()
 
-    def _blank_record(self) -> _PpoStep:
-        obs = self._as_batch(self.observation_space.sample(), None)
-        return _PpoStep(obs, self._start, self._blank_sample(), 0, 0)
+    def _example_record(self, obs: MaskedObservation, sample: SampledAction) -> _PpoStep:
+        return _PpoStep(obs, self._start, sample, 0, 0)
 
 
 def _as_trajectory(records: _PpoStep, times: np.ndarray) -> Trajectory:
