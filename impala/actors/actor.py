@@ -182,7 +182,7 @@ class Actor:
         return has_batch
 
     def _receive(self, thread: _Thread) -> Round | None:
-        while (asked := time.monotonic()) < thread.deadline:
+        while (asked := time.monotonic()) < thread.deadline and not self.pool.has_played_plans():
             steps = self.pool.receive(self._receive_size, thread.deadline - asked, self._in_order)
             thread.waited_seconds += time.monotonic() - asked
             with self._lock:

@@ -187,9 +187,8 @@ class RemoteHost(Host):
             np.zeros((layout.total_rows, *part.shape[1:]), part.dtype)
             for part in self._buffer.last_actions
         ]
-        self._free_rows = list(
-            range(layout.total_rows)
-        )  # A heap, so that few rows' memory is touched.
+        # A heap, so that few rows' memory is touched.
+        self._free_rows = list(range(layout.total_rows))
         self._sessions: dict[int, Session] = {}
         self._waiting: collections.deque[QueuedStep] = collections.deque()
         self._answering: list[QueuedStep] = []

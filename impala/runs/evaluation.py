@@ -126,18 +126,58 @@ def play(
     goes_on: Callable[[int, int], bool],
     evaluation: tuple[int, ...] = (),
 ) -> PlayedEpisodes | None:
-    """Plays each level, or each opponent, while `goes_on(episodes done, of how many)` allows it.
+    """Uses an `Evaluator` once."""
+    with contextlib.closing(Evaluator(setup, evaluation)) as evaluator:
+        return evaluator.play(weights, goes_on)
 
-    `evaluation` picks the seeds, as in `Seeds`.
+
+class Evaluator:
+    """Plays a test's episodes, as often as it is asked, in the same workers and graphs.
+
+    Between two tests, the workers of a level with one player hold no simulator.
+
+    Args:
+        evaluation: Picks the seeds, as in `Seeds`. Each test goes on from those of the last.
     """
-    config = setup.config
-    rows = min(config.num_actors, _MOST_VIDEOS) if config.video else config.num_actors
-    plans = evaluation_plans(rows, setup.num_groups, config.test_num_episodes)
-    total = setup.num_groups * config.test_num_episodes
-    limit = config.max_episode_steps
-    setup = setup.with_settings(max_episode_steps=limit or LONGEST_EPISODE)
-    episodes: list[Episode] = []
-    with testing_actor(setup, plans, weights, evaluation) as actor:
+
+    def __init__(self, setup: Setup, evaluation: tuple[int, ...] = ()) -> None:
+        self.setup, self._evaluation = setup, evaluation
+        self._actor: Actor | None = None
+        self._exits = contextlib.ExitStack()
+
+    def play(self, weights: Weights, goes_on: Callable[[int, int], bool]) -> PlayedEpisodes | None:
+        """Plays each level, or each opponent, while `goes_on(episodes done, of how many)`."""
+        played = None
+        try:
+            played = self._play(self._begin(weights), goes_on)
+        finally:
+            if played is None:  # Its workers are in the middle of episodes.
+                self.close()
+        return played
+
+    def close(self) -> None:
+        self._actor = None
+        self._exits.close()
+
+    def _begin(self, weights: Weights) -> "Actor":
+        if self._actor:
+            _load(self._actor, weights)
+            self._actor.pool.play_plans_again()
+            return self._actor
+        config = self.setup.config
+        rows = min(config.num_actors, _MOST_VIDEOS) if config.video else config.num_actors
+        plans = evaluation_plans(rows, self.setup.num_groups, config.test_num_episodes)
+        limit = config.max_episode_steps or LONGEST_EPISODE
+        setup = self.setup.with_settings(max_episode_steps=limit)
+        self._actor = self._exits.enter_context(
+            testing_actor(setup, plans, weights, self._evaluation)
+        )
+        return self._actor
+
+    def _play(self, actor: "Actor", goes_on: Callable[[int, int], bool]) -> PlayedEpisodes | None:
+        setup, limit = self.setup, self.setup.config.max_episode_steps
+        total = setup.num_groups * setup.config.test_num_episodes
+        episodes: list[Episode] = []
         is_suspect = not (limit or setup.folder.has_lines("episodes.jsonl"))
         speaks_up = time.monotonic() + _SILENCE_SECONDS if is_suspect else math.inf
         while len(episodes) < total:
@@ -153,9 +193,7 @@ def play(
             if not episodes and time.monotonic() > speaks_up:
                 speaks_up = math.inf
                 logger.warning("No episode has ended, here or in training. %s", _TIME_LIMIT_ADVICE)
-    return PlayedEpisodes(
-        sorted(episodes, key=lambda episode: episode.row), actor.pool.lost_episodes
-    )
+        return PlayedEpisodes(sorted(episodes, key=lambda one: one.row), actor.pool.lost_episodes)
 
 
 @contextlib.contextmanager
@@ -168,6 +206,10 @@ def testing_actor(
     seeds = Seeds(config.seed, resumes=0, is_test=True, evaluation=evaluation)
     with setup.new_pool(plans, seeds) as pool:
         actor = setup.new_actor(pool, seeds, machine.start_tensorflow(config))
-        for policy, rows in actor.rows.items():
-            rows.networks[0].load_weights(weights[policy])
+        _load(actor, weights)
         yield actor
+
+
+def _load(actor: "Actor", weights: Weights) -> None:
+    for policy, rows in actor.rows.items():
+        rows.networks[0].load_weights(weights[policy])

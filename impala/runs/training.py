@@ -130,7 +130,7 @@ class _TrainingLoop:
         config, folder = self._setup.config, self._setup.folder
         with self._stop, profiling(folder.path, config.profile) as count_update:
             try:
-                with self._source:
+                with self._source, contextlib.closing(self._validator):
                     reason = self._train(count_update)
                     if self._is_worth_saving():
                         self._save_weights_at_once()

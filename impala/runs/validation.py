@@ -21,8 +21,7 @@ from impala.errors import RunError
 from impala.learner.learner import Learner
 from impala.reporting.reporter import Reporter
 from impala.reporting.scores import RECENT_EPISODES, Evaluation, PlayedEpisodes
-from impala.runs import evaluation
-from impala.runs.evaluation import EndlessEpisode, Purpose
+from impala.runs.evaluation import EndlessEpisode, Evaluator, Purpose
 from impala.runs.settings import engines_beside
 from impala.runs.setup import Setup
 from impala.runs.signals import StopRequest
@@ -66,6 +65,11 @@ class Validator:
         self._episodes_for_target = 0  # The count that training must reach before another try.
         self._episodes_for_evaluation = self._tries = 0
         self._can_confirm = True
+        self._evaluators: dict[Purpose, Evaluator] = {}
+
+    def close(self) -> None:
+        for evaluator in self._evaluators.values():
+            evaluator.close()
 
     def poll(self) -> None:
         evaluated = self._evaluate() if self._evaluations.passed(self.learner.frames) else None
@@ -204,13 +208,17 @@ class Validator:
         self.reporter.add_scalars({f"{prefix}/{name}": x for name, x in result.scalars.items()})
 
     def _play_apart(self, setup: Setup, purpose: Purpose) -> PlayedEpisodes | None:
-        """Plays in new workers, as a test does. Returns None if that was cut short."""
+        """Plays in workers of its own, as a test does. Returns None if that was cut short."""
         if setup.levels.family.one_per_process:
             engines = engines_beside(self._config.num_actors)
             setup = setup.with_settings(num_actors=engines)
-        weights, seeds = self.learner.weights(), (purpose, self.learner.frames)
+        evaluator = self._evaluators.get(purpose)
+        if evaluator is None or evaluator.setup.config != setup.config:
+            if evaluator:
+                evaluator.close()
+            evaluator = self._evaluators[purpose] = Evaluator(setup, (purpose, self.learner.frames))
         try:
-            return evaluation.play(setup, weights, lambda *_: not self.stop.is_due(), seeds)
+            return evaluator.play(self.learner.weights(), lambda *_: not self.stop.is_due())
         except EndlessEpisode as error:
             logger.warning("%s Training goes on.", error)
             self._episodes_for_evaluation = self._returns.count + 1

@@ -84,6 +84,9 @@ class Host(abc.ABC):
     """
 
     _default_variables = WORKER_VARIABLES
+    # If false, it saves the cost of `report_playing` for each episode: one that has just been
+    # reported is then known to be over, and the row's next to begin with the following step.
+    reports_ends_apart = True
 
     def __init__(self, assignment: Assignment) -> None:
         self._assignment, self._settings = assignment, assignment.settings
@@ -401,6 +404,8 @@ class VectorHost(OnePlayerHost):
 
     That resets a row in the step after its episode ends, so a termination gets a closing step too.
     """
+
+    reports_ends_apart = False
 
     def __init__(self, assignment: Assignment) -> None:
         super().__init__(assignment)

@@ -23,7 +23,7 @@ from impala.py_process.watchdog import Watchdog, unfinished_note
 from impala.specs.packing import Packed
 from impala.specs.spaces import parts_of
 from impala.specs.trajectory import Episode
-from impala.workers.hosts import Assignment, Host, HostSettings, VectorHost
+from impala.workers.hosts import Assignment, Host, HostSettings
 from impala.workers.observation_store import FreeSlots, ObservationStore, capacity_for
 from impala.workers.plan import LevelBalancer, RowPlan, Seeds
 from impala.workers.pool_log import log_for
@@ -135,9 +135,12 @@ class EnvironmentPool:
         """Sends new workers their first call, which resets whatever the actions."""
         self.send(np.array(workers), self._no_actions(len(workers)))
 
+    def has_played_plans(self) -> bool:
+        return self.follows_test_plans and not self._exchange.has_calls_in_flight()
+
     def play_plans_again(self) -> None:
         """Starts a test's plans afresh, once they have been played. The seeds go on, so are new."""
-        while self._exchange.has_calls_in_flight():  # The last found nothing more to play.
+        while not self.has_played_plans():  # The last calls find nothing more to play.
             self.review(self.receive(self.num_workers, timeout=1.0))
         self._passes += 1
         self._episodes_done = [0] * len(self._episodes_done)
@@ -290,7 +293,7 @@ class EnvironmentPool:
         self.begin([worker])
 
     def _lose_episodes_of(self, worker: int) -> None:
-        if self._host is VectorHost:  # It saves itself the cost of saying which rows are closing.
+        if not self._host.reports_ends_apart:
             for row, *_ in json.loads(self._last_events[worker] or "{}").get("episodes", ()):
                 self._in_progress[row] = ()
         for plan in self._plans[worker]:

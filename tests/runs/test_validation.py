@@ -1,6 +1,7 @@
 """A score belongs to the weights that are saved."""
 
 import collections
+import contextlib
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from impala.environments.dmlab.levels import DMLAB30
 from impala.environments.families import Levels, expand
 from impala.environments.suites import ScoreSettings
 from impala.reporting import scores
+from impala.runs.evaluation import Evaluator
 from impala.specs.trajectory import Episode
 from impala.storage import checkpoints
 from impala.train import train
@@ -122,3 +124,17 @@ def test_a_level_that_allows_one_copy_still_reaches_its_target(tmp_path, capsys)
 
 def test_a_lost_episode_counts_as_the_worst():
     assert score_of("CartPole-v1", {"CartPole-v1": [10, 40]}, lost={(0,): 2}).value == 17.5
+
+
+def test_an_evaluator_keeps_its_workers_and_plays_new_episodes_with_new_weights(tmp_path):
+    train(Config(level_name=level("Lottery"), logdir=tmp_path, total_environment_frames=1, **SMALL))
+    setup = launch.prepare(Config(mode="test", logdir=tmp_path, test_num_episodes=6))
+    weights, workers, returns = setup.checkpoint.weights(), [], []
+    with contextlib.closing(Evaluator(setup)) as evaluator:
+        for bias in 1.0, 2.0, 3.0:
+            weights["default"]["policy/b"][0] = bias
+            returns += [one.episode_return for one in evaluator.play(weights, max).finished]
+            workers.append([worker.pid for worker in evaluator._actor.pool._workers])
+        assert evaluator._actor.rows["default"].networks[0].named_weights()["policy/b"][0] == 3
+    assert len(set(returns)) == len(returns) == 18
+    assert workers[0] == workers[2]
