@@ -23,7 +23,7 @@ from impala.py_process.watchdog import Watchdog, unfinished_note
 from impala.specs.packing import Packed
 from impala.specs.spaces import parts_of
 from impala.specs.trajectory import Episode
-from impala.workers.hosts import Assignment, Host, HostSettings, VectorHost
+from impala.workers.hosts import Assignment, Host, HostSettings
 from impala.workers.observation_store import FreeSlots, ObservationStore, capacity_for
 from impala.workers.plan import LevelBalancer, RowPlan, Seeds
 from impala.workers.pool_log import log_for
@@ -87,7 +87,7 @@ class EnvironmentPool:
         self.levels, self.layouts, self.level_id = levels, layouts, level_id
         self.episodes: collections.deque[Episode] = collections.deque()
         self.lost_episodes: collections.Counter[tuple] = collections.Counter()
-        self.restarts = 0
+        self.restarts = self._passes = 0
         self._host, self._plans, self._seeds = host, plans, seeds
         self._settings, self._balancer = settings, balancer
         self._episodes_done = [0] * sum(map(len, plans))
@@ -133,6 +133,18 @@ class EnvironmentPool:
     def begin(self, workers: Sequence[int]) -> None:
         """Sends new workers their first call, which resets whatever the actions."""
         self.send(np.array(workers), self._no_actions(len(workers)))
+
+    def has_played_plans(self) -> bool:
+        return self.follows_test_plans and not self._exchange.has_calls_in_flight()
+
+    def play_plans_again(self) -> None:
+        """Starts a test's plans afresh, once they have been played. The seeds go on, so are new."""
+        while not self.has_played_plans():  # The last calls find nothing more to play.
+            self.review(self.receive(self.num_workers, timeout=1.0))
+        self._passes += 1
+        self._episodes_done = [0] * len(self._episodes_done)
+        self.lost_episodes = collections.Counter()
+        self.begin(range(self.num_workers))
 
     def receive(self, size: int, timeout: float, in_order: bool = False) -> Round:
         """Returns the steps of some workers, which `Exchange.receive` picks by these arguments."""
@@ -194,8 +206,11 @@ class EnvironmentPool:
             slots = self.free_slots[policy].take(len(workers) * promised.shape[1])
             promised[workers] = slots = slots.reshape(-1, promised.shape[1])
             arguments.append(slots)
-        more = self.step_argument(workers)
-        return arguments if more is None else [*arguments, more]
+        if (more := self.step_argument(workers)) is not None:
+            arguments.append(more)
+        if self.follows_test_plans:
+            arguments.append(np.full(len(workers), self._passes, np.int32))
+        return arguments
 
     def _open_stores(self) -> None:
         self.stores, self.free_slots = [], []
@@ -277,7 +292,7 @@ class EnvironmentPool:
         self.begin([worker])
 
     def _lose_episodes_of(self, worker: int) -> None:
-        if issubclass(self._host, VectorHost):  # To save time, it does not say which rows close.
+        if not self._host.reports_ends_apart:
             for row, *_ in json.loads(self._last_events[worker] or "{}").get("episodes", ()):
                 self._in_progress[row] = ()
         for plan in self._plans[worker]:
