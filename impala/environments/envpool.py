@@ -12,7 +12,7 @@ import tree
 from gymnasium import spaces
 
 from impala.environments.base import CheckedEnvironment, EnvMaker, Family, Info
-from impala.environments.gym_packages import DRAWING_ADVICE, MISSION_SPACE, as_codes
+from impala.environments.gym_packages import MISSION_SPACE, as_codes
 from impala.environments.level_checks import (
     refuse_action_repeats,
     require_extra,
@@ -59,6 +59,7 @@ class EnvPoolBatch:
         with warnings.catch_warnings(action="ignore"):
             observations = _with_true_bounds(self._pool.observation_space)
             self.single_action_space = self._pool.action_space
+        self._ended = np.zeros(len(seeds), bool)
         self._is_minigrid = suite == "minigrid"
         if self._is_minigrid:
             parts = {key: observations[key] for key in ("direction", "image")}
@@ -72,10 +73,13 @@ class EnvPoolBatch:
 
     def reset(self) -> tuple[Nest, Info]:
         observation, info = self._pool.reset()
+        self._ended[:] = False
         return self._decoded(observation), info
 
     def step(self, action: Nest) -> tuple[Nest, np.ndarray, np.ndarray, np.ndarray, Info]:
         observation, reward, terminated, truncated, info = self._pool.step(action)
+        # DeepMind Control would repeat the last reward in the step that resets.
+        reward, self._ended = np.where(self._ended, 0, reward), terminated | truncated
         return self._decoded(observation), reward, terminated, truncated, info
 
     def render(self) -> np.ndarray | None:
@@ -120,6 +124,7 @@ def _only_row(batch: Nest) -> Nest:
 
 def _make(name: str, settings: EnvPoolSettings, seeds: Sequence[int]) -> tuple[Any, str]:
     """Returns EnvPool's own object, and the name of the suite that the level belongs to."""
+    lacks_egl = (settings.video or settings.env_kwargs.get("from_pixels")) and not _load_egl()
     from envpool.registration import registry
 
     task, kwargs = name.removeprefix(PREFIX), dict(settings.env_kwargs)
@@ -127,6 +132,10 @@ def _make(name: str, settings: EnvPoolSettings, seeds: Sequence[int]) -> tuple[A
     suite = registry.specs[task][0].split(".")[1]
     if suite == "vizdoom":  # Its settings name a program to start, and its buttons have no bounds.
         raise UserError(f"{name} is not supported. Use a Doom level, such as doom_basic.")
+    if suite == "mujoco" and lacks_egl:
+        raise UserError(
+            f"{name} draws through EGL. On Debian, install libegl1 and libgl1-mesa-dri."
+        )
     try:
         defaults = registry.make_spec(task).config._asdict()
     except ImportError as error:
@@ -135,8 +144,6 @@ def _make(name: str, settings: EnvPoolSettings, seeds: Sequence[int]) -> tuple[A
         raise UserError(f"{name} has several players. Use a pettingzoo: level for such games.")
     pixels = "from_pixels", "render_width", "render_height", "render_camera_id"
     require_known_keys(kwargs, [*defaults, *pixels], name)
-    if suite == "mujoco" and (settings.video or kwargs.get("from_pixels")):
-        _load_opengl(name)
     options = {"render_mode": "rgb_array"} if settings.video else {}
     try:
         # Each worker is a process already, so one thread each fills the cores.
@@ -149,13 +156,11 @@ def _make(name: str, settings: EnvPoolSettings, seeds: Sequence[int]) -> tuple[A
     return pool, suite
 
 
-def _load_opengl(name: str) -> None:
-    """EnvPool's MuJoCo looks for a library that is loaded already, and exits if there is none."""
-    for library in "libEGL.so.1", "libGL.so.1":
-        with contextlib.suppress(OSError):
-            ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
-            return
-    raise UserError(f"{name} cannot draw. {DRAWING_ADVICE}")
+def _load_egl() -> bool:
+    """EnvPool's MuJoCo exits when it draws, unless this was loaded before EnvPool was imported."""
+    with contextlib.suppress(OSError):
+        return bool(ctypes.CDLL("libEGL.so.1", ctypes.RTLD_GLOBAL))
+    return False
 
 
 def _with_true_bounds(space: Any) -> Any:

@@ -45,7 +45,7 @@ _PACKAGES = (
 MISSION_SPACE = spaces.Text(512, min_length=0)
 # A cell of MiniGrid is the codes of an object, a colour and a state. It declares them as pixels.
 _TOP_CODE = 10
-DRAWING_ADVICE = (
+_DRAWING_ADVICE = (
     "MuJoCo draws through OpenGL. Without a display, install EGL (on Debian, libegl1 and "
     "libgl1-mesa-dri), or install OSMesa and set MUJOCO_GL=osmesa."
 )
@@ -102,7 +102,7 @@ def draw(env: gymnasium.Env) -> np.ndarray:
     except Exception as error:
         if not re.search(r"OpenGL|EGL|GLFW|gladLoad", f"{type(error).__name__} {error}"):
             raise
-        raise UserError(f"--video cannot draw: {error}. {DRAWING_ADVICE}") from error
+        raise UserError(f"--video cannot draw: {error}. {_DRAWING_ADVICE}") from error
     is_in_shares = picture.dtype.kind == "f" and picture.max() <= 1  # As in MinAtar.
     return (255 * picture).astype(np.uint8) if is_in_shares else picture
 
