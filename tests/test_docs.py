@@ -26,6 +26,7 @@ SMALL = {
     ],
     "test": ["--test_num_episodes=1"],
     "export": [],
+    "check": ["--test_num_episodes=1"],
 }
 SMALLER = {
     "dmlab.md": ["--level_name=rooms_watermaze", "--dataset_path=", "--unroll_length=2"],

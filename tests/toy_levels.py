@@ -383,6 +383,9 @@ class Huge(Toy):
     def show(self):
         return np.zeros(5_000_000, np.float32)
 
+    def play(self, action):
+        return 0.0, True, False
+
 
 def pay_seven(env):
     return gymnasium.wrappers.TransformReward(env, lambda _: 7.0)

@@ -204,7 +204,7 @@ def test_a_mask_that_the_probe_missed_ends_a_new_run(host):
     if host == "game":
         name, kwargs = GAME, {"duel": True, "mask": [1, 0], "masks_from": 3}
     with pytest.raises(RunError, match="Give one from reset on"):
-        play(name, 4, env_kwargs=kwargs)
+        play(name, 4, env_kwargs=kwargs, masks=False)
 
 
 @pytest.mark.parametrize("purpose", [{"resumes": 1}, {"is_test": True}])
