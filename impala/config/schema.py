@@ -113,7 +113,8 @@ class Config:
         "explore_goal_locations_small",
         LEVELS,
         "A Gymnasium id (CartPole-v1, ALE/Pong-v5, my_module:MyEnv-v0), a Doom scenario "
-        "(doom_basic), a DeepMind Lab level, a game (pommerman_ffa, pettingzoo:classic/rps-v2), "
+        "(doom_basic, my.cfg), a DeepMind Lab level, "
+        "a game (pommerman_ffa, pettingzoo:classic/rps-v2), "
         "exchange, remote, a comma-separated list, or a suite (dmlab30, atari57, doom, craft).",
         scope=Scope.EXPERIMENT,
     )
@@ -173,6 +174,33 @@ class Config:
 
     all_buttons: bool = setting(
         False, DOOM, "Use one set of actions for every scenario; in Atari, 18 for Skiing too."
+    )
+    game_variables: tuple[str, ...] = setting(
+        ("auto",),
+        DOOM,
+        "Game variables to observe, as in HEALTH,AMMO2; cfg is the scenario's own list, and auto "
+        "is cfg for a .cfg file and none otherwise.",
+    )
+    doom_buffers: tuple[str, ...] = setting(
+        ("auto",),
+        DOOM,
+        "What to observe beside the screen; cfg and auto are as for game_variables.",
+        choices=("auto", "cfg", "none", "depth", "labels", "automap", "audio", "notifications"),
+    )
+    doom_actions: str = setting(
+        "auto",
+        DOOM,
+        "One button at a time, several, or several with any value for the delta buttons; auto is "
+        "combined for a .cfg file and single otherwise.",
+        choices=("auto", "single", "combined", "continuous"),
+    )
+    doom_buttons: tuple[str, ...] = setting((), DOOM, "Buttons in place of the scenario's own.")
+    turn_angles: tuple[float, ...] = setting(
+        (),
+        DOOM,
+        "Degrees a frame by which TURN_LEFT_RIGHT_DELTA turns, if not 7.",
+        above=0,
+        below=180,
     )
 
     dataset_path: str = setting(

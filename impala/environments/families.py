@@ -159,7 +159,10 @@ def absolute_paths(config: Config) -> dict[str, Any]:
     """Returns the settings that name a simulator's files, with each path made absolute."""
     paths = [name for name in ("level_cache_dir", "candles") if getattr(config, name)]
     paths += ["dataset_path"] if has_images(config.dataset_path) else []
-    return {name: absolute(getattr(config, name)) for name in paths}
+    changes: dict[str, Any] = {name: absolute(getattr(config, name)) for name in paths}
+    for name in config.given().keys() & {"level_name", "eval_levels", "spaces_from"}:
+        changes[name] = doom.with_absolute_files(getattr(config, name))
+    return changes
 
 
 def refuse_another_task(before: Config, after: Config, folder: Path) -> None:
