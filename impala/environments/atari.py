@@ -49,6 +49,7 @@ class PyProcessAtari(Environment):
     """
 
     has_lives = True
+    stacked_frames = 4
 
     def __init__(
         self,

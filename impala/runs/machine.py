@@ -28,6 +28,7 @@ from impala.storage.files import is_writable, open_for_appending
 from impala.storage.folder import RunFolder
 
 _EFFICIENT_INFERENCE_BATCH = 12
+_CORES_FOR_THE_TRAINER = 4
 _CGROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 logger = logging.getLogger("impala")
 
@@ -68,11 +69,10 @@ def _limits(
                     yield list(map(int, words))
 
 
-def _cores_to_plan_for(config: Config) -> int:
-    """Where results must repeat, the layout cannot follow the machine."""
-    if config.mode == "test":
-        return 4
-    return 2 if config.deterministic else available_cores()
+def busy_workers(config: Config, cores: int, has_gpu: bool) -> int:
+    """Returns how many workers the trainer can keep busy, on a machine of more than a few cores."""
+    # A convolutional network on the CPU costs several times what its environment does.
+    return cores - _CORES_FOR_THE_TRAINER if has_gpu or config.torso == "mlp" else cores // 4
 
 
 def count_workers(config: Config, one_per_process: bool, vectorized: bool = False) -> int:
@@ -82,8 +82,14 @@ def count_workers(config: Config, one_per_process: bool, vectorized: bool = Fals
         return config.num_workers
     if vectorized:
         return 1  # Its steps are so cheap that all that counts is one large inference batch.
+    # Where results must repeat, the layout cannot follow the machine.
+    cores = 2 if config.deterministic else available_cores()
+    if config.mode == "test":
+        cores = max(4, cores)
+    if cores > 2 * _CORES_FOR_THE_TRAINER:
+        return max(2 * _CORES_FOR_THE_TRAINER, busy_workers(config, cores, has_gpu_device()))
     # Two at least, so that one steps while the other's actions are inferred.
-    workers = max(2, _cores_to_plan_for(config))
+    workers = max(2, cores)
     if config.torso == "mlp":
         return workers
     # Spare ones keep every core busy during a slow inference, and pay if its batches stay large.
@@ -95,6 +101,14 @@ def count_threads(config: Config) -> int:
     # The deep network's update takes most of the time, and must be able to use every core. With
     # the others, acting and learning already fill a core each, and threads would only contend.
     return config.num_threads or (cores if config.torso == "deep" else max(1, cores // 2))
+
+
+def count_inference_threads(config: Config, workers: int) -> int:
+    """A second lets one round's Python overlap with another's network, given the cores for it."""
+    if config.deterministic or config.debug:
+        return 1
+    wanted = max(config.num_devices, 2 if available_cores() >= 8 else 1)
+    return max(1, min(config.num_inference_threads or wanted, workers - 1))
 
 
 def has_gpu_device() -> bool:
@@ -122,9 +136,11 @@ def import_tensorflow(config: Config, opens_devices: bool = False, inline: bool 
         settings = {
             "TF_CPP_MIN_LOG_LEVEL": "3",
             "TF_ENABLE_ONEDNN_OPTS": "1",  # TensorFlow leaves it off on CPUs with only AVX2.
-            # One for the actor, which may be waiting, and one for the learner. With more, ops hop
-            # between threads and lose their caches.
-            "TF_NUM_INTEROP_THREADS": "-1" if inline else "2",
+            # One for each of the actor's threads, which may be waiting, and one for the learner.
+            # With more, ops hop between threads and lose their caches.
+            "TF_NUM_INTEROP_THREADS": str(
+                -1 if inline else 1 + count_inference_threads(config, config.num_actors)
+            ),
             "TF_NUM_INTRAOP_THREADS": str(count_threads(config)),
             "TF_FORCE_GPU_ALLOW_GROWTH": "true",
         }

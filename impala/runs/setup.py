@@ -5,6 +5,7 @@ remote simulators subclass it in their own rooms.
 """
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -26,7 +27,7 @@ from impala.networks.architecture import VALUE_HEAD, NetworkSettings, choose_tor
 from impala.reporting import scores
 from impala.reporting.scores import Evaluation, PlayedEpisodes, Results
 from impala.runs import checks, machine
-from impala.runs.settings import Changes, Start
+from impala.runs.settings import Changes, Start, for_this_machine
 from impala.specs.spaces import Spaces, mask_key
 from impala.specs.trajectory import DEFAULT_POLICY, Episode, Trajectory, Weights
 from impala.storage.checkpoints import Checkpoint
@@ -53,6 +54,8 @@ class Setup:
     returns_show_progress: ClassVar[bool] = True
     # Whether the run can start further environments, to score its weights in.
     can_start_copies: ClassVar[bool] = True
+    # Whether a new run gets more environments on a larger machine.
+    follows_the_machine: ClassVar[bool] = True
     episode_type: ClassVar[type[Episode]] = Episode
 
     config: Config
@@ -83,6 +86,10 @@ class Setup:
             spaces = masks_as_trained(spaces, spaces_in(checkpoint))
             _require_fit(checkpoint, start.folder, spaces, config)
         config = config.replace(torso=_torso_for(spaces, config.select(NetworkSettings)))
+        # More cores do nothing for one vector environment, and engines have a rule of their own.
+        has_fixed_sizes = setup.vectorized or setup.levels.family.one_per_process
+        if start.is_new and cls.follows_the_machine and not has_fixed_sizes:
+            config = for_this_machine(config, start.given)
         setup = setup.replace(
             given=start.given,
             config=config,
@@ -151,7 +158,8 @@ class Setup:
 
     def layouts(self, environments: int) -> list[RowLayout]:
         """Returns each policy's rows in a worker that has so many environments."""
-        return [RowLayout(spaces, environments) for spaces in self.spaces.values()]
+        frames = min(maker.cls.stacked_frames for maker in self.levels.makers)  # type: ignore[attr-defined]
+        return [RowLayout(own, environments, stacked_frames=frames) for own in self.spaces.values()]
 
     def batch_specs(self) -> dict[str, Trajectory]:
         from impala.actors.source import batch_spec
@@ -173,11 +181,21 @@ class Setup:
         return EnvironmentPool(host, *self._pool_arguments(plans, seeds), level_id, balancer)
 
     def new_actor(self, pool: EnvironmentPool, seeds: Seeds, device: machine.Device) -> "Actor":
+        import tensorflow as tf
+
         from impala.actors.actor import Actor, ActorSettings
 
-        networks = {policy: self._networks(policy, device.precision) for policy in self.spaces}
+        threads = (
+            1 if seeds.is_test else machine.count_inference_threads(self.config, pool.num_workers)
+        )
+        # A league loads its opponents on one device.
+        names = device.replicas[:threads] if self.returns_show_progress else ()
+        networks: dict[str, dict[str, list[PolicyNetwork]]] = {policy: {} for policy in self.spaces}
+        for policy, name in itertools.product(self.spaces, names or [device.name]):
+            with tf.device(name):
+                networks[policy][name] = self._networks(policy, device.precision)
         settings, seed = self.config.select(ActorSettings), seeds.for_sampling()
-        return Actor(pool, networks, settings, seed, device.use_xla, seeds.is_test)
+        return Actor(pool, networks, settings, seed, device.use_xla, seeds.is_test, threads)
 
     def new_curriculum(self, seed: int, stops: Callable[[], bool]) -> Curriculum:
         """`stops` says when to cut short any episodes that it plays for itself."""

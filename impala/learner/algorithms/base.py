@@ -11,7 +11,6 @@ from gymnasium.spaces import Discrete
 from impala.config.schema import Config
 from impala.learner.losses import LossSettings, Objective
 from impala.learner.optimizers import OPTIMIZERS, OptimizerSettings
-from impala.learner.replicas import mean_over_replicas
 from impala.networks.graphs import CompiledOnFirstCall, GraphSettings
 from impala.networks.policy_network import AgentOutputs, Heads, PolicyNetwork
 from impala.specs.trajectory import Array, Trajectory
@@ -71,7 +70,7 @@ class GradientDescent:
         # A user's torso may leave a variable unused, and an embedding's gradient arrives sparse.
         gradients = tape.gradient(total_loss, self._weights, unconnected_gradients="zero")
         dense = {name: tf.convert_to_tensor(gradient) for name, gradient in gradients.items()}
-        return objective, total_loss, mean_over_replicas(dense)
+        return objective, total_loss, dense
 
 
 class Algorithm:
@@ -111,10 +110,6 @@ class Algorithm:
         """Returns what a checkpoint needs besides the model's weights."""
         counters = {"frames": self.frames, "steps": self.steps, "updates": self.updates}
         return {**counters, **self.descent.named_state()}
-
-    def run_minibatches(self, batch: Trajectory) -> Metrics:
-        """Runs in Python before `update`, for algorithms that take many steps on a batch."""
-        return {}
 
     @tf.autograph.experimental.do_not_convert
     def update(self, batch: Trajectory) -> Tensors:
@@ -185,6 +180,10 @@ class MinibatchAlgorithm(Algorithm):
     """Takes many gradient steps for each batch, in `run_minibatches`. `update` only counts."""
 
     _failed_on: Callable[[], Objective]
+
+    def run_minibatches(self, batch: Trajectory) -> Metrics:
+        """Runs in Python, before `update`."""
+        raise NotImplementedError
 
     @tf.autograph.experimental.do_not_convert
     def update(self, batch: Trajectory) -> Tensors:
