@@ -191,6 +191,9 @@ def _find_spaces(config: Config) -> tuple[Spaces, Any]:
                 "--observation_space='{shape: [4]}' and --action_space='{n: 2}'."
             )
     observation, action = (found[name] for name in names)
+    # A bandit shows nothing. As in RELAAX, the network reads [0].
+    if config.observation_space and observation.shape == (0,):
+        observation = spaces.Box(0, 0, (1,), np.float32)
     require_supported(config.level_name, observation, action)
     # In the form that a checkpoint keeps.
     stored = Spaces.from_json(Spaces(observation, action, has_action_mask=False).to_json())
