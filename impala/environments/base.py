@@ -190,6 +190,7 @@ class Family(NamedTuple):
         one_per_process: Whether each environment needs a worker process to itself.
         shares_a_core: Whether the simulator is a separate process that takes turns with its
             worker. The two are then quickest on one core.
+        slow_because: Why all its environments may be busy for minutes, which a run then says.
         is_game: Whether its levels have several players.
         test_level: Returns the level that a test plays in place of a training level.
         is_held_out: Whether a level is reserved for tests.
@@ -210,6 +211,7 @@ class Family(NamedTuple):
     exclusive_settings: Sequence[str] = ()
     one_per_process: bool = False
     shares_a_core: bool = False
+    slow_because: str = ""
     is_game: bool = False
     test_level: Callable[[str], str] = lambda level: level
     is_held_out: Callable[[str], bool] = lambda level: False

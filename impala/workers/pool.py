@@ -26,7 +26,7 @@ from impala.specs.trajectory import Episode
 from impala.workers.hosts import Assignment, Host, HostSettings, VectorHost
 from impala.workers.observation_store import FreeSlots, ObservationStore, capacity_for
 from impala.workers.plan import LevelBalancer, RowPlan, Seeds
-from impala.workers.pool_log import log_for
+from impala.workers.pool_log import Silence, log_for
 from impala.workers.step_buffer import RowLayout
 
 logger = logging.getLogger("impala")
@@ -98,6 +98,7 @@ class EnvironmentPool:
         self._last_events = np.full(len(plans), b"", object)
         self._packings = [layout.packing() for layout in layouts]
         self._exits = contextlib.ExitStack()
+        self._silence = Silence(reason) if (reason := levels.family.slow_because) else None
 
     @property
     def active_environments(self) -> int:
@@ -166,6 +167,8 @@ class EnvironmentPool:
 
     def review(self, steps: Round) -> None:
         """Collects finished episodes, and replaces dead workers."""
+        if self._silence:
+            self._silence.follow(has_steps=len(steps.workers) > 0)
         if self._balancer:
             rows = self._rows_of(steps.workers).ravel()
             self._balancer.count_step(rows[rows < len(self._episodes_done)])

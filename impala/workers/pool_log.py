@@ -4,6 +4,7 @@ import collections
 import contextlib
 import logging
 import re
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import impala
 logger = logging.getLogger("impala")
 
 _EPISODES_TO_SHOW_A_KEY = 100
+_PATIENCE_SECONDS = 15.0
 _OWN_FRAME = f'File "{Path(impala.__file__).parent}/'
 _FRAME = re.compile(r'File ".*", line \d+')
 # What differs between two faults of one cause: arrays, addresses and numbers.
@@ -62,6 +64,24 @@ class PoolLog:
                 f"--info_keys names {', '.join(self._lacking_keys)}, under which info has not yet "
                 f"held a finite number. Its keys: {existing}.",
             )
+
+
+class Silence:
+    """Says what a run is waiting for while no environment steps, at ever longer intervals."""
+
+    def __init__(self, reason: str) -> None:
+        self._reason = reason
+        self._since: float | None = None
+        self._patience = _PATIENCE_SECONDS
+
+    def follow(self, has_steps: bool) -> None:
+        if has_steps:
+            self._since = None
+        elif self._since is None:
+            self._since, self._patience = time.monotonic(), _PATIENCE_SECONDS
+        elif (waited := time.monotonic() - self._since) >= self._patience:
+            self._patience = 2 * waited
+            logger.info("Waiting for the environments, for %.0f s now. %s", waited, self._reason)
 
 
 _open_logs: dict[str, PoolLog] = {}

@@ -268,6 +268,25 @@ def test_a_whole_dataset_reaches_the_engine_by_its_absolute_path(dataset, monkey
     assert build(IMAGE_LEVELS[0], dataset_path="images")._lab.config["datasetPath"] == str(dataset)
 
 
+@pytest.mark.parametrize(
+    "level",
+    [
+        "contributed/psychlab/harlow",
+        "dmlab:contributed/psychlab/continuous_recognition",
+        "contributed/psychlab/arbitrary_visuomotor_mapping",
+        "contributed/psychlab/memory_suite_01/continuous_recognition_train",
+        "contributed/psychlab/memory_suite_01/arbitrary_visuomotor_mapping_holdout_extrapolate",
+    ],
+)
+def test_contributed_levels_get_the_images_or_else_plain_colours(level, dataset, caplog):
+    FAMILY.check([level, "contributed/psychlab/odd_one_out"], Config().select(FAMILY.settings))
+    assert f"Without --dataset_path, {level} will show plain colours" in caplog.text
+    for given, passed in ("", "dummy"), (str(dataset), str(dataset)):
+        env = build(level, dataset_path=given)
+        env.reset()
+        assert env._lab.config["datasetPath"] == passed
+
+
 def test_one_bad_image_is_named(dataset):
     config, image = Config(dataset_path=str(dataset)), dataset / "2400.png"
     image.unlink()

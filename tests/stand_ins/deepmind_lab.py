@@ -61,7 +61,18 @@ _OTHER_LEVELS = [
 ]
 _LEVELS = {_SUITE + name: steps for name, steps in _SUITE_LEVELS.items()}
 _LEVELS.update(dict.fromkeys(_OTHER_LEVELS, 900))
-_DATASET_LEVELS = ("psychlab_arbitrary_visuomotor_mapping", "psychlab_continuous_recognition")
+_IMAGE_TASKS = ("arbitrary_visuomotor_mapping", "continuous_recognition")
+# Read from the engine's level scripts; the recordings do not cover these.
+_CONTRIBUTED_WITH_IMAGES = [
+    *(f"contributed/psychlab/{task}" for task in ("harlow", *_IMAGE_TASKS)),
+    *(
+        f"contributed/psychlab/memory_suite_01/{task}_{form}"
+        for task in _IMAGE_TASKS
+        for form in ("train", "holdout_interpolate", "holdout_extrapolate")
+    ),
+]
+_LEVELS.update(dict.fromkeys([*_CONTRIBUTED_WITH_IMAGES, "contributed/psychlab/odd_one_out"], 4500))
+_DATASET_LEVELS = (*(f"psychlab_{task}" for task in _IMAGE_TASKS), *_CONTRIBUTED_WITH_IMAGES)
 _COMPILED_MAPS = {  # By the start of a level's name; the first match counts.
     "language_select_located": "twoAreaMap_customFloors",
     "language_": "fourPositions",

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from impala.config.paths import absolute
 from impala.environments.base import EnvMaker, Family
 from impala.environments.dmlab.dataset import DUMMY, check_dataset, has_images, needs_images
-from impala.environments.dmlab.environment import PyProcessDmLab, is_installed, require_engine
+from impala.environments.dmlab.engine import is_installed, require_engine
+from impala.environments.dmlab.environment import PyProcessDmLab
 from impala.environments.dmlab.level_cache import LevelCache, check_cache_folder
 from impala.environments.dmlab.levels import (
     KNOWN_LEVELS,
@@ -114,6 +115,10 @@ FAMILY = Family(
     _maker,
     DmLabSettings,
     one_per_process=True,
+    slow_because=(
+        "DeepMind Lab compiles a map for each episode of many levels, which takes up to 40 s of "
+        "CPU time. Fewer --num_actors wait less, and --level_cache_dir keeps the maps that recur."
+    ),
     test_level=held_out_level,
     is_held_out=is_held_out,
 )

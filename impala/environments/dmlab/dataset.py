@@ -1,10 +1,11 @@
-"""The Brady/Konkle images that two Psychlab levels show.
+"""The Brady/Konkle images that some Psychlab levels show.
 
 The engine reads an image only when a trial needs it, and aborts its process on a bad one. So the
 whole folder is checked before any worker starts.
 """
 
 import os
+import re
 import struct
 
 from impala.environments.dmlab.levels import short_name
@@ -12,7 +13,10 @@ from impala.errors import UserError
 
 DUMMY = "dummy"  # The engine's word for plain colours in place of the images.
 
-_LEVELS = ("psychlab_arbitrary_visuomotor_mapping", "psychlab_continuous_recognition")
+_TASKS = "(arbitrary_visuomotor_mapping|continuous_recognition)"
+_LEVELS = re.compile(
+    rf"psychlab_{_TASKS}|contributed/psychlab/(harlow|{_TASKS}|memory_suite_01/{_TASKS}_\w+)"
+)
 _NAMES = tuple(f"{number:04}.png" for number in range(1, 2401))
 _SIDE = 256
 _PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
@@ -25,7 +29,7 @@ _ADVICE = (
 
 
 def needs_images(level: str) -> bool:
-    return short_name(level) in _LEVELS
+    return bool(_LEVELS.fullmatch(short_name(level)))
 
 
 def has_images(dataset_path: str) -> bool:

@@ -1,19 +1,15 @@
-"""Loads the DeepMind Lab engine, which is often not installed, and runs one level in it."""
+"""One DeepMind Lab level, as an environment."""
 
-import importlib
-import importlib.util
-import os
 import string
 from collections.abc import Mapping
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from impala.environments.base import Environment, Info
+from impala.environments.dmlab.engine import load_engine
 from impala.environments.dmlab.levels import script_name
-from impala.errors import UserError
 
 Observation = tuple[np.ndarray, str]
 
@@ -37,7 +33,6 @@ _FRAME, _INSTRUCTION = "RGB_INTERLEAVED", "INSTR"
 _MAX_INSTRUCTION_LENGTH = 128  # DMLab-30's longest has 43 characters; other levels get room.
 # Otherwise the first reset opens a UDP port on every interface.
 _NETWORKING_OFF = "+set net_enabled 0"
-_MODULE = "deepmind_lab"
 
 
 class PyProcessDmLab(Environment):
@@ -133,28 +128,3 @@ class PyProcessDmLab(Environment):
 def _as_setting(value: Any) -> str:
     # Level scripts take "true" for true, but not "True".
     return str(value).lower() if isinstance(value, bool | np.bool_) else str(value)
-
-
-def is_installed() -> bool:
-    """Looks for the engine without loading it."""
-    spec = importlib.util.find_spec(_MODULE)
-    # Any folder of that name, such as a source checkout, is found as a package with no origin.
-    return spec is not None and spec.origin is not None
-
-
-def require_engine(level: str) -> None:
-    if not is_installed():
-        raise UserError(
-            f"{level} needs the DeepMind Lab engine ({_MODULE}), which is not installed and is "
-            "not on PyPI. Build it from https://github.com/google-deepmind/lab, following "
-            "python/pip_package/README.md there, or try --level_name=doom_basic, a 3D level "
-            "that needs no build."
-        )
-
-
-def load_engine(level: str) -> ModuleType:
-    require_engine(level)
-    # Mesa's render threads save no CPU time when each core already has engines to run, and they
-    # hang any child that is forked while an engine is live.
-    os.environ.setdefault("LP_NUM_THREADS", "0")
-    return importlib.import_module(_MODULE)
