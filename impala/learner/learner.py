@@ -12,7 +12,7 @@ import tensorflow as tf
 from impala.actors.source import TrajectorySource, policy_of
 from impala.errors import RunError
 from impala.learner.algorithms.base import Algorithm, Metrics, MinibatchAlgorithm
-from impala.networks.graphs import GraphSettings, compile_step
+from impala.networks.graphs import GraphSettings, compile_step, through_one_tensor
 from impala.specs.trajectory import Array, PolicyState, Trajectory, Weights
 
 logger = logging.getLogger("impala")
@@ -129,11 +129,18 @@ class Learner:
                 )
             return tf.concat(values, 0)
 
+        specs = tf.nest.flatten(spec)
+        is_joined = self._device.endswith("CPU:0") and not graphs.debug
         # The order in which a sum meets its terms can otherwise depend on the threads' timing.
-        run = compile_step(step, graphs, *tf.nest.flatten(spec), in_order=graphs.deterministic)
+        run = (
+            through_one_tensor(step, graphs, specs)
+            if is_joined
+            else compile_step(step, graphs, *specs, in_order=graphs.deterministic)
+        )
 
         def run_on(batch: Trajectory) -> Metrics:
-            values = run(*map(tf.convert_to_tensor, tf.nest.flatten(batch))).numpy()
+            parts = tf.nest.flatten(batch)
+            values = (run(parts) if is_joined else run(*map(tf.convert_to_tensor, parts))).numpy()
             return {name: values[place].reshape(shape) for name, (place, shape) in places.items()}
 
         return run_on

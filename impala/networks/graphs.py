@@ -80,7 +80,7 @@ class CompiledOnFirstCall:
         if is_fixed and has_gpu() and settings.num_devices == 1:
             run = tf.function(flat, jit_compile=True, autograph=False)
         elif is_fixed and len(parts) > 1 and all(map(_is_small_array, parts)):
-            return _through_one_tensor(flat, settings, specs)
+            return through_one_tensor(flat, settings, specs)
         else:
             run = compile_step(flat, settings, *specs, in_order=settings.deterministic)
         return lambda parts: run(*map(tf.convert_to_tensor, parts))
@@ -91,10 +91,13 @@ def _is_small_array(part: Any) -> bool:
     return is_array and part.dtype.kind in "biuf" and part.nbytes <= _LARGEST_JOINED_BYTES
 
 
-def _through_one_tensor(
+def through_one_tensor(
     function: Callable[..., Any], settings: GraphSettings, specs: list[tf.TensorSpec]
 ) -> Callable[[list[Any]], Any]:
-    """Passing a tensor to a graph costs as much as twenty of a small network's ops."""
+    """Compiles `function` for a list of arrays, which reach its graph as one tensor of bytes.
+
+    Passing a tensor to a graph costs as much as twenty of a small network's ops.
+    """
     sizes = [spec.shape.num_elements() * spec.dtype.size for spec in specs]
     dtypes = [spec.dtype.as_numpy_dtype for spec in specs]
 

@@ -65,7 +65,9 @@ def serving(logdir, **settings):
 
         def act():
             while not stop.is_set():
-                served.batches += trainer.actor.act()
+                served.batches += [
+                    trainer.source.read("default", one) for one in trainer.actor.act()
+                ]
 
         acting = threads.submit(act)
         try:
@@ -269,7 +271,7 @@ def test_images_box_actions_a_token_and_the_idle_limit(tmp_path, monkeypatch):
         proxy.update(1, pixels)
         assert b"No request came for 3 s" in proxy.transport.read_string()
         wait_until(lambda: server.batches)
-    assert (server.batches[0].steps.observation[:2, 0] == pixels).all()
+    assert (server.batches[0].steps.observation[:2, 0] == pixels).numpy().all()
 
 
 @pytest.mark.parametrize(
