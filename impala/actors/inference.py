@@ -12,7 +12,7 @@ from impala.networks.actions import draw_specs
 from impala.networks.graphs import from_bytes
 from impala.networks.policy_network import PolicyNetwork
 from impala.py_process import ArraySpec
-from impala.specs.packing import Packed, Packing, Slot
+from impala.specs.packing import Field, Packed, Packing
 from impala.specs.spaces import Part, map_parts
 from impala.specs.trajectory import Decision, Nest, Step
 from impala.workers.observation_store import ObservationStore
@@ -177,7 +177,7 @@ def decision_specs(action_space: gymnasium.Space) -> Decision:
 
 def unpack(packing: Packing, packed: Packed) -> Nest:
     """Returns the nest of [B, ...] tensors. Fields that nothing reads cost nothing."""
-    fields = [_read(packed.record, slot) for slot in packing.slots.values()]
+    fields = [_read(packed.record, field) for field in packing.fields.values()]
     return packing.assemble(fields, packed.apart)
 
 
@@ -185,13 +185,13 @@ def pack(packing: Packing, nest: Nest) -> tf.Tensor:
     """Returns [B, size] bytes. The nest has no bool and nothing apart."""
     leaves = tf.nest.flatten(nest)
     pieces = [
-        tf.reshape(tf.bitcast(leaves[index], tf.uint8), [-1, slot.stop - slot.start])
-        for index, slot in packing.slots.items()
+        tf.reshape(tf.bitcast(leaves[index], tf.uint8), [-1, field.stop - field.start])
+        for index, field in packing.fields.items()
     ]
     padding = tf.zeros([tf.shape(pieces[0])[0], packing.size - packing.used], tf.uint8)
     return tf.concat([*pieces, padding], 1)
 
 
-def _read(record: tf.Tensor, slot: Slot) -> tf.Tensor:
-    shape = record.shape[0] or tf.shape(record)[0], *slot.shape
-    return from_bytes(record[:, slot.start : slot.stop], shape, tf.as_dtype(slot.dtype))
+def _read(record: tf.Tensor, field: Field) -> tf.Tensor:
+    shape = record.shape[0] or tf.shape(record)[0], *field.shape
+    return from_bytes(record[:, field.start : field.stop], shape, tf.as_dtype(field.dtype))

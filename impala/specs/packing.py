@@ -23,7 +23,7 @@ class Packed(NamedTuple):
     apart: tuple[Array, ...]
 
 
-class Slot(NamedTuple):
+class Field(NamedTuple):
     """Where one small array lies in a record."""
 
     start: int
@@ -36,23 +36,23 @@ class Packing:
     """The layout for a nest whose leaves each have the `shape` and NumPy `dtype` of one row.
 
     Attributes:
-        slots: By index into the flattened nest, in the order in which they lie in a record.
+        fields: By index into the flattened nest, in the order in which they lie in a record.
         apart: The indices of the other leaves.
     """
 
     def __init__(self, specs: Nest) -> None:
         self.specs = specs
         self._leaves = leaves = tree.flatten(specs)
-        self.slots: dict[int, Slot] = {}
+        self.fields: dict[int, Field] = {}
         self.used = 0
         # Widest first, so that each is aligned.
         for index, leaf in sorted(enumerate(leaves), key=lambda item: -item[1].dtype.itemsize):
             size = leaf.dtype.itemsize * math.prod(leaf.shape)
             if leaf.dtype.kind != "O":
-                self.slots[index] = Slot(self.used, self.used + size, leaf.shape, leaf.dtype)
+                self.fields[index] = Field(self.used, self.used + size, leaf.shape, leaf.dtype)
                 self.used += size
         self.size = self.used + -self.used % _ALIGNMENT
-        self.apart = [index for index in range(len(leaves)) if index not in self.slots]
+        self.apart = [index for index in range(len(leaves)) if index not in self.fields]
 
     def allocate(self, rows: int) -> Packed:
         apart = (self._leaves[index] for index in self.apart)
@@ -68,19 +68,19 @@ class Packing:
         """Returns the nest of NumPy arrays, which share their memory with `packed`."""
         record, leading = packed.record, packed.record.shape[:-1]
         fields = [
-            record[..., slot.start : slot.stop].view(slot.dtype).reshape(*leading, *slot.shape)
-            for slot in self.slots.values()
+            record[..., field.start : field.stop].view(field.dtype).reshape(*leading, *field.shape)
+            for field in self.fields.values()
         ]
         return self.assemble(fields, packed.apart)
 
     def assemble(self, fields: Sequence[Any], apart: Sequence[Any]) -> Nest:
-        """Returns the nest, from a value for each slot and for each leaf that is apart."""
-        leaves = dict(zip([*self.slots, *self.apart], [*fields, *apart], strict=True))
+        """Returns the nest, from a value for each field and for each leaf that is apart."""
+        leaves = dict(zip([*self.fields, *self.apart], [*fields, *apart], strict=True))
         return tree.unflatten_as(self.specs, [leaves[index] for index in sorted(leaves)])
 
     def columns(self) -> Nest:
         """Returns the nest with, for each leaf, where in a record it starts."""
-        starts = [slot.start for slot in self.slots.values()]
+        starts = [field.start for field in self.fields.values()]
         return self.assemble(starts, [None] * len(self.apart))
 
     def pick_apart(self, nest: Nest) -> tuple[Array, ...]:
