@@ -129,12 +129,14 @@ class Inference:
             results = act(self._read(step), state, seed)
             if size is not None:
                 state, results = tf.nest.map_structure(lambda part: part[:size], (state, results))
-        draw, log_probability, next_state = results
+        *decided, next_state = results
         with tf.device(self._devices[0]):
-            _scatter(self._states[index], outputs.row, next_state)
+            writes = _scatter(self._states[index], outputs.row, next_state)
             if self._kept and index == 0:
-                _scatter(self._kept, outputs.state_slot, state)
-        return draw, log_probability
+                writes += _scatter(self._kept, outputs.state_slot, state)
+        # Once the actions are sent, another thread may read these rows' states.
+        with tf.control_dependencies(writes):
+            return tf.nest.map_structure(tf.identity if writes else lambda x: x, tuple(decided))
 
 
 def _padded_range(size: tf.Tensor) -> tf.Tensor:
@@ -147,9 +149,11 @@ def _variables(nest: Nest) -> Nest:
     return tf.nest.map_structure(tf.Variable, nest)
 
 
-def _scatter(variables: Nest, indices: tf.Tensor, values: Nest) -> None:
-    for variable, part in zip(*map(tf.nest.flatten, (variables, values)), strict=True):
-        variable.scatter_update(tf.IndexedSlices(part, indices))
+def _scatter(variables: Nest, indices: tf.Tensor, values: Nest) -> list[tf.Operation]:
+    return [
+        tf.raw_ops.ResourceScatterUpdate(resource=variable.handle, indices=indices, updates=part)
+        for variable, part in zip(*map(tf.nest.flatten, (variables, values)), strict=True)
+    ]
 
 
 def _change_if(condition: tf.Tensor, change: Callable[[Nest], Nest], nest: Nest) -> Nest:

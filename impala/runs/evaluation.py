@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from impala.config.paths import absolute, unused
 from impala.environments import suites
+from impala.environments.isolation import keeping_global_seeds
 from impala.environments.suites import ScoreSettings
 from impala.errors import RunError
 from impala.reporting import console
@@ -149,7 +150,9 @@ class Evaluator:
         """Plays each level, or each opponent, while `goes_on(episodes done, of how many)`."""
         played = None
         try:
-            played = self._play(self._begin(weights), goes_on)
+            # With --debug, its environments run in this process and seed the global generators.
+            with keeping_global_seeds() if self.setup.config.debug else contextlib.nullcontext():
+                played = self._play(self._begin(weights), goes_on)
         finally:
             if played is None:  # Its workers are in the middle of episodes.
                 self.close()
@@ -161,6 +164,9 @@ class Evaluator:
 
     def _begin(self, weights: Weights) -> "Actor":
         if self._actor:
+            # The last calls find nothing to play. They are rounds, whose count keys the sampling.
+            while not self._actor.pool.has_played_plans():
+                self._actor.act()
             _load(self._actor, weights)
             self._actor.pool.play_plans_again()
             return self._actor

@@ -2,10 +2,12 @@
 
 import contextlib
 import ctypes
+import ctypes.util
 import datetime
 import functools
 import gc
 import importlib.metadata
+import importlib.util
 import json
 import logging
 import math
@@ -112,8 +114,14 @@ def count_inference_threads(config: Config, workers: int) -> int:
 
 
 def has_gpu_device() -> bool:
-    """A guess, for the time before TensorFlow is imported."""
-    return any(Path("/dev").glob("nvidia[0-9]*"))
+    """Guesses whether TensorFlow will use a GPU, for the time before it is imported."""
+    if not any(Path("/dev").glob("nvidia[0-9]*")) or _hides_gpus():
+        return False
+    return bool(importlib.util.find_spec("nvidia") or ctypes.util.find_library("cudnn"))
+
+
+def _hides_gpus() -> bool:
+    return not re.match(r"\s*(\d|GPU-|MIG-)", os.environ.get("CUDA_VISIBLE_DEVICES", "0"))
 
 
 def cpu_has_bfloat16() -> bool:
@@ -193,7 +201,7 @@ def warn_of_unused_gpu(root: Path = Path("/")) -> None:
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     if tf.config.list_physical_devices("GPU"):
         reason = "The program hides it with tf.config.set_visible_devices. Leave that call out."
-    elif visible is not None and not re.match(r"\s*(\d|GPU-|MIG-)", visible):
+    elif _hides_gpus():
         reason = f"CUDA_VISIBLE_DEVICES={visible!r} hides it. Unset that variable to use it."
     elif not tf.test.is_built_with_cuda():
         reason = (

@@ -254,7 +254,12 @@ def for_this_machine(config: Config, given: Config) -> Config:
         return config
     workers = machine.busy_workers(config, machine.available_cores(), machine.has_gpu_device())
     most = int(_MEMORY_FOR_ENGINES * machine.memory_bytes() / _ENVIRONMENT_BYTES)
-    return scaled(config, min(_FOR_A_WORKER * workers, most), "learning_rate" in given.given())
+    grown = scaled(config, min(_FOR_A_WORKER * workers, most), "learning_rate" in given.given())
+    if grown != config:
+        names = "num_actors", "batch_size", "unroll_length", "learning_rate"
+        flags = " ".join(f"--{name}={getattr(grown, name)}" for name in names)
+        logger.info("For this machine, the preset grows to %s.", flags)
+    return grown
 
 
 def scaled(config: Config, environments: int, keeps_rate: bool = False) -> Config:

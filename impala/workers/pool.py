@@ -114,7 +114,8 @@ class EnvironmentPool:
         with contextlib.ExitStack() as exits:
             exits.enter_context(explaining_limits(workers=0 if debug else len(self._plans)))
             self._log = exits.enter_context(log_for(settings.logdir, settings.host.info_keys))
-            if debug:  # Or each evaluation would send training's generators back to one state.
+            # Its environments seed the caller's generators. A test's `Evaluator` restores them.
+            if debug and not self.follows_test_plans:
                 exits.enter_context(isolation.keeping_global_seeds())
             self._scratch = None if debug else exits.enter_context(contextlib.closing(Scratch()))
             self._open_stores()
@@ -130,6 +131,8 @@ class EnvironmentPool:
         return self
 
     def __exit__(self, *error: Any) -> None:
+        for free_slots in self.free_slots:  # They refer back, which would keep the stores alive.
+            free_slots.holders.clear()
         self._exits.__exit__(*error)
 
     def begin(self, workers: Sequence[int]) -> None:
@@ -141,8 +144,6 @@ class EnvironmentPool:
 
     def play_plans_again(self) -> None:
         """Starts a test's plans afresh, once they have been played. The seeds go on, so are new."""
-        while not self.has_played_plans():  # The last calls find nothing more to play.
-            self.review(self.receive(self.num_workers, timeout=1.0))
         self._passes += 1
         self._episodes_done = [0] * len(self._episodes_done)
         self.lost_episodes = collections.Counter()

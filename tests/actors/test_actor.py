@@ -7,6 +7,7 @@ import pytest
 import tensorflow as tf
 
 from impala import RunError
+from impala.specs.packing import Packed
 from impala.workers.plan import Seeds
 from tests.pipeline import batches, learn, pipeline, set_weights
 from tests.processes import wait_until
@@ -185,3 +186,17 @@ def test_an_atari_stack_is_stored_once_a_frame_and_read_as_the_game_gave_it(tmp_
         np.testing.assert_array_equal(
             stack[0], (game.reset() if first else game.advance(action))[0]
         )
+
+
+def test_recurrent_states_are_written_before_any_action_leaves(tmp_path):
+    """Otherwise a second thread can read a row's old state, on its next step."""
+    with pipeline(tmp_path, level_name=level("Recall"), core="lstm", core_size=4) as (run, *_):
+        (rows,) = run.actor.rows.values()
+        (spec,) = rows.received_specs
+        outputs = lambda record: rows._prepare(Packed(record, ()))  # noqa: E731
+        act = tf.function(lambda record: rows._inference._act("/CPU:0", 0, outputs(record), None))
+        graph = act.get_concrete_function(tf.TensorSpec(spec.shape, tf.uint8)).graph
+    writes = {op for op in graph.get_operations() if op.type == "ResourceScatterUpdate"}
+    # Each result passes through an identity that waits for the whole function; skip that one.
+    assert len(writes) == 4
+    assert all(writes <= set(result.op.inputs[0].op.control_inputs) for result in graph.outputs)

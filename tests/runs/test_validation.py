@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import time
 
 import numpy as np
 import pytest
@@ -18,7 +19,7 @@ from impala.storage import checkpoints
 from impala.train import train
 from impala.workers.plan import Seeds
 from tests.pipeline import SMALL, latest, read_lines
-from tests.toy_levels import level
+from tests.toy_levels import Toy, level
 
 MATCH = level("Match")
 WIDE = {"num_actors": 32, "batch_size": 32, "unroll_length": 4}
@@ -138,3 +139,26 @@ def test_an_evaluator_keeps_its_workers_and_plays_new_episodes_with_new_weights(
         assert evaluator._actor.rows["default"].networks[0].named_weights()["policy/b"][0] == 3
     assert len(set(returns)) == len(returns) == 18
     assert workers[0] == workers[2]
+
+
+def test_an_evaluators_draws_do_not_depend_on_how_long_an_environment_takes_to_close(tmp_path):
+    class SlowToClose(Toy):
+        def __init__(self, seconds):
+            self.seconds = seconds
+
+        def play(self, action):
+            return float(action) * 2**self.time, False, self.time == 6
+
+        def close(self):
+            time.sleep(self.seconds)
+
+    def second_returns(seconds):
+        test = Config(mode="test", logdir=tmp_path, env_kwargs={"seconds": seconds}, num_workers=1)
+        setup = launch.prepare(test.replace(test_num_episodes=2), SlowToClose)
+        with contextlib.closing(Evaluator(setup)) as evaluator:
+            _, second = (evaluator.play(setup.checkpoint.weights(), max) for _ in range(2))
+        return [episode.episode_return for episode in second.finished]
+
+    config = Config(logdir=tmp_path, env_kwargs={"seconds": 0}, total_environment_frames=1, **SMALL)
+    train(config, env_factory=SlowToClose)
+    assert second_returns(0) == second_returns(0.3)
