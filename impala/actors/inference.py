@@ -12,7 +12,7 @@ from impala.networks.actions import draw_specs
 from impala.networks.graphs import from_bytes
 from impala.networks.policy_network import PolicyNetwork
 from impala.py_process import ArraySpec
-from impala.specs.packing import Packed, Packing, Slot
+from impala.specs.packing import Field, Packed, Packing
 from impala.specs.spaces import Part, map_parts
 from impala.specs.trajectory import Decision, Nest, Step
 from impala.workers.observation_store import ObservationStore
@@ -129,12 +129,14 @@ class Inference:
             results = act(self._read(step), state, seed)
             if size is not None:
                 state, results = tf.nest.map_structure(lambda part: part[:size], (state, results))
-        draw, log_probability, next_state = results
+        *decided, next_state = results
         with tf.device(self._devices[0]):
-            _scatter(self._states[index], outputs.row, next_state)
+            writes = _scatter(self._states[index], outputs.row, next_state)
             if self._kept and index == 0:
-                _scatter(self._kept, outputs.state_slot, state)
-        return draw, log_probability
+                writes += _scatter(self._kept, outputs.state_slot, state)
+        # Once the actions are sent, another thread may read these rows' states.
+        with tf.control_dependencies(writes):
+            return tf.nest.map_structure(tf.identity if writes else lambda x: x, tuple(decided))
 
 
 def _padded_range(size: tf.Tensor) -> tf.Tensor:
@@ -147,9 +149,11 @@ def _variables(nest: Nest) -> Nest:
     return tf.nest.map_structure(tf.Variable, nest)
 
 
-def _scatter(variables: Nest, indices: tf.Tensor, values: Nest) -> None:
-    for variable, part in zip(*map(tf.nest.flatten, (variables, values)), strict=True):
-        variable.scatter_update(tf.IndexedSlices(part, indices))
+def _scatter(variables: Nest, indices: tf.Tensor, values: Nest) -> list[tf.Operation]:
+    return [
+        tf.raw_ops.ResourceScatterUpdate(resource=variable.handle, indices=indices, updates=part)
+        for variable, part in zip(*map(tf.nest.flatten, (variables, values)), strict=True)
+    ]
 
 
 def _change_if(condition: tf.Tensor, change: Callable[[Nest], Nest], nest: Nest) -> Nest:
@@ -177,7 +181,7 @@ def decision_specs(action_space: gymnasium.Space) -> Decision:
 
 def unpack(packing: Packing, packed: Packed) -> Nest:
     """Returns the nest of [B, ...] tensors. Fields that nothing reads cost nothing."""
-    fields = [_read(packed.record, slot) for slot in packing.slots.values()]
+    fields = [_read(packed.record, field) for field in packing.fields.values()]
     return packing.assemble(fields, packed.apart)
 
 
@@ -185,13 +189,13 @@ def pack(packing: Packing, nest: Nest) -> tf.Tensor:
     """Returns [B, size] bytes. The nest has no bool and nothing apart."""
     leaves = tf.nest.flatten(nest)
     pieces = [
-        tf.reshape(tf.bitcast(leaves[index], tf.uint8), [-1, slot.stop - slot.start])
-        for index, slot in packing.slots.items()
+        tf.reshape(tf.bitcast(leaves[index], tf.uint8), [-1, field.stop - field.start])
+        for index, field in packing.fields.items()
     ]
     padding = tf.zeros([tf.shape(pieces[0])[0], packing.size - packing.used], tf.uint8)
     return tf.concat([*pieces, padding], 1)
 
 
-def _read(record: tf.Tensor, slot: Slot) -> tf.Tensor:
-    shape = record.shape[0] or tf.shape(record)[0], *slot.shape
-    return from_bytes(record[:, slot.start : slot.stop], shape, tf.as_dtype(slot.dtype))
+def _read(record: tf.Tensor, field: Field) -> tf.Tensor:
+    shape = record.shape[0] or tf.shape(record)[0], *field.shape
+    return from_bytes(record[:, field.start : field.stop], shape, tf.as_dtype(field.dtype))

@@ -161,9 +161,10 @@ def absolute_paths(config: Config) -> dict[str, Any]:
     """Returns the settings that name a simulator's files, with each path made absolute."""
     paths = [name for name in ("level_cache_dir", "candles") if getattr(config, name)]
     paths += ["dataset_path"] if has_images(config.dataset_path) else []
-    lists = config.given().keys() & {"level_name", "eval_levels"}
-    levels = {name: with_absolute_files(getattr(config, name)) for name in lists}
-    return {name: absolute(getattr(config, name)) for name in paths} | levels
+    changes: dict[str, Any] = {name: absolute(getattr(config, name)) for name in paths}
+    for name in config.given().keys() & {"level_name", "eval_levels", "spaces_from"}:
+        changes[name] = with_absolute_files(doom.with_absolute_files(getattr(config, name)))
+    return changes
 
 
 def refuse_another_task(before: Config, after: Config, folder: Path) -> None:

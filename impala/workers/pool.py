@@ -26,7 +26,7 @@ from impala.specs.trajectory import Episode
 from impala.workers.hosts import Assignment, Host, HostSettings
 from impala.workers.observation_store import FreeSlots, ObservationStore, capacity_for
 from impala.workers.plan import LevelBalancer, RowPlan, Seeds
-from impala.workers.pool_log import log_for
+from impala.workers.pool_log import Silence, log_for
 from impala.workers.probe import MAX_FAULTS_IN_A_ROW
 from impala.workers.step_buffer import RowLayout
 
@@ -97,6 +97,7 @@ class EnvironmentPool:
         self._last_events = np.full(len(plans), b"", object)
         self._packings = [layout.packing() for layout in layouts]
         self._exits = contextlib.ExitStack()
+        self._silence = Silence(reason) if (reason := levels.family.slow_because) else None
 
     @property
     def active_environments(self) -> int:
@@ -112,7 +113,8 @@ class EnvironmentPool:
         with contextlib.ExitStack() as exits:
             exits.enter_context(explaining_limits(workers=0 if debug else len(self._plans)))
             self._log = exits.enter_context(log_for(settings.logdir, settings.host.info_keys))
-            if debug:  # Or each evaluation would send training's generators back to one state.
+            # Its environments seed the caller's generators. A test's `Evaluator` restores them.
+            if debug and not self.follows_test_plans:
                 exits.enter_context(isolation.keeping_global_seeds())
             self._scratch = None if debug else exits.enter_context(contextlib.closing(Scratch()))
             self._open_stores()
@@ -128,6 +130,8 @@ class EnvironmentPool:
         return self
 
     def __exit__(self, *error: Any) -> None:
+        for free_slots in self.free_slots:  # They refer back, which would keep the stores alive.
+            free_slots.holders.clear()
         self._exits.__exit__(*error)
 
     def begin(self, workers: Sequence[int]) -> None:
@@ -139,8 +143,6 @@ class EnvironmentPool:
 
     def play_plans_again(self) -> None:
         """Starts a test's plans afresh, once they have been played. The seeds go on, so are new."""
-        while not self.has_played_plans():  # The last calls find nothing more to play.
-            self.review(self.receive(self.num_workers, timeout=1.0))
         self._passes += 1
         self._episodes_done = [0] * len(self._episodes_done)
         self.lost_episodes = collections.Counter()
@@ -177,6 +179,8 @@ class EnvironmentPool:
 
     def review(self, steps: Round) -> None:
         """Collects finished episodes, and replaces dead workers."""
+        if self._silence:
+            self._silence.follow(has_steps=len(steps.workers) > 0)
         if self._balancer:
             rows = self._rows_of(steps.workers).ravel()
             self._balancer.count_step(rows[rows < len(self._episodes_done)])
