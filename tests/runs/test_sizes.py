@@ -77,7 +77,7 @@ def test_exploration_ends_well_inside_the_budget(level_name, budget):
                 "level_name": "ALE/Pong-v5",
                 "algorithm": "dqn",
                 "replay_size": 1e6,
-                "num_actors": 9e3,
+                "num_actors": 2e4,
             },
             "Lower --replay_size",
         ),
