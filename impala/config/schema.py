@@ -225,6 +225,13 @@ class Config:
         scope=Scope.EXPERIMENT,
         in_fleet=InFleet.OWN,
     )
+    check_candles: bool = setting(
+        True,
+        EXCHANGE,
+        "Refuse a close beyond its high or low, and read the 1.005 of 995, 1.005, 998 as 1005.",
+        scope=Scope.EXPERIMENT,
+        if_not_stored=False,
+    )
 
     serve: str = setting("127.0.0.1:7001", REMOTE, "HOST:PORT on which to wait for clients.")
     observation_space: Mapping[str, Any] = setting({}, REMOTE, "As in '{shape: [4]}'.")

@@ -3,10 +3,11 @@ import datetime
 import numpy as np
 import pytest
 
-from impala import UserError
+from impala import Config, UserError
 from impala.environments import PyProcessExchEnv
 from impala.environments.exchange.candles import read_candles
 from impala.environments.exchange.market import standard_error
+from impala.train import train
 
 HEADER = ["time", "asset", "open", "high", "low", "close", "volume"]
 START = datetime.datetime(2024, 1, 1, tzinfo=datetime.UTC)
@@ -148,6 +149,21 @@ def test_a_closed_market_is_no_gap_but_a_missing_month_is(tmp_path, hours):
 def test_a_point_groups_thousands_if_the_price_would_leap_otherwise(tmp_path, written, closes):
     market = read_candles(write_closes(tmp_path, [row[0] for row in ROWS[::2]], written))
     np.testing.assert_allclose(np.exp(market.log_prices[0, 0]), closes)
+
+
+def test_a_run_from_before_the_checks_of_prices_reads_its_file_as_it_did(tmp_path):
+    rows = rows_for({"A": [7] * 1001})
+    rows[8][3] = 6  # A high below the close.
+    path = write(tmp_path / "high.csv", rows)
+    with pytest.raises(UserError, match="--check_candles=false"):
+        train(Config(mode="check", level_name="exchange", candles=path))
+    stored = f"format_version: 3\nlevel_name: exchange\nnum_action_repeats: 1\ncandles: {path}\n"
+    (tmp_path / "config.yaml").write_text(stored)
+    assert train(Config(mode="check", logdir=tmp_path, test_num_episodes=1)).mean_return <= 0
+
+    path = write_closes(tmp_path, [row[0] for row in ROWS[::2]], ["995", "1.005", "998"])
+    market = read_candles(path, checks_prices=False)
+    np.testing.assert_allclose(np.exp(market.log_prices[0, 0]), [995, 1.005, 998])
 
 
 def changed(row, column, value):

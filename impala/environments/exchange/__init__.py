@@ -15,18 +15,20 @@ _LEVEL = "exchange"
 
 class ExchangeSettings(NamedTuple):
     candles: str
+    check_candles: bool
     num_action_repeats: int
     env_kwargs: Mapping[str, Any]
 
 
 def _check(levels: Sequence[str], settings: ExchangeSettings) -> None:
     refuse_action_repeats(_LEVEL, settings.num_action_repeats)
-    keys = [key for key in EnvConfig._fields if key not in ("candles", "is_test")]
+    keys = [key for key in EnvConfig._fields if key not in (*settings._fields, "is_test")]
     require_known_keys(settings.env_kwargs, keys, "The exchange's env_kwargs")
 
 
 def _maker(level: str, settings: ExchangeSettings, is_test: bool) -> EnvMaker:
     options = {**settings.env_kwargs, "candles": settings.candles, "is_test": is_test}
+    options["check_candles"] = settings.check_candles
     return EnvMaker(PyProcessExchEnv, {"config": read_config(options)})
 
 

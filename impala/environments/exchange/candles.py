@@ -40,18 +40,24 @@ _HEADINGS = {
 _OPTIONAL = ("asset", "date")
 
 
-def read_candles(path: Path) -> Market:
-    return _read_version(path, path.stat().st_mtime_ns if path.exists() else 0)
+def read_candles(path: Path, checks_prices: bool = True) -> Market:
+    """`checks_prices` is the setting `check_candles`."""
+    return _read_version(path, path.stat().st_mtime_ns if path.exists() else 0, checks_prices)
 
 
 @functools.lru_cache(maxsize=1)  # A worker's environments share it.
-def _read_version(path: Path, modified: int) -> Market:
-    table = _read_table(path)
+def _read_version(path: Path, modified: int, checks_prices: bool) -> Market:
+    table = _read_table(path, checks_prices)
     for name in FEATURES:
         _refuse_rows(path, table[name], table[name] <= 0, "A price must be above 0")
-    fix = "It is {} the close; check the order of the columns, and the marks in the numbers"
-    _refuse_rows(path, table["high"], _SLACK * table["high"] < table["close"], fix.format("below"))
-    _refuse_rows(path, table["low"], table["low"] > _SLACK * table["close"], fix.format("above"))
+    if checks_prices:
+        high, low, close = table["high"], table["low"], table["close"]
+        fix = (
+            "It is {} the close; check the order of the columns and the marks in the numbers, or "
+            "pass --check_candles=false"
+        )
+        _refuse_rows(path, high, _SLACK * high < close, fix.format("below"))
+        _refuse_rows(path, low, low > _SLACK * close, fix.format("above"))
     _refuse_rows(path, table["volume"], table["volume"] < 0, "A volume cannot be negative")
     assets = {name: _oldest_first(path, name, rows) for name, rows in table.groupby("asset")}
     (first, timeline), *others = assets.items()
@@ -98,7 +104,7 @@ def _span(rows: pd.DataFrame) -> str:
     return f"{len(rows):,} candles from {rows['time'].iloc[0]} to {rows['time'].iloc[-1]}"
 
 
-def _read_table(path: Path) -> pd.DataFrame:
+def _read_table(path: Path, checks_prices: bool) -> pd.DataFrame:
     """Returns time (as written), seconds, asset and NUMBERS, indexed by the file's row numbers."""
     lines = _text_of(path).splitlines()
     start, separator, columns = _find_header(path, lines)
@@ -127,7 +133,7 @@ def _read_table(path: Path) -> pd.DataFrame:
         table["time"] = table["date"] + " " + table["time"]
     table["asset"] = table["asset"].str.upper() if "asset" in table else path.stem
     _refuse_rows(path, table["asset"], table["asset"] == "", "Name the asset in every row")
-    numbers = _as_numbers(path, table[list(NUMBERS)], table["asset"])
+    numbers = _as_numbers(path, table[list(NUMBERS)], table["asset"], checks_prices)
     return table.assign(**numbers, seconds=_as_seconds(path, table["time"]))
 
 
@@ -178,7 +184,9 @@ def _match_headings(cells: Sequence[str]) -> dict[str, int]:
     return columns
 
 
-def _as_numbers(path: Path, texts: pd.DataFrame, assets: pd.Series) -> dict[str, pd.Series]:
+def _as_numbers(
+    path: Path, texts: pd.DataFrame, assets: pd.Series, checks_prices: bool
+) -> dict[str, pd.Series]:
     cells = texts.stack().str.replace(r"[\s'\u2019$€£¥]", "", regex=True)
 
     def is_decimal(mark: str, other: str) -> bool:
@@ -198,7 +206,7 @@ def _as_numbers(path: Path, texts: pd.DataFrame, assets: pd.Series) -> dict[str,
             fix = "Its comma could mark decimals or thousands; save numbers like 1234.5"
             _refuse_rows(path, texts[name], texts.index.to_series() == row, fix)
         cells = cells.str.replace("." if comma else ",", "").str.replace(",", ".")
-    elif not is_decimal(".", ","):
+    elif checks_prices and not is_decimal(".", ","):
         # In 995, 1.005, 998 the point groups thousands, or the price would leap a thousandfold.
         grouped = cells.str.replace(".", "")
         if largest_jump(grouped) < np.log(100) < largest_jump(cells):

@@ -48,6 +48,7 @@ class EnvConfig(NamedTuple):
     phi: float = 0.5  # The share of a synthetic return that carries over into the next.
     market_seed: int = 0
     is_test: bool = False
+    check_candles: bool = True
 
 
 def _count(low: int, high: int) -> tuple[Callable[[Any], bool], str]:
@@ -179,7 +180,7 @@ def _open_market(config: EnvConfig) -> Market:
     require_extra("exchange", "pandas", "charset_normalizer")
     from impala.environments.exchange.candles import read_candles
 
-    return read_candles(Path(config.candles))
+    return read_candles(Path(config.candles), config.check_candles)
 
 
 def _starts_in(market: Market, config: EnvConfig) -> range:
