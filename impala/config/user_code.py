@@ -53,6 +53,7 @@ _KINDS = {
         _GAMES,
         r"(pettingzoo|mpe2)\..*",
     ),
+    "a level's class or function": _Kind("an id that is registered with Gymnasium", ()),
     "hash_function": _Kind(
         "a task's hash_function",
         ("impala.agents.rock_paper_scissors",),

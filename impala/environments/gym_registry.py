@@ -110,7 +110,7 @@ def _unregistered(imported: ModuleType, name: str) -> EnvSpec:
     # Not getattr, for which a package may import anything.
     own = {key: value for key, value in vars(imported).items() if callable(value)}
     if attribute in own:
-        check_callable(own[attribute], name, "level_name")
+        check_callable(own[attribute], name, "a level's class or function")
         return EnvSpec(attribute, own[attribute])
     nearest = suggestion(attribute, [*own, *gymnasium.registry])
     if attribute.isidentifier():
