@@ -24,7 +24,7 @@ from gymnasium.wrappers.utils import RunningMeanStd
 from impala.agents.settings import as_function
 from impala.agents.stored import Arrays
 from impala.config import user_code
-from impala.environments import atari
+from impala.environments import atari, gym_packages
 from impala.errors import UserError
 
 logger = logging.getLogger("impala")
@@ -124,6 +124,7 @@ class EnvBuilder:
         if ":" in self.env_spec:  # Gymnasium imports the module before the colon.
             user_code.check_module(self.env_spec.partition(":")[0], self.env_spec, "level_name")
         user_code.check_arguments(self.env_spec, self.env_kwargs)
+        gym_packages.check_settings(self.env_kwargs)
         options = {"max_episode_steps": -1, **self.env_kwargs}
         try:
             env = gymnasium.make(self.env_spec, **options)

@@ -34,7 +34,7 @@ _REFUSED = {
     "render_mode|render_env_id": "Use --video with --mode=test",
     "reward_clip": "Reported returns are raw: use --reward_clipping=abs_one",
     "episodic_life": "Reported returns cover a whole game: leave it out",
-    ".*_path": "A stored setting must not choose the files that EnvPool loads: leave it out",
+    ".*_(path|file|dir)": "A stored setting must not choose the files to load: leave it out",
 }
 
 

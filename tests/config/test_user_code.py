@@ -216,6 +216,12 @@ def test_env_kwargs_do_not_choose_the_program_that_vizdoom_starts():
         )
 
 
+def test_an_agents_env_kwargs_do_not_have_highway_env_import_a_library():
+    settings = {"config": {"other_vehicles_type": "this.Vehicle"}}
+    with pytest.raises(UserError, match="standard library"):
+        agents.RandomAgent("highway_env:highway-fast-v0", env_kwargs=settings)
+
+
 def test_a_levels_name_imports_and_calls_nothing_of_a_librarys():
     Path("own/own_game.py").write_text("from own_code import touch as parallel_env")
     for level in ("pettingzoo:own_game", "pettingzoo:this"):

@@ -92,6 +92,7 @@ def test_a_value_without_bounds_is_not_declared_positive():
         ("D1Basic-v1", {}, "Use a Doom level"),
         ("Pong-v5", {"episodic_life": True}, "a whole game"),
         ("Pong-v5", {"base_path": "/"}, "must not choose the files"),
+        ("Ant-v5", {"xml_file": "other.xml"}, "must not choose the files"),
         ("CartPole-v1", {"num_envs": 8}, "--num_actors"),
         ("CartPole-v1", {"max_episode_step": 8}, "Did you mean max_episode_steps"),
         ("CartPole-v1", {"max_episode_steps": "many"}, "cannot be made with env_kwargs"),
