@@ -9,7 +9,7 @@ import re
 import sys
 import warnings
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import gymnasium
 import numpy as np
@@ -45,6 +45,7 @@ _PACKAGES = (
 MISSION_SPACE = spaces.Text(512, min_length=0)
 # A cell of MiniGrid is the codes of an object, a colour and a state. It declares them as pixels.
 _TOP_CODE = 10
+_ONE_HOT_CODES = 20
 _DRAWING_ADVICE = (
     "MuJoCo draws through OpenGL. Without a display, install EGL (on Debian, libegl1 and "
     "libgl1-mesa-dri), or install OSMesa and set MUJOCO_GL=osmesa."
@@ -115,7 +116,11 @@ def adapt_minigrid(env: gymnasium.Env, small_grids: bool, missions: bool) -> gym
     if babyai := sys.modules.get("minigrid.envs.babyai.core.roomgrid_level"):
         vars(babyai)["print"] = lambda *_: None  # It prints each layout that it draws again.
     inner: Any = env.unwrapped
-    grids = (inner.agent_view_size, inner.agent_view_size, 3), (inner.width, inner.height, 3)
+    view = inner.agent_view_size, inner.agent_view_size
+    grids: list[Any] = [(*view, 3), (*view, _ONE_HOT_CODES), (inner.width, inner.height, 3)]
+    if type(outer := cast(Any, env)).__name__ == "FlatObsWrapper":
+        holds_codes = outer.env.observation_space["image"].shape in grids
+        grids += [env.observation_space.shape] if holds_codes else []
 
     def adapt(space: Any) -> Any:
         if isinstance(space, spaces.Dict):

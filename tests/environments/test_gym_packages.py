@@ -65,6 +65,9 @@ def test_a_mission_is_text_unless_it_is_left_out(capsys):
     [
         (["ImgObsWrapper"], True, 10),
         (["FullyObsWrapper", "ImgObsWrapper"], True, 10),
+        (["OneHotPartialObsWrapper", "ImgObsWrapper"], True, 10),
+        (["FlatObsWrapper"], True, 10),
+        (["RGBImgPartialObsWrapper", "FlatObsWrapper"], True, 255),
         (["RGBImgPartialObsWrapper", "ImgObsWrapper"], True, 255),
         (["ImgObsWrapper"], False, 255),  # As in a run from before that setting.
     ],
