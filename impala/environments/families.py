@@ -211,9 +211,12 @@ def _family_of(name: str) -> Family:
     for family in FAMILIES:
         if family.owns(name):
             return family
+    if name.endswith(".py"):
+        raise UserError(f"Name a class or a function in that file too, as in {name}:MyEnv.")
     known = [*SUITES, *(level for family in FAMILIES for level in family.known_levels())]
     advice = suggestion(name, known) or (
-        " Give a Gymnasium id (CartPole-v1, ALE/Pong-v5, my_module:MyEnv-v0), a Doom scenario "
-        "(doom_basic) or a DeepMind Lab level (dmlab:my_level)."
+        " Give a Gymnasium id (CartPole-v1, ALE/Pong-v5, my_module:MyEnv-v0), a class "
+        "(path/to/file.py:MyEnv), a Doom scenario (doom_basic) "
+        "or a DeepMind Lab level (dmlab:my_level)."
     )
     raise UserError(f"Unknown level {name}.{advice}")

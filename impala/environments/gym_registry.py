@@ -125,6 +125,11 @@ def _import(module: str, name: str) -> ModuleType:
         return import_file(module) if file_in(name) else importlib.import_module(module)
     except UserError:
         raise
+    except SystemExit as error:
+        raise UserError(
+            f"Importing {module} exits, as a script does. Move the script's part under "
+            f'if __name__ == "__main__":{own_frames(error)}'
+        ) from None
     except Exception as error:
         absent = isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(
             f"{error.name}."

@@ -10,6 +10,7 @@ import pytest
 
 import impala
 from impala import Config, RunError, UserError, launch
+from impala.environments.families import expand
 from impala.environments.gym import PyProcessGym
 from impala.train import train
 from tests.pipeline import SMALL, read_lines
@@ -90,11 +91,27 @@ def test_a_name_that_is_not_the_users_environment_is_refused(folder, name, messa
         PyProcessGym(name)
 
 
+@pytest.mark.parametrize("name", ["doom_envs:Mine", "doom_envs:Mine-v0", "doom_envs.py:Mine"])
+def test_a_module_may_be_named_like_a_doom_scenario(name):
+    assert expand(name)[1].name == "gym"
+
+
+def test_a_file_alone_is_told_to_name_its_class():
+    with pytest.raises(UserError, match=r"as in mine\.py:MyEnv"):
+        expand("mine.py")
+
+
 def test_an_error_while_importing_shows_the_users_line(folder):
     (folder / "broken.py").write_text("\nsize = undefined\n")
     with pytest.raises(UserError, match=r'(?s)NameError.*broken.py", line 2') as caught:
         PyProcessGym("my envs/broken.py:Mine")
     assert str(caught.value).count("File ") == 1
+
+
+def test_a_script_that_exits_when_it_is_imported_is_told_to_guard_itself(folder):
+    (folder / "script.py").write_text("import sys\nsys.exit(2)\n")
+    with pytest.raises(UserError, match=r'(?s)if __name__.*script.py", line 2'):
+        PyProcessGym("my envs/script.py:Mine")
 
 
 def test_a_constructor_that_fails_shows_only_the_users_frames(folder):

@@ -49,7 +49,8 @@ def is_file(level: str) -> bool:
 
 
 def is_doom_level(level: str) -> bool:
-    return level.startswith(_PREFIX) or is_file(level)
+    is_in_a_module = ":" in level  # As in doom_envs:MyEnv.
+    return is_file(level) or (level.startswith(_PREFIX) and not is_in_a_module)
 
 
 def vizdoom_folder() -> Path:
