@@ -57,7 +57,10 @@ def run_check(given: Config, factory: EnvFactory | None) -> Result:
 def _filled_in(given: Config) -> Config:
     """Takes the settings of the run in `logdir` if no level is named, or else of a new run."""
     folder = RunFolder.at(given.logdir)
-    stored = "level_name" not in given.given() and folder.stored_settings()
+    names_a_level = "level_name" in given.given()
+    stored = None if names_a_level else folder.stored_settings()
+    if not (names_a_level or stored):
+        raise UserError(f"{folder.path} has no run to check. Pass --level_name, or check --logdir.")
     # A run's limit on training is no limit for the check.
     config = given.over(stored | {"max_seconds": None}) if stored else given
     family = expand(config.level_name)[1]

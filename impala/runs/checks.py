@@ -9,7 +9,7 @@ from gymnasium.spaces import Discrete
 
 from impala.config.schema import FIELDS, GAMES, Config, settings_with
 from impala.config.user_code import check_name
-from impala.environments.families import Levels, settings_of_other_families
+from impala.environments.families import Levels, expand, settings_of_other_families
 from impala.errors import UserError
 from impala.networks.architecture import NetworkSettings, training_bytes
 from impala.runs import machine
@@ -114,9 +114,10 @@ def refuse_what_memory_lacks(config: Config, layouts: Sequence[RowLayout]) -> No
 def _check_dqn(config: Config, spaces: list[Spaces]) -> None:
     for own in spaces:
         if not isinstance(own.action, Discrete):
+            is_doom = expand(config.level_name)[1].name == "doom"
             raise UserError(
                 f"DQN picks one of several actions, but {config.level_name} takes {own.action}. "
-                "Use --algorithm=ppo or impala."
+                f"Use {'--doom_actions=single, or ' * is_doom}--algorithm=ppo or impala."
             )
     if config.core != "none":
         raise UserError("DQN replays single steps, which an LSTM cannot read. Use --core=none.")

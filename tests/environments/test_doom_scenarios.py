@@ -10,7 +10,7 @@ import pytest
 import vizdoom
 from gymnasium import spaces
 
-from impala import Config, UserError
+from impala import Config, UserError, launch
 from impala.environments import families
 from impala.environments.doom import FAMILY
 from impala.environments.doom.cfg import PLAIN_KEYS, read_cfg
@@ -272,3 +272,9 @@ def test_a_bad_file_is_refused(tmp_path, monkeypatch):
 def test_actions_and_variables_that_cannot_be_are_refused(start, tmp_path, settings, line, message):
     with pytest.raises(UserError, match=message):
         start(write_scenario(tmp_path, line), **settings)
+
+
+def test_dqn_is_told_how_to_get_single_buttons(tmp_path):
+    config = Config(level_name=write_scenario(tmp_path), algorithm="dqn", logdir=tmp_path / "run")
+    with pytest.raises(UserError, match="--doom_actions=single"):
+        launch.prepare(config)

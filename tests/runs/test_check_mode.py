@@ -56,6 +56,11 @@ def test_an_endless_level_is_played_for_a_while_only(capsys):
     assert "--max_episode_steps" in capsys.readouterr().err
 
 
+def test_a_folder_without_a_run_is_not_taken_for_the_default_level(tmp_path):
+    with pytest.raises(UserError, match=r"no run to check\. Pass --level_name"):
+        train(Config(mode="check", logdir=tmp_path))
+
+
 def test_a_game_is_refused():
     with pytest.raises(UserError, match="levels of one player"):
         train(Config(mode="check", level_name="pommerman_ffa"))
