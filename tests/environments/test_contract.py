@@ -27,6 +27,13 @@ LEVELS = [
     "envpool:CartPole-v1",
     "envpool:MiniGrid-LavaGapS5-v0",
 ]
+MORE_OF_ENVPOOL = [
+    "FrozenLake-v1",
+    "LunarLander-v3",
+    "Hopper-v5",
+    "CartpoleBalance-v1",
+    "Breakout-v5",
+]
 
 
 def host_for(level, cls=SerialHost, seed=1):
@@ -69,20 +76,21 @@ def test_a_flow_environment_reports_whole_episodes(lab, level):
             tf.nest.assert_same_structure(output.observation, first.observation)
 
 
-@pytest.mark.parametrize("level", LEVELS)
+@pytest.mark.parametrize("level", [*LEVELS, *(f"envpool:{task}" for task in MORE_OF_ENVPOOL)])
 def test_a_host_shows_exactly_what_a_lone_environment_does(lab, level):
     """Every action that is trained on reaches the simulator, and no other does."""
     host = host_for(level)
     assignment = host._assignment
     lone = assignment.makers[0].build(assignment.seeds.for_row(0, builds=1))
-    actions = np.random.default_rng(0)
+    actions = assignment.layouts[0].spaces.action
+    actions.seed(0)
     try:
-        status, step, _ = take_step(host, 0)
+        status, step, _ = take_step(host, actions.sample())
         assert (status, step.first, step.valid) == (RowStatus.STARTS, True, False)
         shown, rewards, episodes = lone.reset()[0], [], 0
         while episodes < 3:
             np.testing.assert_equal(tf.nest.map_structure(lambda a: a[0], step.observation), shown)
-            action = int(actions.integers(assignment.layouts[0].spaces.action.n))
+            action = actions.sample()
             was_closing = step.truncated[0]
             status, step, events = take_step(host, action)
             assert status == RowStatus.CONTINUES and step.valid != was_closing
