@@ -46,9 +46,14 @@ class ObservationReader:
             ]
         if len(frames) == 1:
             return from_bytes(frames[0], shape, tf.as_dtype(part.space.dtype))
-        # Four bytes of a pixel as one word: `tf.stack` would copy them one at a time.
-        words = [tf.cast(frame, tf.uint32) * (1 << 8 * age) for age, frame in enumerate(frames)]
-        return tf.reshape(tf.bitcast(functools.reduce(tf.add, words), tf.uint8), shape)
+        return tf.reshape(_stack_four(*frames), shape)
+
+
+@tf.function(jit_compile=True, autograph=False)
+def _stack_four(*frames: tf.Tensor) -> tf.Tensor:
+    """Makes a pixel's four bytes one word, in one pass. `tf.stack` copies them one at a time."""
+    words = [tf.cast(frame, tf.uint32) * (1 << 8 * age) for age, frame in enumerate(frames)]
+    return tf.bitcast(functools.reduce(tf.add, words), tf.uint8)
 
 
 class Inference:

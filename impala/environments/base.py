@@ -36,7 +36,7 @@ class Environment(abc.ABC):
     observation_space: gymnasium.Space
     action_space: Any
     has_lives = False
-    # Above 1, an observation's last axis holds so many of the latest frames, oldest first, and an
+    # If 4, an observation's last axis holds the latest four frames of bytes, oldest first, and an
     # episode's first repeats one frame. Each frame is then stored only once.
     stacked_frames = 1
 
