@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 # The least ratio that each level should reach.
-TARGETS = {"Hopper-v5": 1.5, "MiniGrid-DoorKey-5x5-v0": 5.0}
+LEVELS = "Hopper-v5", "MiniGrid-DoorKey-5x5-v0"
 
 
 def steps_a_second(level: str, seconds: float, actors: int) -> float:
@@ -41,13 +41,13 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=20, help="Of training, for each side.")
     parser.add_argument("--num_actors", type=int, default=256)
     flags = parser.parse_args()
-    print("| Level | Steps/s | With `envpool:` | Ratio | Target |\n|---|---|---|---|---|")
-    for level, target in TARGETS.items():
+    print("| Level | Steps/s | With `envpool:` | Ratio |\n|---|---|---|---|")
+    for level in LEVELS:
         plain, pooled = (
             steps_a_second(name, flags.seconds, flags.num_actors)
             for name in (level, f"envpool:{level}")
         )
-        print(f"| `{level}` | {plain:,.0f} | {pooled:,.0f} | {pooled / plain:.1f} | {target:g} |")
+        print(f"| `{level}` | {plain:,.0f} | {pooled:,.0f} | {pooled / plain:.1f} |")
 
 
 if __name__ == "__main__":

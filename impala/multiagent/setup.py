@@ -60,6 +60,7 @@ class FrozenOpponent(NamedTuple):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class GameSetup(Setup):
     returns_show_progress = False  # The opponents may be learning too.
+    follows_the_machine = False
     episode_type = GameEpisode
 
     seating: Seating

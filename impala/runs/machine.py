@@ -31,6 +31,7 @@ from impala.storage.folder import RunFolder
 
 _EFFICIENT_INFERENCE_BATCH = 12
 _CORES_FOR_THE_TRAINER = 4
+_MOST_IMAGE_WORKERS = 60  # They outrun the trainer, and more would each bring it smaller rounds.
 _CGROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 logger = logging.getLogger("impala")
 
@@ -73,8 +74,10 @@ def _limits(
 
 def busy_workers(config: Config, cores: int, has_gpu: bool) -> int:
     """Returns how many workers the trainer can keep busy, on a machine of more than a few cores."""
+    if config.torso == "mlp":
+        return cores - _CORES_FOR_THE_TRAINER
     # A convolutional network on the CPU costs several times what its environment does.
-    return cores - _CORES_FOR_THE_TRAINER if has_gpu or config.torso == "mlp" else cores // 4
+    return min(cores - _CORES_FOR_THE_TRAINER if has_gpu else cores // 4, _MOST_IMAGE_WORKERS)
 
 
 def count_workers(config: Config, one_per_process: bool, vectorized: bool = False) -> int:

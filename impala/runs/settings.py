@@ -35,6 +35,7 @@ _SHORTEST_UNROLL = 16
 _ENGINE_BYTES = 600 * 2**20  # One DeepMind Lab process, on its largest levels.
 _ENVIRONMENT_BYTES = 150 * 2**20  # Any other simulator, with its share of a worker.
 _MEMORY_FOR_ENGINES = 0.7
+_GROWN = "num_actors", "batch_size", "unroll_length", "learning_rate", "total_environment_frames"
 _FOR_A_WORKER, _MOST_GROWTH, _SHORTEST_SCALED_UNROLL, _HIGHEST_LAG = 4, 8, 8, 4
 _SHARE_OF_EXPLORATION = 0.2
 
@@ -252,38 +253,46 @@ def for_this_machine(config: Config, given: Config) -> Config:
     sizes = {"num_actors", "batch_size", "unroll_length", "num_workers"}
     if config.deterministic or config.has_fleet or sizes & given.given().keys():
         return config
+    # The rule suits IMPALA on images. Small networks learn less well in wider batches.
+    if config.algorithm != "impala" or config.torso not in ("shallow", "nature", "deep"):
+        return config
     workers = machine.busy_workers(config, machine.available_cores(), machine.has_gpu_device())
     most = int(_MEMORY_FOR_ENGINES * machine.memory_bytes() / _ENVIRONMENT_BYTES)
-    grown = scaled(config, min(_FOR_A_WORKER * workers, most), "learning_rate" in given.given())
-    if grown != config:
-        names = "num_actors", "batch_size", "unroll_length", "learning_rate"
+    grown = scaled(config, min(_FOR_A_WORKER * workers, most))
+    grown = grown.replace(
+        **{name: getattr(config, name) for name in _GROWN if name in given.given()}
+    )
+    if names := [name for name in _GROWN if getattr(grown, name) != getattr(config, name)]:
         flags = " ".join(f"--{name}={getattr(grown, name)}" for name in names)
         logger.info("For this machine, the preset grows to %s.", flags)
     return grown
 
 
-def scaled(config: Config, environments: int, keeps_rate: bool = False) -> Config:
+def scaled(config: Config, environments: int) -> Config:
     """Returns a preset for about so many environments, with updates as like its own as can be.
 
     It doubles them up to three times. The first doubling halves the unroll and the second doubles
     the policy lag, where there is room, so that only then do updates grow, and the rate with them.
     """
-    samples = config.batch_size * config.unroll_length
-    # An LSTM's gradient and REINFORCE's return reach only as far as the unroll does.
-    may_shorten = config.core == "none" and config.algorithm != "reinforce"
     actors, batch, length = config.num_actors, config.batch_size, config.unroll_length
+    # An LSTM's gradient reaches only as far as the unroll does.
+    may_shorten = config.core == "none" and length >= 2 * _SHORTEST_SCALED_UNROLL
     while 2 * actors <= min(environments, _MOST_GROWTH * config.num_actors):
         actors *= 2
-        if may_shorten and length == config.unroll_length and length >= 2 * _SHORTEST_SCALED_UNROLL:
-            batch, length = 2 * batch, length // 2
-        elif config.algorithm != "impala" or actors > _HIGHEST_LAG * batch:
+        if may_shorten:
+            batch, length, may_shorten = 2 * batch, length // 2, False
+        elif actors > _HIGHEST_LAG * batch:
             batch *= 2
-    growth = 1 if keeps_rate or config.algorithm == "dqn" else math.sqrt(batch * length / samples)
     if actors == config.num_actors:
         return config
-    rate = float(f"{config.learning_rate * growth:.3g}")
+    growth = batch * length / (config.batch_size * config.unroll_length)
     return config.replace(
-        num_actors=actors, batch_size=batch, unroll_length=length, learning_rate=rate
+        num_actors=actors,
+        batch_size=batch,
+        unroll_length=length,
+        learning_rate=float(f"{config.learning_rate * math.sqrt(growth):.3g}"),
+        # A wider layout takes up to twice the frames to learn as much.
+        total_environment_frames=2 * config.total_environment_frames,
     )
 
 

@@ -100,6 +100,7 @@ def test_memory_counts_the_network_and_the_replay(tmp_path, monkeypatch, given, 
         ("ALE/Pong-v5", 64, True, {"learning_rate": 0.1}, (192, 48, 8, 0.1)),
         ("ALE/Pong-v5", 64, True, {"deterministic": True}, (24, 12, 16, 7e-4)),
         ("ALE/Pong-v5", 64, True, {"batch_size": 6}, (24, 6, 16, 7e-4)),
+        ("ALE/Pong-v5", 64, True, {"torso": "mlp"}, (24, 12, 16, 7e-4)),
         ("doom_take_cover", 256, True, {}, (128, 32, 32, 6e-4)),
     ],
 )
@@ -111,3 +112,5 @@ def test_a_preset_grows_with_the_machine(monkeypatch, level_name, cores, has_gpu
     config = settings.for_this_machine(settings.for_new_run(given, None), given)
     sizes = config.num_actors, config.batch_size, config.unroll_length, config.learning_rate
     assert sizes == expected
+    budget = settings.for_new_run(given, None).total_environment_frames
+    assert config.total_environment_frames == budget * (1 if config.num_actors == 24 else 2)

@@ -29,17 +29,25 @@ env_wrappers: []
 action_mask_key: action_mask
 max_episode_steps: null
 step_timeout: 600.0
-sticky_actions: 0.0
+sticky_actions: null
 noop_max: 30
 full_action_space: false
 terminal_on_life_loss: true
 all_buttons: false
+game_variables:
+- auto
+doom_buffers:
+- auto
+doom_actions: auto
+doom_buttons: []
+turn_angles: []
 dataset_path: ''
 renderer: software
 gpu_device_index: 0
 benchmark_mode: false
 level_cache_dir: ''
 candles: ''
+check_candles: true
 serve: 127.0.0.1:7001
 observation_space: {}
 action_space: {}
@@ -66,6 +74,8 @@ mlp_sizes:
 mlp_activation: tanh
 text_gates: false
 stacked_images: true
+small_grids: true
+missions: true
 core_size: 4
 normalize_observations: true
 algorithm: impala
@@ -114,6 +124,7 @@ max_gradient_norm: 0.5
 precision: auto
 num_workers: null
 num_threads: null
+num_inference_threads: null
 num_devices: 1
 native_vector_env: true
 ray_address: ''
