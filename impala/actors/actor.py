@@ -150,12 +150,13 @@ class Actor:
         self, thread: _Thread, specs: Sequence[Any], decided: Sequence[np.ndarray]
     ) -> Arrays:
         """Finishes a round and returns the steps for the next, or no rows to end the loop."""
+        has_batch = False
         try:
             if thread.steps:
                 with self._lock:
                     has_batch = self._finish_round(thread.steps, iter(decided))
                 thread.steps = None
-            if not (decided and has_batch) and (steps := self._receive(thread)):
+            if not has_batch and (steps := self._receive(thread)):
                 thread.steps = steps
                 return [array for packed in steps.rows for array in (packed.record, *packed.apart)]
         except Exception as error:

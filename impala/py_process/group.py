@@ -41,16 +41,12 @@ class PyProcessGroup:
 
     Every argument and result has one more leading axis, over processes. `proxy.method(...)` calls
     them all and waits for them all; `send` and `receive` let each go at its own pace.
-
-    Attributes:
-        waited_seconds: How long `receive` has waited for replies, in all.
     """
 
     def __init__(self, processes: Iterable[PyProcess]) -> None:
         self._processes = list(processes)
         if not self._processes:
             raise ValueError("A PyProcessGroup needs at least one process.")
-        self.waited_seconds = 0.0
         self._lock = threading.Lock()
         self._poll = select.poll()
         # Sent and not yet received, by process: the call, and the connection that has it.
@@ -210,9 +206,7 @@ class PyProcessGroup:
         in_order: bool,
         _: Sequence[np.ndarray],
     ) -> list[np.ndarray]:
-        asked = time.monotonic()
         ready = self._wait(size, timeout, in_order)
-        self.waited_seconds += time.monotonic() - asked
         ids, status = [-1] * size, [_PADDING] * size
         outputs = [_blank(spec, size) for spec in signature.flat_specs]
         with self._lock:
