@@ -19,7 +19,7 @@ from peer_trainers.job import Job
 from peer_trainers.plot import draw
 from peer_trainers.process_tree import RunError
 from peer_trainers.results import Record
-from peer_trainers.scored import SCORED
+from peer_trainers.scored import SCORED, SUITE_TASKS, ZOO, ZOO_PEERS
 from peer_trainers.tables import learning_table, scores_table
 from peer_trainers.trainers import OURS
 from peer_trainers.workloads import WORKLOADS
@@ -37,7 +37,7 @@ TASKS = {
     "pong": Task(18, 6 * 3600, ()),
 }
 SCORED_CAP_SECONDS = 3600
-TRAINERS = [OURS, *TASKS["cartpole"].peers]
+TRAINERS = [OURS, *TASKS["cartpole"].peers, *ZOO_PEERS]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -47,7 +47,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     caps = ", ".join(f"{name} {task.cap_seconds}" for name, task in TASKS.items())
     caps += f", and {SCORED_CAP_SECONDS} for the others that train"
-    tasks = [*TASKS, *SCORED, *CLASSIC]
+    tasks = ["suite", *TASKS, *SCORED, *CLASSIC]
     add("--tasks", nargs="+", choices=tasks, default=["cartpole", "doom"], help="what to learn")
     add("--trainers", nargs="+", choices=TRAINERS, default=TRAINERS, help="who learns it")
     add("--seeds", nargs="+", type=int, default=[1, 2, 3], help="a run for each")
@@ -56,10 +56,13 @@ def parse_arguments() -> argparse.Namespace:
     add("--keep", type=Path, metavar="DIR", help="keep the run folders here")
     add("--results", type=Path, default=Path("build/learning.json"), help="gets a .md beside it")
     add("--plot", type=Path, help="where to draw, if not beside --results")
+    add("--go_on", action="store_true", help="skip the runs that --results already has")
     add("--report", action="store_true", help="only redraw the plot and table of --results")
     arguments = parser.parse_args()
     if arguments.cap_seconds is not None and arguments.cap_seconds <= 0:
         parser.error("--cap_seconds must be above 0")
+    groups = (SUITE_TASKS if name == "suite" else [name] for name in arguments.tasks)
+    arguments.tasks = [name for group in groups for name in group]
     return arguments
 
 
@@ -100,12 +103,16 @@ def run_once(arguments: argparse.Namespace, name: str, trainer: str, seed: int) 
 
 def score_once(arguments: argparse.Namespace, name: str, trainer: str, seed: int) -> Record:
     cap = arguments.cap_seconds or SCORED_CAP_SECONDS
-    with run_folder(arguments.keep, f"{name}-{seed}-") as folder:
+    with run_folder(arguments.keep, f"{name.replace('/', '-')}-{seed}-") as folder:
         try:
-            figures = scored.measure(SCORED[name], Path(folder), seed, cap)
+            run = Path(folder), seed, cap
+            if trainer == OURS:
+                figures = scored.measure(SCORED[name], *run)
+            else:
+                figures = scored.measure_peer(SCORED[name], trainer, *run, arguments.venvs)
         except RunError as error:
             figures = {"error": str(error)}
-    print(f"{name}, seed {seed}: {figures}", flush=True)
+    print(f"{name}, {trainer}, seed {seed}: {figures}", flush=True)
     identity = {"workload": name, "trainer": trainer, "seed": seed}
     return identity | {"target": SCORED[name].target} | figures
 
@@ -126,10 +133,13 @@ def benchmark(arguments: argparse.Namespace) -> Record:
         for name in arguments.tasks
         for seed in arguments.seeds
         for trainer in arguments.trainers
-        if trainer == OURS or (name in TASKS and trainer in TASKS[name].peers)
+        if trainer == OURS or (name not in CLASSIC and trainer in (TASKS | SCORED)[name].peers)
     ]
+    if arguments.go_on:
+        done = [(r["workload"], r["trainer"], r["seed"]) for r in saved["runs"] if "error" not in r]
+        plan = [run for run in plan if run not in done]
     for peer in sorted({trainer for _, trainer, _ in plan} - {OURS}):
-        venvs.install(arguments.venvs, trainers.PEERS[peer].package)
+        venvs.install(arguments.venvs, ZOO if peer in ZOO_PEERS else trainers.PEERS[peer].package)
     for name, trainer, seed in plan:
         measure = score_once if name in SCORED else play_once if name in CLASSIC else run_once
         results.add(saved, measure(arguments, name, trainer, seed))

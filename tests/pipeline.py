@@ -16,7 +16,9 @@ from impala.runs.training import build_learner
 from impala.storage import checkpoints
 from impala.workers.plan import Seeds, training_plans
 
-SMALL = {"num_actors": 4, "batch_size": 2, "unroll_length": 8, "summary_seconds": 1e-3}
+# Most tests are of the pipeline, and count on one gradient step for each batch.
+PLAIN = {"algorithm": "impala"}
+SMALL = {**PLAIN, "num_actors": 4, "batch_size": 2, "unroll_length": 8, "summary_seconds": 1e-3}
 
 
 class Run:
@@ -38,7 +40,7 @@ class Run:
 @contextlib.contextmanager
 def pipeline(logdir, use_xla=False, device=None, **settings):
     """Yields (run, pool, config), for a test that acts and learns in turn."""
-    setup = launch.prepare(Config(logdir=logdir, **settings))
+    setup = launch.prepare(Config(logdir=logdir, **PLAIN | settings))
     config = setup.config
     device = device or machine.start_tensorflow(config)._replace(use_xla=use_xla)
     seeds = Seeds(config.seed, resumes=0, is_test=False)

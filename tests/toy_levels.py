@@ -130,6 +130,22 @@ class Chain(Toy):
 
 
 @register
+class Aim(Toy):
+    """Shows a cue between -1 and 1, and charges for the action's distance from 3 + 2 * cue."""
+
+    action_space = Box(1, 5, (1,), np.float32)
+
+    def begin(self):
+        self.cue = self.np_random.uniform(-1, 1)
+
+    def play(self, action):
+        return -abs(float(action[0]) - 3 - 2 * self.cue), True, False
+
+    def show(self):
+        return np.array([self.cue], np.float32)
+
+
+@register
 class Masked(Toy):
     """Allows one action of five at a time, and refuses the others."""
 

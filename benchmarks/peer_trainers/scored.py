@@ -1,18 +1,29 @@
-"""Tasks that have no peer: each trains with its preset, and is then scored in test mode."""
+"""Tasks that train with their defaults, and are then scored in test mode."""
 
 import json
+import os
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
+from peer_trainers import venvs
+from peer_trainers.job import Job
 from peer_trainers.process_tree import CHECKOUT, RunError
-from peer_trainers.results import Record
+from peer_trainers.results import Record, available_cores
+from peer_trainers.suite import CONTINUOUS, HERE, SUITE
 from peer_trainers.trainers import our_command
 
 Scores = dict[str, float]
+
+ZOO = "rl-zoo"  # The package of these peers.
+ZOO_PEERS = {
+    "zoo-ppo": {"algorithm": "ppo", "sbx": False},
+    "zoo-sbx-ppo": {"algorithm": "ppo", "sbx": True},
+    "zoo-sbx-sac": {"algorithm": "sac", "sbx": True},
+}
 
 _SIMPLE_GETS = [f"craft_get_{item}" for item in ("wood", "grass", "iron", "rock")]
 _LEARNED = 0.5  # Of a `make` task, in which random play scores under 0.05.
@@ -23,6 +34,7 @@ class Scored(NamedTuple):
     test_flags: Record
     read: Callable[[Record], Scores]  # From the `levels` of test.json.
     target: str
+    peers: Mapping[str, Record] = {}  # The options of drivers/zoo.py for each.
 
 
 def _mean(levels: Record) -> Scores:
@@ -61,15 +73,61 @@ _CRAFT = {"test_num_episodes": 100}, _craft, "get above 0.8; 3 make tasks"
 _HALF_CRAFT = {"level_name": "craft", "total_environment_frames": 8e6}
 _EACH_EPISODE_DRAWS = {"progress_signal": "random", "actors_same_task": "false"}
 _HUNDRED = {"test_num_episodes": 100}
+
+
+def _to_target(level: str, unit: float = 1, **flags: object) -> Scored:
+    target = SUITE[level] * unit
+    flags = {"level_name": level, "target_return": target, **flags}
+    return Scored(flags, _HUNDRED, _mean, f"{target:g}")
+
+
+def _against_the_zoo(level: str) -> Scored:
+    names = [name for name in ZOO_PEERS if level in CONTINUOUS or "sac" not in name]
+    return _to_target(level)._replace(peers={name: {"target": SUITE[level]} for name in names})
+
+
+def _same_ppo(level: str) -> Scored:
+    """Our PPO and Stable-Baselines3's with identical settings, for as many frames."""
+    ours = {"level_name": level, "algorithm": "ppo", "total_environment_frames": 2e5}
+    ours |= {"num_actors": 32, "batch_size": 32, "unroll_length": 64, "epochs": 10}
+    ours |= {"minibatches": 8, "learning_rate_schedule": "constant", "entropy_cost": 0}
+    ours |= {"baseline_cost": 1, "bounds_cost": 0, "initial_log_deviation": 0}
+    theirs = {"policy": "MlpPolicy", "n_envs": 32, "n_steps": 64, "batch_size": 256}
+    options = {"settings": theirs | {"n_timesteps": 2e5}, "greedy": False}
+    return Scored(ours, _HUNDRED, _mean, "the peer's", {"zoo-ppo": options})
+
+
+SUITE_TASKS = {level.removeprefix(f"{HERE}:"): _against_the_zoo(level) for level in SUITE}
 SCORED = {
+    **SUITE_TASKS,
     **{
-        f"cartpole-{name}": Scored(
-            {"level_name": "CartPole-v1", "algorithm": name, "target_return": 475},
-            _HUNDRED,
-            _mean,
-            "475",
+        f"pendulum-{name}": _to_target("Pendulum-v1", unit, env_wrappers=f"{HERE}:{name}")
+        for name, unit in (
+            ("large_rewards", 1e4),
+            ("small_rewards", 1e-3),
+            ("shifted_observations", 1),
         )
-        for name in ("ppo", "actor_critic", "reinforce", "dqn")
+    },
+    "hopper-same_ppo": _same_ppo("Hopper-v5"),
+    "lander-same_ppo": _same_ppo("LunarLander-v3"),
+    "lander-high_cost": _to_target("LunarLander-v3", step_cost="high"),
+    "cartpole-replay": _to_target("CartPole-v1", algorithm="impala", replayed_unrolls=7),
+    **{
+        f"{name}-sac": Scored(
+            {"level_name": level, "algorithm": "sac", "total_environment_frames": frames},
+            _HUNDRED | {"greedy": "true"},
+            _mean,
+            "the peer's",
+            {"zoo-sbx-sac": {"frames": frames}},
+        )
+        for name, level, frames in (
+            ("pendulum", "Pendulum-v1", 2e4),
+            ("cheetah", "HalfCheetah-v5", 3e5),
+        )
+    },
+    **{
+        f"cartpole-{name}": _to_target("CartPole-v1", algorithm=name)
+        for name in ("impala", "ppo", "actor_critic", "reinforce", "dqn")
     },
     **{
         f"doom-{name}": Scored(
@@ -103,15 +161,31 @@ SCORED = {
 def measure(task: Scored, folder: Path, seed: int, cap_seconds: float) -> Record:
     started = time.monotonic()
     flags = {name: str(value).replace("SEED", str(seed)) for name, value in task.flags.items()}
-    _run(flags | {"logdir": folder, "seed": seed, "max_seconds": cap_seconds})
+    flags |= {"logdir": folder, "seed": seed, "max_seconds": cap_seconds}
+    _run(our_command(flags).arguments)
     seconds = time.monotonic() - started
-    _run(task.test_flags | {"logdir": folder, "mode": "test"})
+    _run(our_command(task.test_flags | {"logdir": folder, "mode": "test"}).arguments)
     test = json.loads((folder / "test.json").read_text())
     return {"seconds": seconds, "frames": test["frames"], "scores": task.read(test["levels"])}
 
 
-def _run(flags: Record) -> None:
-    arguments = our_command(flags).arguments
-    finished = subprocess.run(arguments, cwd=CHECKOUT, capture_output=True, text=True)
+def measure_peer(
+    task: Scored, peer: str, folder: Path, seed: int, cap_seconds: float, venv_folder: Path
+) -> Record:
+    options = ZOO_PEERS[peer] | task.peers[peer] | {"cap_seconds": cap_seconds}
+    job = Job(task.flags["level_name"], str(folder), seed, available_cores(), True, options)
+    started = time.time()
+    python = str(venvs.python(venv_folder, ZOO))
+    _run([python, "-m", "peer_trainers.drivers.zoo", job.argument()])
+    test = json.loads((folder / "test.json").read_text())
+    seconds = test["ended"] - started
+    return {"seconds": seconds, "frames": test["frames"], "scores": task.read(test["levels"])}
+
+
+def _run(arguments: Sequence[str]) -> None:
+    environment = os.environ | {"PYTHONPATH": f"{CHECKOUT}{os.pathsep}{CHECKOUT / 'benchmarks'}"}
+    finished = subprocess.run(
+        arguments, cwd=CHECKOUT, env=environment, capture_output=True, text=True
+    )
     if finished.returncode:
         raise RunError(f"exited with status {finished.returncode}:\n{finished.stderr[-2000:]}")

@@ -45,11 +45,13 @@ class TrajectorySource(abc.ABC):
         batch_specs: By policy, the shapes and dtypes of the batches that `get` returns.
         between_batches: If set, acting and learning take turns. It is called when the source has
             finished a batch and the learner has finished the one before, while neither runs.
+        waits_for_learner: Asks it to begin no batch while another waits for the learner.
         num_workers: The environment processes that it has started on this machine.
     """
 
     batch_specs: Mapping[str, Trajectory]
     between_batches: Callable[[], object] | None = None
+    waits_for_learner = False
     num_workers = 0
 
     @abc.abstractmethod
@@ -263,11 +265,14 @@ class LocalSource(TrajectorySource):
         return batches
 
     def _put(self, delivery: Delivery, thread: int) -> None:
-        while self.between_batches and self._threads and not self._stop.is_set():
+        takes_turns = self._threads and (self.between_batches or self.waits_for_learner)
+        while takes_turns and not self._stop.is_set():
             if self._turn.acquire(timeout=_POLL_SECONDS):
-                self.between_batches()
+                if self.between_batches:
+                    self.between_batches()
                 break
-            self._count_wait_for_learner()
+            if not thread:
+                self._count_wait_for_learner()
         while not self._stop.is_set():
             with contextlib.suppress(queue.Full):
                 return self._queue.put(delivery, timeout=_POLL_SECONDS)

@@ -51,7 +51,7 @@ class Group(NamedTuple):
     title: str
     scope: Scope = Scope.TRAINING
     in_fleet: InFleet = InFleet.MUST_AGREE
-    algorithm: str = ""
+    algorithms: tuple[str, ...] = ()
 
 
 def setting(
@@ -61,14 +61,14 @@ def setting(
     choices: tuple[str, ...] = (),
     scope: Scope | None = None,
     in_fleet: InFleet | None = None,
-    algorithm: str = "",
+    algorithms: tuple[str, ...] = (),
     if_not_stored: Any = dataclasses.MISSING,
     **bounds: float,
 ) -> Any:
     """Returns a dataclass field.
 
     Args:
-        algorithm: The only built-in algorithm that reads the setting. The others refuse it.
+        algorithms: The only built-in algorithms that read the setting. The others refuse it.
         if_not_stored: How a run behaves whose files are older than the setting, where that is not
             the default.
         bounds: Any of low, high, above and below.
@@ -82,7 +82,7 @@ def setting(
         "bounds": bounds,
         "scope": scope or group.scope,
         "in_fleet": in_fleet or group.in_fleet,
-        "algorithm": algorithm or group.algorithm,
+        "algorithms": algorithms or group.algorithms,
     }
     return dataclasses.field(metadata=metadata)
 

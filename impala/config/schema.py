@@ -19,8 +19,11 @@ GAMES = Group("Several players")
 TEACHER = Group("Teacher")
 NETWORK = Group("Network", Scope.NETWORK)
 LOSS = Group("Loss")
-PPO = Group("PPO", algorithm="ppo")
-DQN = Group("DQN", algorithm="dqn")
+PPO = Group("APPO and PPO", algorithms=("appo", "ppo"))
+APPO = Group("APPO", algorithms=("appo",))
+REPLAY = Group("Replay", algorithms=("dqn", "sac"))
+DQN = Group("DQN", algorithms=("dqn",))
+SAC = Group("SAC", algorithms=("sac",))
 OPTIMIZER = Group("Optimiser")
 SPEED = Group("Speed", in_fleet=InFleet.LEARNERS)
 FLEET = Group("Cluster")
@@ -326,12 +329,20 @@ class Config:
     normalize_observations: bool = setting(
         False, NETWORK, "Standardise each value of a Box by its running mean and variance."
     )
+    normalizer_epsilon: float = setting(1e-6, NETWORK, "Added to that variance.", low=1e-30)
+    initial_log_deviation: float | None = setting(
+        -0.5,
+        NETWORK,
+        "Log of a Box action's first standard deviation, with its bounds at -1 and 1; none gives "
+        "the noise a length of 1, however many values it has.",
+        scope=Scope.WEIGHTS,
+    )
 
     algorithm: str = setting(
         "impala",
         LOSS,
-        "Learning algorithm.",
-        choices=("impala", "ppo", "actor_critic", "reinforce", "dqn", IMPORTED),
+        "Learning algorithm. The Gymnasium and EnvPool presets set appo.",
+        choices=("impala", "appo", "ppo", "actor_critic", "reinforce", "dqn", "sac", IMPORTED),
         scope=Scope.WEIGHTS,
     )
     batch_size: int = setting(2, LOSS, "Unrolls in an update.", low=1)
@@ -359,21 +370,21 @@ class Config:
         LOSS,
         "Off-policy correction; none is for ablations.",
         choices=("vtrace", "none"),
-        algorithm="impala",
+        algorithms=("impala",),
     )
     clip_rho_threshold: float | None = setting(
         1.0,
         LOSS,
         "V-trace's limit on ratios in value targets; none lifts it.",
         above=0,
-        algorithm="impala",
+        algorithms=("impala",),
     )
     clip_pg_rho_threshold: float | None = setting(
         1.0,
         LOSS,
         "V-trace's limit on ratios in the policy gradient; none lifts it.",
         above=0,
-        algorithm="impala",
+        algorithms=("impala",),
     )
     vtrace_lambda: float = setting(
         1.0, LOSS, "Decay of the trace; in PPO, GAE's lambda.", low=0, high=1
@@ -383,7 +394,7 @@ class Config:
         LOSS,
         "Normalise values level by level, in place of clipping rewards.",
         scope=Scope.WEIGHTS,
-        algorithm="impala",
+        algorithms=("impala", "appo"),
     )
     popart_rate: float = setting(
         3e-4, LOSS, "How far one unroll moves PopArt's statistics.", above=0, high=1
@@ -393,18 +404,48 @@ class Config:
     )
 
     epochs: int = setting(4, PPO, "Passes over each batch.", low=1)
-    minibatches: int = setting(4, PPO, "Gradient steps in a pass; it divides the batch.", low=1)
+    minibatches: int = setting(4, PPO, "Gradient steps in a pass.", low=1)
     clip_ratio: float = setting(0.2, PPO, "How far from 1 a ratio still has a gradient.", above=0)
+
+    target_kl: float = setting(
+        0.0, APPO, "Adapt the step size so that a batch moves the policy this far; 0 is off.", low=0
+    )
+    adapt_entropy: bool = setting(
+        False, APPO, "Raise the entropy bonus while the entropy falls too fast."
+    )
+    step_cost: str = setting(
+        "auto",
+        APPO,
+        "What an environment step costs, which sets how often it is reused; auto measures it, or "
+        "is medium with --deterministic.",
+        choices=("auto", "low", "medium", "high"),
+        scope=Scope.EXPERIMENT,
+    )
+
+    replayed_unrolls: int = setting(
+        0,
+        REPLAY,
+        "Stored unrolls to train on beside each fresh one.",
+        low=0,
+        high=63,
+        algorithms=("impala", "appo"),
+    )
+    replay_size: int = setting(
+        100_000,
+        REPLAY,
+        "Steps that the replay keeps.",
+        low=1,
+        algorithms=("impala", "appo", "dqn", "sac"),
+    )
+    n_step: int = setting(3, REPLAY, "Rewards summed before bootstrapping.", low=1)
+    replay_start: int = setting(2000, REPLAY, "Steps in the replay before learning starts.", low=1)
+    replay_batch_size: int = setting(64, REPLAY, "Samples in a gradient step.", low=1)
+    replay_ratio: float = setting(4.0, REPLAY, "Samples trained on for each step played.", above=0)
 
     double_q: bool = setting(True, DQN, "The learning network picks the action to bootstrap from.")
     dueling: bool = setting(
         True, DQN, "Learn a state's value and each action's advantage apart.", scope=Scope.WEIGHTS
     )
-    n_step: int = setting(3, DQN, "Rewards summed before bootstrapping.", low=1)
-    replay_size: int = setting(100_000, DQN, "Steps that the replay keeps.", low=1)
-    replay_start: int = setting(2000, DQN, "Steps in the replay before learning starts.", low=1)
-    replay_batch_size: int = setting(64, DQN, "Samples in a gradient step.", low=1)
-    replay_ratio: float = setting(4.0, DQN, "Samples trained on for each step played.", above=0)
     priority_exponent: float = setting(
         0.0, DQN, "Sample by this power of the error; 0 is uniform, and 0.6 usual.", low=0, high=1
     )
@@ -415,6 +456,13 @@ class Config:
     exploration_frames: int = setting(500_000, DQN, "Frames over which epsilon falls.", low=1)
     final_epsilon: float = setting(0.01, DQN, "Where epsilon ends, from 1.", low=0, high=1)
     test_epsilon: float = setting(0.001, DQN, "Epsilon outside training.", low=0, high=1)
+
+    target_update_rate: float = setting(
+        0.005, SAC, "How far a gradient step moves the target critics.", above=0, high=1
+    )
+    target_entropy: float = setting(
+        -1.0, SAC, "The entropy for each value of the action, to which the temperature adapts."
+    )
 
     optimizer: str = setting("rmsprop", OPTIMIZER, "Update rule.", choices=("rmsprop", "adam"))
     learning_rate: float = setting(0.00048, OPTIMIZER, "Initial learning rate.", low=0)
@@ -525,6 +573,11 @@ class Config:
 
     def is_default(self, name: str) -> bool:
         return getattr(self, name) == FIELDS[name].metadata["default"]
+
+    @property
+    def has_popart(self) -> bool:
+        """Whether values are normalised. APPO's always are, if only in one unit for all levels."""
+        return self.popart or self.algorithm == "appo"
 
     @property
     def has_fleet(self) -> bool:

@@ -1,4 +1,5 @@
 # The settings of gym.yaml, so that an id trains alike with and without the prefix.
+algorithm: appo
 num_action_repeats: 1
 reward_clipping: none
 action_mask_key: action_mask

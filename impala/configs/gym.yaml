@@ -1,4 +1,5 @@
 # Any Gymnasium id. Rewards are neither clipped nor scaled, and no action is repeated.
+algorithm: appo
 num_action_repeats: 1
 reward_clipping: none
 action_mask_key: action_mask

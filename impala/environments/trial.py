@@ -25,6 +25,8 @@ from impala.specs.values import (
     one_line,
 )
 
+_TIMED_STEPS = 1000
+
 
 class TrialSettings(NamedTuple):
     action_mask_key: str = ""
@@ -42,6 +44,7 @@ class Findings:
     steps: int = 0
     seconds: float = 0.0  # Inside the environment's own reset and step.
     has_action_mask: bool = False  # In `info`.
+    step_seconds: list[float] = dataclasses.field(default_factory=list)  # Of the first steps.
 
 
 class Trial:
@@ -76,7 +79,10 @@ class Trial:
         while True:
             self.step += 1
             own_heartbeat().beat()
+            before = self._findings.seconds
             result = self._timed(self._environment.advance, self._draw_action())
+            if len(self._findings.step_seconds) < _TIMED_STEPS:
+                self._findings.step_seconds.append(self._findings.seconds - before)
             observation, reward, terminated, truncated, info = result
             self._findings.steps += 1
             total += self._read_reward(reward)

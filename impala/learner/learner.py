@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from impala.actors.source import TrajectorySource, policy_of
 from impala.errors import RunError
-from impala.learner.algorithms.base import Algorithm, Metrics, MinibatchAlgorithm
+from impala.learner.algorithms.base import Algorithm, Metrics
 from impala.networks.graphs import GraphSettings, compile_step, through_one_tensor
 from impala.specs.trajectory import Array, PolicyState, Trajectory, Weights
 
@@ -60,7 +60,7 @@ class Learner:
         policy, started = self.policy_of(batch), time.monotonic()
         algorithm = self.algorithms[policy]
         metrics = {}
-        if isinstance(algorithm, MinibatchAlgorithm):
+        if algorithm.has_minibatches:
             with tf.device(self._device):
                 metrics = algorithm.run_minibatches(self._source.read(policy, batch))
         if metrics.get("finite", True):

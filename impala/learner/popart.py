@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-_SMALLEST_DEVIATION, _LARGEST_DEVIATION = 1e-4, 1e6
+_LIMITS = 1e-4, 1e6  # Of the deviation, as in the paper.
+_FLOAT32_LIMITS = 1e-12, 1e15
 
 
 class ValueScale(NamedTuple):
@@ -21,12 +22,19 @@ class PopArt:
         w: [inputs, levels], the weights of the value head.
         b: [levels], its biases.
         rate: The share of the statistics that one unroll replaces.
+        unit_free: Starts the values and their variance at zero, so that rewards in any unit give
+            the same outputs. The statistics must then meet each target before a loss does.
     """
 
-    def __init__(self, w: tf.Variable, b: tf.Variable, rate: float) -> None:
+    def __init__(
+        self, w: tf.Variable, b: tf.Variable, rate: float, unit_free: bool = False
+    ) -> None:
         self._w, self._b, self._rate = w, b, rate
+        self._limits = _FLOAT32_LIMITS if unit_free else _LIMITS
+        if unit_free:
+            w.assign(tf.zeros_like(w))
         self._mean = tf.Variable(tf.zeros(b.shape), trainable=False)
-        self._variance = tf.Variable(tf.ones(b.shape), trainable=False)
+        self._variance = tf.Variable(tf.fill(b.shape, float(not unit_free)), trainable=False)
         self._unrolls = tf.Variable(tf.zeros(b.shape), trainable=False)
 
     def named_state(self) -> dict[str, tf.Variable]:
@@ -34,7 +42,7 @@ class PopArt:
         return {f"popart/{name}": variable for name, variable in state.items()}
 
     def scale(self, levels: tf.Tensor) -> ValueScale:
-        deviation = _deviation(self._variance.read_value())
+        deviation = self._deviation(self._variance.read_value())
         return ValueScale(tf.gather(self._mean, levels), tf.gather(deviation, levels))
 
     def update(self, targets: tf.Tensor, levels: tf.Tensor, counted: tf.Tensor) -> None:
@@ -58,13 +66,12 @@ class PopArt:
         new_variance = (1 - share) * variance + share * square - tf.square(share * shift)
 
         # Equation 7: the unnormalised outputs stay as they were.
-        old, new = _deviation(variance), _deviation(new_variance)
+        old, new = self._deviation(variance), self._deviation(new_variance)
         self._w.assign(self._w * (old / new))
         self._b.assign(self._b * (old / new) + (mean - new_mean) / new)
         self._mean.assign(new_mean)
         self._variance.assign(new_variance)
         self._unrolls.assign(seen)
 
-
-def _deviation(variance: tf.Tensor) -> tf.Tensor:
-    return tf.sqrt(tf.clip_by_value(variance, _SMALLEST_DEVIATION**2, _LARGEST_DEVIATION**2))
+    def _deviation(self, variance: tf.Tensor) -> tf.Tensor:
+        return tf.sqrt(tf.clip_by_value(variance, *(limit**2 for limit in self._limits)))

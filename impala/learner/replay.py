@@ -1,6 +1,6 @@
 """Experience replay, uniform or prioritised (Schaul et al. 2016), and the transitions in it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +8,7 @@ import tree
 
 from impala.errors import UserError
 from impala.specs.frames import SMALLEST_SHARED_BYTES, FrameColumn, FrameStore
-from impala.specs.trajectory import Array, Nest, Step
+from impala.specs.trajectory import Array, Nest, Step, Trajectory
 
 _BLOCK = 256  # Priorities are summed by blocks, so a draw reads one block and the sums.
 _SMALLEST_ERROR = 1e-3  # Keeps every item in play.
@@ -103,8 +103,10 @@ class ReplayBuffer:
             weights = ((priorities.min() / priorities) ** importance_exponent).astype(np.float32)
         else:
             places, weights = random.integers(len(self), size=count), np.ones(count, np.float32)
-        items = tree.unflatten_as(self._example, [column[places] for column in self._columns])
-        return Sample(items, places, weights)
+        return Sample(self.take(places), places, weights)
+
+    def take(self, places: np.ndarray) -> Nest:
+        return tree.unflatten_as(self._example, [column[places] for column in self._columns])
 
     def report_errors(self, places: np.ndarray, errors: np.ndarray) -> None:
         if self._exponent:
@@ -171,3 +173,32 @@ class ReplayBuffer:
         running = self._priorities[blocks].cumsum(1)
         marks = (1 - random.random((count, 1))) * running[:, -1:]
         return blocks * _BLOCK + (running < marks).sum(1)
+
+
+def mix_with_replay(
+    batch: Trajectory,
+    open_replay: Callable[[Nest], ReplayBuffer],
+    count: int,
+    random: np.random.Generator,
+) -> Trajectory:
+    """Stores a batch's unrolls, and returns it with `count` stored ones as further columns.
+
+    An item is one step, so that a frame stack is stored once a frame. The replay's capacity must
+    be a whole number of unrolls. `open_replay` returns it, given some items.
+    """
+    length = len(batch.steps.first)
+    state = tree.map_structure(lambda part: np.tile(part, (length, 1, 1)), batch.initial_state)
+    fresh = batch._replace(initial_state=state)
+    items = tree.map_structure(
+        lambda part: part.swapaxes(0, 1).reshape(part.shape[1] * length, *part.shape[2:]), fresh
+    )
+    replay = open_replay(items)
+    replay.add(items)
+    starts = length * random.integers(len(replay) // length, size=count)
+    stored = replay.take(np.add.outer(np.arange(length), starts).ravel())
+    mixed = tree.map_structure(
+        lambda new, old: np.concatenate([new, old.reshape(length, count, *new.shape[2:])], 1),
+        fresh,
+        stored,
+    )
+    return mixed._replace(initial_state=tree.map_structure(lambda x: x[0], mixed.initial_state))

@@ -17,39 +17,54 @@ from impala.networks.distributions import (
     Gaussian,
     Joint,
     MultiCategorical,
+    SquashedGaussian,
 )
 from impala.networks.encoder import flatten
 from impala.networks.layers import WeightStore
 from impala.specs.spaces import Part, choice_counts, map_parts, parts_of
 from impala.specs.trajectory import Nest
 
-_INITIAL_LOG_DEVIATION = -0.5  # Bounds lie at -1 and 1, so a tenth of first draws are clipped.
-
 
 class Actions:
     """Draws count choices from 0, and put a Box's finite bounds at -1 and 1.
 
+    Args:
+        log_deviation: Where that of a Box's Gaussian starts. None gives its noise a length of 1.
+        squashed: The space is one Box, whose Gaussian passes through a tanh.
+
     Attributes:
-        size: The outputs that the policy's head needs, and the width of an encoded action.
+        size: The width of an encoded action.
+        num_outputs: Those that the policy's head needs.
     """
 
-    def __init__(self, store: WeightStore, space: gymnasium.Space) -> None:
-        self.space = space
+    def __init__(
+        self,
+        store: WeightStore,
+        space: gymnasium.Space,
+        log_deviation: float | None = None,
+        squashed: bool = False,
+    ) -> None:
+        self.space, self._squashed = space, squashed
         self._parts = parts_of(space)
         self._sizes = [flat_size(part.space) for part in self._parts]
         self.size = sum(self._sizes)
+        self.num_outputs = self.size * (2 if squashed else 1)
+        if log_deviation is None:
+            log_deviation = -0.5 * math.log(self.size)
         self._log_deviations = {
             part.path: store.add(
                 part.name("log_deviation"),
-                np.full(math.prod(part.space.shape), _INITIAL_LOG_DEVIATION),
+                np.full(math.prod(part.space.shape), log_deviation),
                 tf.float32,
             )
             for part in self._parts
-            if isinstance(part.space, spaces.Box)
+            if isinstance(part.space, spaces.Box) and not squashed
         }
 
     def distribution(self, outputs: tf.Tensor, mask: tf.Tensor) -> Distribution:
-        """Reads [..., size] outputs. `mask` has a flag for each option of each choice, or none."""
+        """Reads the head's outputs. `mask` has a flag for each option of each choice, or none."""
+        if self._squashed:
+            return SquashedGaussian(outputs, self._parts[0].space.shape)
         if len(self._parts) == 1 and not self._parts[0].path:
             return self._distribution(self._parts[0], outputs, mask)
         widths = [sum(choice_counts(part.space)) for part in self._parts]
@@ -59,6 +74,8 @@ class Actions:
 
     def overshoot(self, outputs: tf.Tensor) -> tf.Tensor | None:
         """Returns the squared distance of Box means from their bounds, or None without a Box."""
+        if self._squashed:
+            return None
         distances = []
         for part, means in zip(self._parts, tf.split(outputs, self._sizes, -1), strict=True):
             if isinstance(part.space, spaces.Box):

@@ -45,6 +45,8 @@ class NetworkSettings(NamedTuple):
     stacked_images: bool
     small_grids: bool
     normalize_observations: bool
+    normalizer_epsilon: float
+    initial_log_deviation: float | None
     action_mask_key: str
     reward_scale: float
     popart: bool

@@ -11,6 +11,7 @@ from impala.specs.trajectory import Nest
 
 # Finite, since minus infinity times a probability of zero would make the entropy NaN.
 _FORBIDDEN_LOGIT = -1e9
+_LOG_DEVIATION_LIMITS = -20.0, 2.0
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
@@ -166,6 +167,36 @@ class Gaussian:
     def entropy(self) -> tf.Tensor:
         total = tf.reduce_sum(self._log_deviation + 0.5 + _LOG_ROOT_TWO_PI)
         return total + tf.zeros_like(self._mean[..., 0])
+
+
+class SquashedGaussian:
+    """The tanh of a Gaussian (Haarnoja et al. 2018, appendix C), from [..., 2 * values] outputs."""
+
+    def __init__(self, outputs: tf.Tensor, shape: Sequence[int]) -> None:
+        self._mean, log_deviation = tf.split(outputs, 2, -1)
+        self._log_deviation = tf.clip_by_value(log_deviation, *_LOG_DEVIATION_LIMITS)
+        self._shape = shape
+
+    def draw(self, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns flat actions and their log-probabilities, with gradients, for normal `noise`."""
+        raw = self._mean + tf.exp(self._log_deviation) * noise
+        log_slope = 2 * (math.log(2) - raw - tf.nn.softplus(-2 * raw))
+        terms = 0.5 * tf.square(noise) + self._log_deviation + _LOG_ROOT_TWO_PI + log_slope
+        return tf.tanh(raw), -tf.reduce_sum(terms, -1)
+
+    def sample(self, seed: tf.Tensor) -> tf.Tensor:
+        actions, _ = self.draw(tf.random.stateless_normal(tf.shape(self._mean), seed))
+        return tf.reshape(actions, [-1, *self._shape])
+
+    def mode(self) -> tf.Tensor:
+        return tf.reshape(tf.tanh(self._mean), [-1, *self._shape])
+
+    def log_probability(self, actions: tf.Tensor) -> tf.Tensor:
+        raw = tf.atanh(tf.clip_by_value(_flat(actions, self._shape), -1 + 1e-6, 1 - 1e-6))
+        return self.draw((raw - self._mean) * tf.exp(-self._log_deviation))[1]
+
+    def entropy(self) -> tf.Tensor:
+        raise NotImplementedError("It has no closed form. Estimate it from a draw.")
 
 
 def _flat(actions: tf.Tensor, shape: Sequence[int]) -> tf.Tensor:

@@ -25,14 +25,17 @@ from impala.specs.trajectory import Array, Nest
 
 # In standard deviations. A value that has never varied would otherwise be unbounded when it does.
 CLIP = 5.0
-_EPSILON = 1e-6
+_ROUNDING = 1e-6  # Of a mean. A deviation below this is float32's own.
 
 
 class Normalizer(snt.Module):
     """Its statistics are weights that no gradient moves, so they travel wherever weights do."""
 
-    def __init__(self, store: WeightStore, name: str, space: spaces.Box, dtype: tf.DType) -> None:
+    def __init__(
+        self, store: WeightStore, name: str, space: spaces.Box, dtype: tf.DType, epsilon: float
+    ) -> None:
         super().__init__()
+        self._epsilon = epsilon
         self._size = size = math.prod(space.shape)
         self._dtype = dtype
         self._count = store.add_statistic(f"{name}/count", np.zeros(()))
@@ -41,7 +44,7 @@ class Normalizer(snt.Module):
 
     def __call__(self, values: tf.Tensor) -> tf.Tensor:
         """Returns `values` standardised, in the same shape."""
-        scale = tf.math.rsqrt(self._variance.read() + _EPSILON)
+        scale = tf.math.rsqrt(self._variance.read() + self._epsilon)
         flat = tf.nn.bias_add(self._flat(values), -self._mean.read()) * scale
         flat = tf.cast(tf.clip_by_value(flat, -CLIP, CLIP), self._dtype)
         return tf.reshape(flat, [size or -1 for size in values.shape])
@@ -54,6 +57,7 @@ class Normalizer(snt.Module):
         added = tf.reduce_sum(counted)
         enabled, share = added > 0, added / (count + added)
         batch_mean, batch_variance = tf.nn.weighted_moments(flat, [0], counted)
+        batch_variance = tf.maximum(batch_variance, tf.square(_ROUNDING * batch_mean))
         shift = batch_mean - mean
         merged = (1 - share) * (variance + share * tf.square(shift)) + share * batch_variance
         self._count.load(tf.where(enabled, count + added, count))
@@ -92,7 +96,9 @@ class Encoder(snt.Module):
         self._dtype = dtype
         self._settings = settings
         self._normalizers = {
-            part.name("normalizer"): Normalizer(store, part.name("normalizer"), part.space, dtype)
+            part.name("normalizer"): Normalizer(
+                store, part.name("normalizer"), part.space, dtype, settings.normalizer_epsilon
+            )
             for part in parts_of(space)
             if settings.normalize_observations and isinstance(part.space, spaces.Box)
         }

@@ -25,6 +25,7 @@ class Heads(NamedTuple):
     baseline: bool = True
     action_values: bool = False  # The policy's outputs are values, acted on epsilon-greedily.
     extra: Mapping[str, int] = {}  # Sizes of linear heads beside the policy's, for the learner.
+    squashed: bool = False  # The policy is a `SquashedGaussian`.
 
 
 class AgentOutputs(NamedTuple):
@@ -72,7 +73,8 @@ class PolicyNetwork(snt.Module):
 
         torso = choose_torso(observation_space, settings)
         self._encoder = encoder = Encoder(store, observation_space, torso, settings, dtype, for_xla)
-        self.actions = Actions(store, action_space)
+        self.input_size = encoder.vector_size + encoder.instruction_size
+        self.actions = Actions(store, action_space, settings.initial_log_deviation, heads.squashed)
         self._mlp = self._baseline_mlp = self._core = None
         layers = settings.mlp_sizes, settings.mlp_activation
         # In layers this narrow the value loss drowns the policy's, so each has its own tower.
@@ -97,7 +99,7 @@ class PolicyNetwork(snt.Module):
             )
             size = settings.core_size
         # A small policy head starts the policy near uniform.
-        self._policy = Linear(store, "policy", size, self.actions.size, 0.01, tf.float32)
+        self._policy = Linear(store, "policy", size, self.actions.num_outputs, 0.01, tf.float32)
         self._num_values = num_levels if settings.popart else 1
         self._baseline = self._epsilon = None
         if has_baseline:
@@ -172,6 +174,11 @@ class PolicyNetwork(snt.Module):
             heads["baseline"] = tf.reshape(baseline, [length, -1])
         extra = {name: by_time(head(hidden)) for name, head in self._extra.items()}
         return {**heads, "extra": extra}
+
+    def inputs(self, observation: Nest) -> tf.Tensor:
+        """Returns [N, size]: an observation with no images, as an MLP gets it."""
+        features = self._encoder(observation)
+        return _join(features.vectors + features.instructions)
 
     def set_epsilon(self, epsilon: Array) -> None:
         assert self._epsilon is not None

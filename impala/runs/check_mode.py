@@ -117,6 +117,6 @@ def _advice(check: LevelCheck, config: Config) -> Iterator[str]:
                 f"{1 / scale:g}. Declare the true top, or pass --normalize_observations."
             )
     largest = max(map(abs, found.returns), default=0) * config.reward_scale
-    if largest > _LARGE_RETURN and config.reward_clipping == "none" and not config.popart:
+    if largest > _LARGE_RETURN and config.reward_clipping == "none" and not config.has_popart:
         scale = 100 * config.reward_scale / largest
         yield f"Returns this large are hard to learn. Try --reward_scale={scale:.0e}."

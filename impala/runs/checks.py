@@ -5,13 +5,13 @@ import math
 from collections.abc import Iterable, Sequence
 
 import gymnasium
-from gymnasium.spaces import Discrete
+from gymnasium.spaces import Box, Discrete
 
-from impala.config.schema import FIELDS, GAMES, Config, settings_with
+from impala.config.schema import FIELDS, GAMES, REPLAY, Config, settings_with
 from impala.config.user_code import check_name
 from impala.environments.families import Levels, expand, settings_of_other_families
 from impala.errors import UserError
-from impala.networks.architecture import NetworkSettings, training_bytes
+from impala.networks.architecture import NetworkSettings, choose_torso, training_bytes
 from impala.runs import machine
 from impala.specs.frames import overlap_axis
 from impala.specs.spaces import Spaces, parts_of
@@ -68,10 +68,10 @@ def refuse_what_the_algorithm_lacks(config: Config, spaces: Iterable[Spaces]) ->
     if ":" in algorithm:
         return check_name(algorithm, "algorithm")
     for name, field in FIELDS.items():
-        if (owner := field.metadata["algorithm"]) not in ("", algorithm) and not config.is_default(
-            name
-        ):
-            raise UserError(f"--{name} is for --algorithm={owner}, not {algorithm}. Leave it out.")
+        owners = field.metadata["algorithms"]
+        if owners and algorithm not in owners and not config.is_default(name):
+            named = " or ".join(owners)
+            raise UserError(f"--{name} is for --algorithm={named}, not {algorithm}. Leave it out.")
     if config.mode != "train":
         return
     if algorithm == "ppo" and config.batch_size % config.minibatches:
@@ -83,13 +83,19 @@ def refuse_what_the_algorithm_lacks(config: Config, spaces: Iterable[Spaces]) ->
         raise UserError("REINFORCE compares the unrolls of a batch. Raise --batch_size.")
     if algorithm == "dqn":
         _check_dqn(config, list(spaces))
+    if algorithm == "sac":
+        _check_sac(config, list(spaces))
+    if algorithm in REPLAY.algorithms:
+        _check_replay_of_steps(config)
 
 
 def refuse_what_memory_lacks(config: Config, layouts: Sequence[RowLayout]) -> None:
     """`layouts` has each policy's rows, over all workers."""
     length = config.unroll_length + 1
-    is_dqn = config.algorithm == "dqn"
-    samples = 2 * config.replay_batch_size if is_dqn else length * config.batch_size
+    replays_steps = config.algorithm in REPLAY.algorithms
+    samples = 2 * config.replay_batch_size if replays_steps else length * config.batch_size
+    samples *= 1 + config.replayed_unrolls if config.algorithm == "appo" else 1
+    replay_size = config.replay_size if replays_steps or config.replayed_unrolls else 0
     samples //= config.minibatches if config.algorithm == "ppo" else 1
     network = config.select(NetworkSettings)
     needs: collections.Counter[str] = collections.Counter()
@@ -101,8 +107,8 @@ def refuse_what_memory_lacks(config: Config, layouts: Sequence[RowLayout]) -> No
         needs["unrolls"] += length * unrolls * layout.bytes_in_a_row() * 3 // 2
         # A GPU holds the activations in its own memory.
         on_cpu = 0 if machine.has_gpu_device() else samples
-        needs["network"] += training_bytes(observation, action, network, on_cpu, has_target=is_dqn)
-        needs["replay"] += is_dqn * config.replay_size * _new_bytes_in_a_step(observation)
+        needs["network"] += training_bytes(observation, action, network, on_cpu, replays_steps)
+        needs["replay"] += replay_size * _new_bytes_in_a_step(observation)
     if (needed := needs.total()) > (memory := machine.memory_bytes()):
         ((largest, size),) = needs.most_common(1)
         raise UserError(
@@ -119,8 +125,24 @@ def _check_dqn(config: Config, spaces: list[Spaces]) -> None:
                 f"DQN picks one of several actions, but {config.level_name} takes {own.action}. "
                 f"Use {'--doom_actions=single, or ' * is_doom}--algorithm=ppo or impala."
             )
+
+
+def _check_sac(config: Config, spaces: list[Spaces]) -> None:
+    for own in spaces:
+        action = own.action
+        if not (isinstance(action, Box) and action.dtype.kind == "f" and action.is_bounded()):
+            raise UserError(
+                f"SAC needs a Box of floats with finite bounds, but {config.level_name} takes "
+                f"{action}. Use --algorithm=appo."
+            )
+        if choose_torso(own.observation, config.select(NetworkSettings)) != "mlp":
+            raise UserError("SAC's critics read vectors. Use --torso=mlp, or --algorithm=appo.")
+
+
+def _check_replay_of_steps(config: Config) -> None:
     if config.core != "none":
-        raise UserError("DQN replays single steps, which an LSTM cannot read. Use --core=none.")
+        name = config.algorithm.upper()
+        raise UserError(f"{name} replays single steps, which an LSTM cannot read. Use --core=none.")
     if config.replay_start > config.replay_size:
         raise UserError(
             f"A replay of {config.replay_size:,} steps never reaches the {config.replay_start:,} "

@@ -4,17 +4,17 @@ import logging
 import math
 import os
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
 
 from impala.config.fields import Scope
-from impala.config.files import format_yaml, parse_yaml
+from impala.config.files import format_yaml, parse_yaml, read_presets
 from impala.config.opponents import RUN_PREFIX, SCHEMES
 from impala.config.paths import DEFAULT_RUNS, absolute, default_logdir
-from impala.config.schema import FIELDS, Config, settings_with
+from impala.config.schema import FIELDS, REPLAY, Config, settings_with
 from impala.environments import families
 from impala.environments.families import FACTORY_LEVEL, expand, preset
 from impala.errors import UserError
@@ -29,15 +29,19 @@ from impala.storage.stored_run import StoredRun, open_run
 Changes = dict[str, tuple[Any, Any]]
 
 _NOT_INHERITED, _NETWORK = settings_with(scope=Scope.START), settings_with(scope=Scope.NETWORK)
+_ONLY_FOR_IMPALA = settings_with(algorithms=("impala",))
 
 logger = logging.getLogger("impala")
 _SHORTEST_UNROLL = 16
 _ENGINE_BYTES = 600 * 2**20  # One DeepMind Lab process, on its largest levels.
 _ENVIRONMENT_BYTES = 150 * 2**20  # Any other simulator, with its share of a worker.
 _MEMORY_FOR_ENGINES = 0.7
+_SIZES = {"num_actors", "batch_size", "unroll_length"}
 _GROWN = "num_actors", "batch_size", "unroll_length", "learning_rate", "total_environment_frames"
 _FOR_A_WORKER, _MOST_GROWTH, _SHORTEST_SCALED_UNROLL, _HIGHEST_LAG = 4, 8, 8, 4
 _SHARE_OF_EXPLORATION = 0.2
+_STEP_COSTS = {"low": 30e-6, "medium": 1e-3, "high": math.inf}  # The most seconds of each class.
+_ADAPTED_BY = {"learning_rate": "target_kl", "entropy_cost": "adapt_entropy"}
 
 
 class Start(NamedTuple):
@@ -113,7 +117,9 @@ def checked(given: Config, has_factory: bool) -> Config:
 
 def for_new_run(given: Config, source: Config | None) -> Config:
     """Lays `given` over the level's preset, and over the network of any run to start from."""
-    base = preset(given.level_name, given.algorithm)
+    algorithm = _algorithm_for(given)
+    base = preset(given.level_name, algorithm) | {"algorithm": algorithm}
+    base |= _unadapted(given.given())
     if source:
         base |= {name: getattr(source, name) for name in _NETWORK}
     if given.over(base).popart:
@@ -134,7 +140,8 @@ def for_new_run(given: Config, source: Config | None) -> Config:
 def for_stored_run(given: Config, before: Config, folder: RunFolder) -> tuple[Config, Changes]:
     """Lays `given` over the run's own settings, and returns what that changes too."""
     inherited = {k: v for k, v in before.given().items() if k not in _NOT_INHERITED}
-    config = _with_torso_of(before, given.over(inherited))
+    changed = [name for name, value in given.given().items() if value != getattr(before, name)]
+    config = _with_torso_of(before, given.over(inherited | _unadapted(changed)))
     config = with_batches_for_actors(config, given, before)
     changes = {
         name: (old, new)
@@ -154,6 +161,20 @@ def for_stored_run(given: Config, before: Config, folder: RunFolder) -> tuple[Co
             fix = "Leave the flag out." if is_test else "Use a new --logdir, or leave the flag out."
             raise UserError(f"The run in {folder.path} has {name}={old}, not {new}. {fix}")
     return config, changes
+
+
+def _algorithm_for(given: Config) -> str:
+    """Returns the one that is given or the family's, unless a flag is only for plain IMPALA."""
+    algorithm = given.over(preset(given.level_name)).algorithm
+    if "algorithm" not in given.given() and given.given().keys() & _ONLY_FOR_IMPALA:
+        return "impala"
+    return algorithm
+
+
+def _unadapted(chosen: Collection[str]) -> dict[str, Any]:
+    """A value that the user has chosen is used as it is, so its controller is off."""
+    switches = (switch for name, switch in _ADAPTED_BY.items() if name in chosen)
+    return {switch: FIELDS[switch].metadata["default"] for switch in switches}
 
 
 def _refuse_unread(given: Config, config: Config, before: Config) -> None:
@@ -233,8 +254,8 @@ def with_batches_for_actors(config: Config, given: Config, before: Config) -> Co
     Batches get wider, and unrolls shorter, so that a frame budget still has some updates.
     """
     chosen = given.given()
-    # DQN learns from old steps anyway.
-    if "batch_size" in chosen or config.mode != "train" or config.algorithm == "dqn":
+    # DQN and SAC learn from old steps anyway.
+    if "batch_size" in chosen or config.mode != "train" or config.algorithm in REPLAY.algorithms:
         return config
     if config.num_actors <= 2 * before.num_actors:
         return config
@@ -248,9 +269,24 @@ def with_batches_for_actors(config: Config, given: Config, before: Config) -> Co
     return config.replace(batch_size=batch_size, unroll_length=length)
 
 
+def for_step_cost(config: Config, given: Config, seconds: float | None) -> Config:
+    """Gives a new run of APPO the preset for what a step costs: `seconds`, if that is known."""
+    cost = config.step_cost
+    if config.algorithm != "appo":
+        return config
+    if cost == "auto":
+        cost = "medium"
+        if seconds is not None and not config.deterministic:
+            cost = next(name for name, most in _STEP_COSTS.items() if seconds <= most)
+    base = read_presets([f"appo/{cost}_cost"])
+    # The sizes belong together, so a user who has chosen one keeps the others too.
+    left_out = given.given().keys() | (_SIZES if _SIZES & given.given().keys() else set())
+    return config.replace(**{k: v for k, v in base.items() if k not in left_out}, step_cost=cost)
+
+
 def for_this_machine(config: Config, given: Config) -> Config:
     """Gives a new run enough environments for its cores, if the user chose none of the sizes."""
-    sizes = {"num_actors", "batch_size", "unroll_length", "num_workers"}
+    sizes = {*_SIZES, "num_workers"}
     if config.deterministic or config.has_fleet or sizes & given.given().keys():
         return config
     # The rule suits IMPALA on images. Small networks learn less well in wider batches.

@@ -28,7 +28,7 @@ from impala.networks.architecture import VALUE_HEAD, NetworkSettings, choose_tor
 from impala.reporting import scores
 from impala.reporting.scores import Evaluation, PlayedEpisodes, Results
 from impala.runs import checks, machine
-from impala.runs.settings import Changes, Start, for_this_machine
+from impala.runs.settings import Changes, Start, for_step_cost, for_this_machine
 from impala.specs.spaces import Spaces, mask_key
 from impala.specs.trajectory import DEFAULT_POLICY, Episode, Trajectory, Weights
 from impala.storage.checkpoints import Checkpoint
@@ -66,6 +66,7 @@ class Setup:
     factory: EnvFactory | None = None
     vectorized: bool = False
     mistake: str = ""  # As in `Probed`.
+    step_seconds: float | None = None  # Likewise.
     videos: Path | None = None
     # These are as in `Start`.
     given: Config = dataclasses.field(default_factory=Config)
@@ -92,6 +93,8 @@ class Setup:
             spaces = masks_as_trained(spaces, spaces_in(checkpoint))
             _require_fit(checkpoint, start.folder, spaces, config)
         config = config.replace(torso=_torso_for(spaces, config.select(NetworkSettings)))
+        if start.is_new:
+            config = for_step_cost(config, start.given, setup.step_seconds)
         # More cores do nothing for one vector environment, and engines have a rule of their own.
         has_fixed_sizes = setup.vectorized or setup.levels.family.one_per_process
         if start.is_new and cls.follows_the_machine and not has_fixed_sizes:
@@ -121,7 +124,9 @@ class Setup:
         most = config.test_num_episodes * len(levels.names) if is_test else config.num_actors
         rows = min(config.num_actors, most)
         shares = machine.shares_a_process(config, levels.family.one_per_process, rows)
-        spaces, has_vector_env, mistake = probe(levels, config.select(ProbeSettings), shares)
+        spaces, has_vector_env, mistake, step_seconds = probe(
+            levels, config.select(ProbeSettings), shares
+        )
         # A vector environment cannot give `info` or masks, or reset, row by row.
         needs_rows = config.info_keys or spaces.has_action_mask or config.max_episode_steps
         return cls(
@@ -131,6 +136,7 @@ class Setup:
             factory=factory,
             vectorized=has_vector_env and config.native_vector_env and not (is_test or needs_rows),
             mistake=mistake,
+            step_seconds=step_seconds,
             videos=videos,
         )
 
@@ -270,8 +276,14 @@ def _require_fit(
 
 def _initial_weights(source: StoredRun, spaces: Mapping[str, Spaces], config: Config) -> Weights:
     _require_fit(source.checkpoint, source.folder, masks_as_trained(spaces, source.spaces), config)
+    if (config.algorithm == "sac") != (source.config.algorithm == "sac"):
+        raise UserError(
+            f"SAC's policy has another form than the others', so the {source.config.algorithm} run "
+            f"in {source.folder.path} cannot start a run of {config.algorithm}. Pass "
+            f"--algorithm={source.config.algorithm}."
+        )
     # Under PopArt, the value head's outputs are in the units of particular levels.
-    left_out = f"{VALUE_HEAD}/" if config.popart or source.config.popart else ()
+    left_out = f"{VALUE_HEAD}/" if config.has_popart or source.config.has_popart else ()
     return {
         policy: {name: weight for name, weight in own.items() if not name.startswith(left_out)}
         for policy, own in source.checkpoint.weights().items()

@@ -267,6 +267,8 @@ def build_learner(
             curriculum.apply(source)
 
         source.between_batches = between_batches
+    else:
+        source.waits_for_learner = any(one.bounds_lag for one in algorithms.values())
     return learner
 
 

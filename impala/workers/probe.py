@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -43,6 +44,7 @@ class Probed(NamedTuple):
     spaces: Spaces
     has_vector_env: bool
     mistake: str = ""  # Why random play could not finish an episode, time after time.
+    step_seconds: float | None = None  # The slowest level's median, if any was played.
 
 
 def probe(levels: Levels, settings: ProbeSettings, shares_a_process: bool = False) -> Probed:
@@ -76,7 +78,8 @@ def probe(levels: Levels, settings: ProbeSettings, shares_a_process: bool = Fals
     has_masks = any(level.spaces.has_action_mask for level in found)
     spaces = first.spaces._replace(has_action_mask=has_masks)
     mistake = next((level.mistake for level in found if level.mistake), "")
-    return Probed(spaces, first.has_vector_env and not others, mistake)
+    seconds = max((level.step_seconds for level in found if level.step_seconds), default=None)
+    return Probed(spaces, first.has_vector_env and not others, mistake, seconds)
 
 
 @contextlib.contextmanager
@@ -121,14 +124,14 @@ def _describe(
     settings: ProbeSettings,
     marker: Path | None,
     shares_a_process: bool,
-) -> list[tuple[Any, bool, str]]:
+) -> list[tuple[Any, bool, str, float | None]]:
     """`marker` exists while a level is being played. Without one, none is."""
     described = []
     for name, maker in zip(names, makers, strict=True):
         check = _QuickCheck(name, settings, marker, _MOST_SECONDS / len(names))
         spaces = check.run(maker, shares_a_process)
         has_vector = maker.cls is EnvPoolLevel or has_vector_env(maker, spaces)
-        described.append((spaces.to_json(), has_vector, check.mistake))
+        described.append((spaces.to_json(), has_vector, check.mistake, check.step_seconds()))
     return described
 
 
@@ -151,7 +154,8 @@ class _QuickCheck:
                 spaces = Spaces(env.observation_space, env.action_space, False)
                 if isinstance(env, Recorded):
                     env = env.without_recording()
-                if not isinstance(env, FromGymnasium):  # It runs none of the user's code.
+                # The others run none of the user's code, and no preset follows their speed.
+                if not isinstance(env, FromGymnasium | EnvPoolLevel):
                     return spaces._replace(has_action_mask=env.uses_action_masks())
                 if fault := self._play(env, seed):
                     faults.append(fault)
@@ -163,6 +167,10 @@ class _QuickCheck:
         if len(faults) == MAX_FAULTS_IN_A_ROW and not self._settings.debug:
             self.mistake = faults[0]
         return spaces._replace(has_action_mask=self._findings.has_action_mask)
+
+    def step_seconds(self) -> float | None:
+        times = self._findings.step_seconds
+        return statistics.median(times) if times else None
 
     def _play(self, env: Environment, seed: int) -> str:
         if self._marker is None:

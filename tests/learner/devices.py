@@ -16,10 +16,12 @@ import tensorflow as tf
 
 ALGORITHMS = {
     "impala": {"popart": True},
+    "appo": {"epochs": 2, "minibatches": 2, "normalize_observations": True},
     "ppo": {"epochs": 1, "minibatches": 2},
     "actor_critic": {},
     "reinforce": {},
     "dqn": {"replay_start": 8, "replay_batch_size": 15, "replay_ratio": 2, "core": "none"},
+    "sac": {"replay_start": 8, "replay_batch_size": 4, "replay_ratio": 2, "mlp_sizes": [8]},
 }
 NETWORKS = {
     # Time limits make the shares' counts of valid steps unequal, which a mean has to allow for.
@@ -28,7 +30,10 @@ NETWORKS = {
     "deep": {"torso": "deep", "deterministic": True},
     "box": {"env_kwargs": {"box_actions": True}, "torso": "nature"},
 }
-CASES = [f"{a}-{n}" for a, n in itertools.product(ALGORITHMS, NETWORKS) if (a, n) != ("dqn", "box")]
+LEFT_OUT = {"dqn-box", "sac-text", "sac-deep", "sac-box"}
+CASES = [
+    case for case in map("-".join, itertools.product(ALGORITHMS, NETWORKS)) if case not in LEFT_OUT
+]
 SMALL = {
     "level_name": "tests.toy_levels:Screen-v0",
     "num_actors": 4,
@@ -63,6 +68,8 @@ def compare(case, names):
 
     algorithm, network = case.split("-")
     settings = {**SMALL, "algorithm": algorithm, **NETWORKS[network], **ALGORITHMS[algorithm]}
+    if algorithm == "sac":
+        settings |= {"level_name": "Pendulum-v1", "learning_rate": 0.03}
     with tempfile.TemporaryDirectory() as folder:
         with (
             mock.patch.object(graphs, "has_gpu", lambda: False),

@@ -1,4 +1,4 @@
-"""The losses of PPO, DQN and the policy gradients, against sums worked by hand."""
+"""The losses of PPO, DQN, SAC and the policy gradients, against sums worked by hand."""
 
 import numpy as np
 import pytest
@@ -8,9 +8,10 @@ from impala.config.schema import Config
 from impala.learner.algorithms.dqn import dqn_objective
 from impala.learner.algorithms.policy_gradient import actor_critic_objective
 from impala.learner.algorithms.ppo import PpoTargets, ppo_objective, ppo_targets
+from impala.learner.algorithms.sac import SacTerms, sac_objective
 from impala.learner.losses import ActionStatistics
 from impala.learner.replay import Transition
-from impala.networks.distributions import Categorical, EpsilonGreedyDistribution
+from impala.networks.distributions import Categorical, EpsilonGreedyDistribution, SquashedGaussian
 from impala.networks.policy_network import AgentOutputs
 from impala.specs.trajectory import Decision, Trajectory, bare_step
 from tests.learner.test_objective import column, flat
@@ -94,3 +95,27 @@ def test_exploration_keeps_to_the_mask(epsilon, chances):
     drawn = np.bincount(policy.sample(tf.constant([0, 0])), minlength=3) / 5000
     assert drawn == pytest.approx(chances, abs=0.02) and not drawn[2]
     assert np.isfinite(policy.entropy()).all()
+
+
+def test_each_of_sacs_losses_moves_only_its_own_part():
+    values, drawn, after = (
+        tf.Variable([[a], [b]]) for a, b in ((1.0, 3.0), (5.0, 4.0), (8.0, 9.0))
+    )
+    logs, next_logs, log_temperature = tf.Variable([-3.0]), tf.Variable([1.0]), tf.Variable(0.0)
+    log_temperature.assign(np.log(2))
+    terms = SacTerms(values, drawn, logs, after, next_logs)
+    with tf.GradientTape() as tape:
+        sample = Transition(None, None, np.float32([1]), np.float32([0.5]), None)
+        total = sum(sac_objective(terms, sample, log_temperature, -1.0).losses.values())
+    found = tape.gradient(total, [*terms, log_temperature], unconnected_gradients="zero")
+    target = 1 + 0.5 * (8 - 2 * 1)
+    expected = [1 - target, 3 - target, 0, -1, 2, 0, 0, 0, 3 - -1]
+    assert np.concatenate([np.ravel(x) for x in found]).tolist() == pytest.approx(expected)
+
+
+def test_a_squashed_gaussian_is_the_density_of_its_draws():
+    outputs = tf.tile([[0.5, -0.7]], [20_000, 1])
+    policy, grid = SquashedGaussian(outputs, [1]), np.linspace(-1, 1, 20_000, dtype=np.float32)
+    chances = np.exp(policy.log_probability(grid[:, None])) * (2 / len(grid))
+    assert chances.sum() == pytest.approx(1, abs=1e-3)
+    assert (chances * grid).sum() == pytest.approx(np.mean(policy.sample([1, 2])), abs=0.01)

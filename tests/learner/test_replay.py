@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
+import tree
 
-from impala.learner.replay import ReplayBuffer, n_step_transitions
-from impala.specs.trajectory import bare_step
+from impala.learner.replay import ReplayBuffer, mix_with_replay, n_step_transitions
+from impala.specs.trajectory import Trajectory, bare_step
 
 
 def test_n_step_transitions_stop_at_every_kind_of_end():
@@ -62,3 +63,23 @@ def test_draws_follow_the_priorities_and_weights_undo_them():
     assert np.average(drawn >= 500, weights=weights) == pytest.approx(50 / 550, abs=0.01)
     replay.add(np.array([550]))  # As likely as the likeliest.
     assert np.mean(replay.sample(20_000, random).items == 550) == pytest.approx(0.01, abs=0.003)
+
+
+def test_replayed_unrolls_come_back_whole_with_their_states_and_the_oldest_leave():
+    random, replays = np.random.default_rng(0), []
+
+    def open_replay(example):
+        replays.append(replays[0] if replays else ReplayBuffer(example, capacity=5 * 3))
+        return replays[0]
+
+    for first in range(0, 8, 2):
+        unrolls = np.array([first, first + 1])
+        codes = 10 * unrolls + np.arange(3)[:, None]
+        steps = tree.map_structure(lambda _, codes=codes: codes, bare_step(0, 0))
+        batch = Trajectory((unrolls[:, None],), steps, -codes)
+        mixed = mix_with_replay(batch, open_replay, 50, random)
+        found = mixed.initial_state[0][:, 0]
+        assert found[:2].tolist() == unrolls.tolist()
+        np.testing.assert_array_equal(mixed.steps.observation, 10 * found + np.arange(3)[:, None])
+        np.testing.assert_array_equal(mixed.decisions, -mixed.steps.observation)
+    assert set(found[2:]) == {3, 4, 5, 6, 7}

@@ -5,19 +5,20 @@ import pytest
 import tensorflow as tf
 
 import impala
-from impala import Config, RunError, UserError
+from impala import Config, RunError, UserError, launch
 from impala.environments.families import preset
 from impala.runs.checks import refuse_what_the_algorithm_lacks
+from impala.storage.files import read_archive
 from impala.train import train
 from tests.pipeline import SMALL, latest, learn, pipeline, read_lines, set_weights
 from tests.toy_levels import level
 
-ALGORITHMS = ["ppo", "actor_critic", "reinforce", "dqn"]
+ALGORITHMS = ["appo", "ppo", "actor_critic", "reinforce", "dqn"]
 SMALL_FOR = {"ppo": {"minibatches": 2}, "dqn": {"replay_start": 16, "replay_batch_size": 8}}
 
 
 def small(algorithm, **settings):
-    return {"algorithm": algorithm, **SMALL, **SMALL_FOR.get(algorithm, {}), **settings}
+    return {**SMALL, "algorithm": algorithm, **SMALL_FOR.get(algorithm, {}), **settings}
 
 
 @pytest.mark.long
@@ -51,6 +52,8 @@ def test_it_learns_cartpole_and_tests_exports_and_resumes(tmp_path, algorithm):
     ("algorithm", "settings"),
     [
         ("ppo", {"forced_policy_lag": 4, "core": "lstm", "core_size": 8}),
+        ("impala", {"replayed_unrolls": 1}),
+        ("appo", {"replayed_unrolls": 1, "replay_size": 256, "adapt_entropy": False}),
         ("actor_critic", {}),
         ("reinforce", {}),
         ("dqn", {"priority_exponent": 0.6, "exploration_frames": 2000, "target_update_every": 10}),
@@ -96,6 +99,58 @@ def test_dqn_resumes_with_its_replay_at_any_size(tmp_path, capsys):
     assert capsys.readouterr().err.count("the replay fills afresh") == 1
 
 
+def test_replayed_unrolls_are_trained_on_and_outlast_a_resume(tmp_path, capsys):
+    settings = small("impala", level_name=level("Recall"), core="lstm", core_size=4)
+    train(Config(logdir=tmp_path, total_environment_frames=32, replayed_unrolls=3, **settings))
+    for frames, changes, stored_steps in ((48, {}, 3 * 2 * 9), (56, {"unroll_length": 4}, 2 * 5)):
+        train(Config(logdir=tmp_path, total_environment_frames=frames, **changes))
+        state = latest(tmp_path).policies["default"].learner
+        assert state["frames"] == frames and state["adam/count"] == 4 * state["updates"]
+        assert read_archive(tmp_path / "checkpoints" / "replay-0.npz")[1]["added"] == stored_steps
+    assert capsys.readouterr().err.count("unroll_length has changed") == 1
+
+
+@pytest.mark.long
+def test_sac_learns_and_tests_exports_and_resumes(tmp_path):
+    settings = {"mlp_sizes": [32], "replay_start": 64, "replay_batch_size": 32, "replay_ratio": 16}
+    settings |= {"learning_rate": 0.01, "total_environment_frames": 2048}
+    train(Config(level_name=level("Aim"), algorithm="sac", logdir=tmp_path, **settings))
+    tested = train(Config(mode="test", logdir=tmp_path, greedy=True, test_num_episodes=50))
+    assert tested.test["levels"][level("Aim")]["mean"] > -0.2  # Aiming at the middle scores -1.
+
+    train(Config(mode="export", logdir=tmp_path))
+    exported, policy = tf.saved_model.load(tmp_path / "export"), impala.load(tmp_path)
+    seen = np.array([[-0.8], [0.8]], np.float32)
+    outcome = np.zeros(2, np.float32), np.ones(2, bool), exported.initial_state(2)
+    actions = exported.act_greedy(seen, *outcome)[0].numpy()
+    np.testing.assert_allclose(actions, [policy.act(one, greedy=True) for one in seen], 1e-5)
+    np.testing.assert_allclose(actions, 3 + 2 * seen, atol=0.4)
+
+    old = latest(tmp_path).policies["default"].learner
+    train(Config(logdir=tmp_path, total_environment_frames=2048 + 64, learning_rate=0))
+    new = latest(tmp_path).policies["default"].learner
+    assert new["adam/count"] == old["adam/count"] + 64 * 16 / 32 and old["log_temperature"] < -1
+    for name in "critic_1/linear_0/w", "log_temperature":
+        np.testing.assert_array_equal(new[name], old[name])
+    with pytest.raises(UserError, match="Pass --algorithm=sac"):
+        train(Config(level_name=level("Aim"), init_from=tmp_path, logdir=tmp_path / "next"))
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({}, {"algorithm": "appo", "step_cost": "high", "replayed_unrolls": 3, "num_actors": 16}),
+        ({"deterministic": True}, {"step_cost": "medium", "replayed_unrolls": 0}),
+        ({"step_cost": "low", "entropy_cost": 0.1}, {"step_cost": "low", "adapt_entropy": False}),
+        ({"num_actors": 64, "learning_rate": 0.1}, {"batch_size": 64, "target_kl": 0}),
+        ({"correction": "none"}, {"algorithm": "impala", "normalize_observations": False}),
+    ],
+)
+def test_the_default_recipe_follows_the_step_cost_and_yields_to_flags(tmp_path, given, expected):
+    config = launch.prepare(Config(level_name=level("Sleepy"), logdir=tmp_path, **given)).config
+    assert {name: getattr(config, name) for name in expected} == expected
+
+
 @pytest.mark.long
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_it_outlives_a_dead_worker(tmp_path, algorithm):
@@ -110,7 +165,7 @@ def test_it_outlives_a_dead_worker(tmp_path, algorithm):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("algorithm", ["ppo", "dqn"])
+@pytest.mark.parametrize("algorithm", ["appo", "ppo", "dqn"])
 def test_it_plays_a_game_with_masks_against_its_archive(tmp_path, algorithm):
     game = {"level_name": "pettingzoo:classic/tictactoe-v3", "opponents": "delta_uniform"}
     settings = small(algorithm, **game, archive_every=200, total_environment_frames=1000)
@@ -128,7 +183,7 @@ def test_no_algorithm_is_refused_for_what_a_preset_chose(algorithm):
     for name in levels:
         config = Config(level_name=name, algorithm=algorithm).over(preset(name, algorithm))
         refuse_what_the_algorithm_lacks(config, [])
-        assert not config.popart
+        assert algorithm == "appo" or not config.popart
 
 
 @pytest.mark.parametrize(
@@ -141,7 +196,10 @@ def test_no_algorithm_is_refused_for_what_a_preset_chose(algorithm):
         ({"algorithm": "ppo", "minibatches": 5}, "does not split"),
         ({"algorithm": "ppo", "popart": True}, "is for --algorithm=impala"),
         ({"algorithm": "reinforce", "batch_size": 1}, "Raise --batch_size"),
-        ({"epochs": 2}, "is for --algorithm=ppo"),
+        ({"algorithm": "impala", "epochs": 2}, "is for --algorithm=appo or ppo"),
+        ({"algorithm": "sac"}, "SAC needs a Box"),
+        ({"algorithm": "sac", "level_name": "Pendulum-v1", "core": "lstm"}, "--core=none"),
+        ({"algorithm": "dqn", "replayed_unrolls": 1}, "is for --algorithm=impala or appo"),
         ({"algorithm": "nowhere:Mine"}, "Cannot import nowhere"),
     ],
 )

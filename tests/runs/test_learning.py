@@ -28,7 +28,7 @@ def test_cartpole_learns_on_single_environments(tmp_path):
     learn_cartpole(tmp_path, native_vector_env=False)
 
 
-def test_cartpole_learns_with_its_preset_and_the_test_agrees(tmp_path):
+def test_cartpole_learns_with_no_flags_and_the_test_agrees(tmp_path):
     learn_cartpole(tmp_path)
     train(Config(mode="test", logdir=tmp_path, test_num_episodes=100))
     result = json.loads((tmp_path / "test.json").read_text())["levels"]["CartPole-v1"]
@@ -45,6 +45,14 @@ def test_a_memory_task_needs_the_lstm(tmp_path, core, low, high):
     with pipeline(tmp_path, level_name=level("Recall"), **settings, **sizes) as (trainer, pool, _):
         learn(trainer, 200)
     assert low <= np.mean([episode.episode_return for episode in pool.episodes][-1000:]) <= high
+
+
+def test_appo_learns_the_memory_task_too(tmp_path):
+    settings = {"algorithm": "appo", "core": "lstm", "core_size": 32, "num_workers": 1}
+    sizes = {"num_actors": 32, "batch_size": 32, "unroll_length": 8, "minibatches": 2}
+    with pipeline(tmp_path, level_name=level("Recall"), **settings, **sizes) as (trainer, pool, _):
+        learn(trainer, 120)
+    assert np.mean([episode.episode_return for episode in pool.episodes][-500:]) > 0.85
 
 
 @pytest.mark.parametrize(("correction", "expected"), [("vtrace", 3.0), ("none", 1.5)])

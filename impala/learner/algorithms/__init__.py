@@ -7,11 +7,13 @@ import tensorflow as tf
 from impala.config.schema import Config
 from impala.config.user_code import resolve
 from impala.errors import UserError
+from impala.learner.algorithms.appo import Appo
 from impala.learner.algorithms.base import Algorithm
 from impala.learner.algorithms.dqn import Dqn
 from impala.learner.algorithms.impala import Impala
 from impala.learner.algorithms.policy_gradient import ActorCritic, Reinforce
 from impala.learner.algorithms.ppo import Ppo
+from impala.learner.algorithms.sac import Sac
 from impala.learner.losses import Objective
 from impala.networks.architecture import NetworkSettings
 from impala.networks.policy_network import AgentOutputs, Heads, PolicyNetwork
@@ -22,10 +24,12 @@ __all__ = ["AgentOutputs", "Algorithm", "Heads", "Impala", "Objective", "Traject
 
 _BUILT_IN: dict[str, type[Algorithm]] = {
     "impala": Impala,
+    "appo": Appo,
     "ppo": Ppo,
     "actor_critic": ActorCritic,
     "reinforce": Reinforce,
     "dqn": Dqn,
+    "sac": Sac,
 }
 
 

@@ -1,19 +1,22 @@
 """The base of every algorithm: run the network on a batch, and descend the loss's gradient."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import gymnasium
 import numpy as np
 import tensorflow as tf
+import tree
 from gymnasium.spaces import Discrete
 
 from impala.config.schema import Config
 from impala.learner.losses import LossSettings, Objective
 from impala.learner.optimizers import OPTIMIZERS, OptimizerSettings
+from impala.learner.replay import ReplayBuffer, mix_with_replay
 from impala.networks.graphs import CompiledOnFirstCall, GraphSettings
 from impala.networks.policy_network import AgentOutputs, Heads, PolicyNetwork
-from impala.specs.trajectory import Array, Trajectory
+from impala.specs.trajectory import Array, Nest, Trajectory
 
 Metrics = dict[str, np.ndarray]
 Tensors = dict[str, tf.Tensor]
@@ -80,21 +83,34 @@ class Algorithm:
         steps: int64, the valid transitions trained on.
         frames: int64, those steps times the action repeat.
         updates: int64, the batches trained on.
+        has_minibatches: Whether the gradient steps are taken in `run_minibatches`, several for
+            each batch. `update` then only counts.
+        replay: It takes its form from the first batch, and then takes in any `saved_replay`.
 
     A run with several policies has an algorithm for each. They share the counts of steps and
     frames with `counts_with`.
     """
 
+    # The settings with which its replay is stored. A change to one makes that useless.
+    replay_depends_on: ClassVar[tuple[str, ...]] = ("unroll_length",)
+    # Whether the actors wait for an update to end before they begin a second batch.
+    bounds_lag: ClassVar[bool] = False
+
     def __init__(
         self, model: PolicyNetwork, config: Config, counts_with: "Algorithm | None" = None
     ) -> None:
         self.model, self.config = model, config
-        self.descent = GradientDescent(model.named_weights(), config.select(OptimizerSettings))
+        self.descent = GradientDescent(self._trained_weights(), config.select(OptimizerSettings))
         self.loss_settings = config.select(LossSettings)
         self.frames: tf.Variable = counts_with.frames if counts_with else counter()
         self.steps: tf.Variable = counts_with.steps if counts_with else counter()
         self.updates = counter()
+        self.has_minibatches = config.replayed_unrolls > 0
+        self.replay: ReplayBuffer | None = None
+        self.saved_replay: tuple[dict[str, np.ndarray], list[bytes]] | None = None
         self._warm_up: tuple[float, int, int] | None = None
+        self._failed_on: Callable[[], Objective] | None = None
+        self._step_on_batch = self._compiled(self._descend_on_batch)
 
     @classmethod
     def heads(
@@ -119,9 +135,24 @@ class Algorithm:
         `action_counts` ([A] float32). When `finite` is false, the weights, the optimiser and the
         counters are left as they were.
         """
-        objective, metrics = self.descent.step(lambda: self.evaluate(batch), self.scheduled_rate())
-        self._after_step(objective, batch, metrics["finite"])
-        return metrics | self._count(batch, metrics["finite"])
+        metrics = {} if self.has_minibatches else self._descend_on_batch(batch)
+        finite = metrics.get("finite", True)
+        self._observe(batch, finite)
+        return metrics | self._count(batch, finite)
+
+    def run_minibatches(self, batch: Trajectory) -> Metrics:
+        """Runs in Python, before `update`. Here, each step mixes fresh and replayed unrolls."""
+        random, history = self._random(), []
+        unrolls = self._with_replayed(batch, random)
+        for columns in random.permutation(unrolls.steps.first.shape[1]).reshape(
+            1 + self.config.replayed_unrolls, -1
+        ):
+            mixed = take_columns(unrolls, columns, np.take)
+            history.append({name: x.numpy() for name, x in self._step_on_batch(mixed).items()})
+            if not history[-1]["finite"]:
+                self._failed_on = functools.partial(self.evaluate, mixed)
+                break
+        return averaged(history)
 
     def evaluate(self, batch: Trajectory) -> Any:
         """Returns the objective that an update on this batch would descend."""
@@ -130,7 +161,15 @@ class Algorithm:
 
     def find_non_finite(self, batch: Trajectory) -> str:
         """Says where the update that failed on this batch first met a NaN or an infinity."""
-        return self.descent.find_non_finite(lambda: self.evaluate(batch))
+        return self.descent.find_non_finite(self._failed_on or (lambda: self.evaluate(batch)))
+
+    def _trained_weights(self) -> dict[str, tf.Variable]:
+        return self.model.named_weights()
+
+    def _descend_on_batch(self, batch: Trajectory) -> Tensors:
+        objective, metrics = self.descent.step(lambda: self.evaluate(batch), self.scheduled_rate())
+        self._after_step(objective, batch, metrics["finite"])
+        return metrics
 
     def _after_step(self, objective: Any, batch: Trajectory, finite: tf.Tensor) -> None:
         pass
@@ -165,9 +204,6 @@ class Algorithm:
         if isinstance((actions := self.model.actions).space, Discrete):
             chosen = batch.decisions.action[:-1]
             metrics["action_counts"] = tf.math.unsorted_segment_sum(weights, chosen, actions.size)
-        # Padding and closing steps may show nothing real.
-        is_real = batch.steps.first | (batch.steps.valid & ~batch.steps.terminated)
-        self.model.observe(batch.steps.observation, tf.logical_and(is_real, enabled))
         applied = tf.cast(enabled, tf.int64)
         steps = applied * tf.reduce_sum(tf.cast(batch.steps.valid[1:], tf.int64))
         self.steps.assign_add(steps, read_value=False)
@@ -175,25 +211,85 @@ class Algorithm:
         self.updates.assign_add(applied, read_value=False)
         return metrics
 
+    def _observe(self, batch: Trajectory, enabled: Array) -> None:
+        # Padding and closing steps may show nothing real.
+        is_real = batch.steps.first | (batch.steps.valid & ~batch.steps.terminated)
+        self.model.observe(batch.steps.observation, tf.logical_and(is_real, enabled))
 
-class MinibatchAlgorithm(Algorithm):
-    """Takes many gradient steps for each batch, in `run_minibatches`. `update` only counts."""
+    def _random(self) -> np.random.Generator:
+        return np.random.default_rng([self.config.seed, int(self.updates)])
 
-    _failed_on: Callable[[], Objective]
+    def _open_replay(self, example: Nest, capacity: int) -> ReplayBuffer:
+        if self.replay is None:
+            self.replay = ReplayBuffer(example, capacity, self.config.priority_exponent)
+            if self.saved_replay:
+                self.replay.fill(*self.saved_replay)
+                self.saved_replay = None
+        return self.replay
 
-    def run_minibatches(self, batch: Trajectory) -> Metrics:
-        """Runs in Python, before `update`."""
-        raise NotImplementedError
-
-    @tf.autograph.experimental.do_not_convert
-    def update(self, batch: Trajectory) -> Tensors:
-        return self._count(batch, True)
-
-    def find_non_finite(self, batch: Trajectory) -> str:
-        return self.descent.find_non_finite(self._failed_on)
+    def _with_replayed(self, batch: Trajectory, random: np.random.Generator) -> Trajectory:
+        """Stores a batch, and returns it with `replayed_unrolls` stored ones beside each."""
+        config = self.config
+        if not config.replayed_unrolls:
+            return batch
+        unrolls = max(config.batch_size, config.replay_size // config.unroll_length)
+        capacity = unrolls * (config.unroll_length + 1)
+        return mix_with_replay(
+            tree.map_structure(np.asarray, batch),
+            lambda example: self._open_replay(example, capacity),
+            config.replayed_unrolls * config.batch_size,
+            random,
+        )
 
     def _compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return CompiledOnFirstCall(function, self.config.select(GraphSettings))
+
+
+class StepsInTurn:
+    """Takes a gradient step for each row of `varying`, and returns the metrics of each.
+
+    `step(fixed, row)` returns scalar metrics. An MLP's steps cost less than calls from Python do,
+    so they share one graph. A loop could leave convolutions without oneDNN, so others do not.
+    """
+
+    def __init__(self, step: Callable[[Nest, Nest], Tensors], settings: GraphSettings) -> None:
+        self._step, self._names = step, list[str]()
+        self._loops = settings.torso == "mlp" and settings.num_devices == 1
+        self._run = CompiledOnFirstCall(self._loop if self._loops else self._stacked, settings)
+
+    def __call__(self, fixed: Nest, varying: Nest) -> list[Metrics]:
+        """The result ends with the first step that is not finite."""
+        if self._loops:
+            rows = self._run(fixed, varying).numpy()
+        else:
+            count = len(tree.flatten(varying)[0])
+            rows = (self._run(fixed, row_of(varying, index)).numpy() for index in range(count))
+        history = []
+        for row in rows:
+            history.append(dict(zip(self._names, row, strict=True)))
+            if not history[-1]["finite"]:
+                break
+        return history
+
+    def _loop(self, fixed: Nest, varying: Nest) -> tf.Tensor:
+        step = functools.partial(self._stacked, fixed)
+        return tf.map_fn(step, varying, fn_output_signature=tf.float32, parallel_iterations=1)
+
+    def _stacked(self, fixed: Nest, row: Nest) -> tf.Tensor:
+        metrics = self._step(fixed, row)
+        self._names = list(metrics)
+        return tf.stack([tf.cast(value, tf.float32) for value in metrics.values()])
+
+
+def row_of(nest: Nest, index: int) -> Nest:
+    return tree.map_structure(lambda part: part[index], nest)
+
+
+def take_columns(batch: Trajectory, columns: Array, take: Any = tf.gather) -> Trajectory:
+    """Returns these unrolls of a batch."""
+    state = tree.map_structure(lambda part: take(part, columns, axis=0), batch.initial_state)
+    over_time = tree.map_structure(lambda part: take(part, columns, axis=1), batch[1:])
+    return Trajectory(state, *over_time)
 
 
 def averaged(history: Sequence[Metrics]) -> Metrics:

@@ -1,7 +1,4 @@
-"""DQN (Mnih et al. 2015), double (van Hasselt et al. 2016) or not.
-
-Batches go into a replay buffer, and gradient steps on its samples follow at a fixed ratio.
-"""
+"""DQN (Mnih et al. 2015), double (van Hasselt et al. 2016) or not."""
 
 import dataclasses
 import functools
@@ -11,18 +8,12 @@ import numpy as np
 import tensorflow as tf
 
 from impala.config.schema import Config
-from impala.learner.algorithms.base import (
-    Algorithm,
-    Metrics,
-    MinibatchAlgorithm,
-    Tensors,
-    averaged,
-    counter,
-)
-from impala.learner.losses import Objective, training_rewards
-from impala.learner.replay import MaskedObservation, ReplayBuffer, Transition, n_step_transitions
+from impala.learner.algorithms.base import Algorithm, Metrics, Tensors, averaged, counter
+from impala.learner.algorithms.off_policy import OffPolicyAlgorithm, read_steps
+from impala.learner.losses import Objective
+from impala.learner.replay import ReplayBuffer, Transition
 from impala.networks.policy_network import AgentOutputs, Heads, PolicyNetwork
-from impala.specs.trajectory import Array, Trajectory, bare_step
+from impala.specs.trajectory import Array, Trajectory
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,19 +48,13 @@ def dqn_objective(
     return DqnObjective({"q_loss": loss}, {"mean_q": tf.reduce_mean(value)}, errors)
 
 
-class Dqn(MinibatchAlgorithm):
-    """Its replay takes its form from the first batch, and then takes in any `saved_replay`."""
-
+class Dqn(OffPolicyAlgorithm):
     def __init__(
         self, model: PolicyNetwork, config: Config, counts_with: Algorithm | None = None
     ) -> None:
         super().__init__(model, config, counts_with)
         self.target_model = model.build_copy()
         self.gradient_steps = counter()
-        self.replay: ReplayBuffer | None = None
-        self.saved_replay: tuple[dict[str, np.ndarray], list[bytes]] | None = None
-        self._samples_owed = 0.0
-        self._rewards = self._compiled(lambda steps: training_rewards(steps, self.loss_settings))
         self._step = self._compiled(self.descend)
         self.update_target_model = self._compiled(
             lambda: self.target_model.load_weights(model.named_weights())
@@ -86,22 +71,9 @@ class Dqn(MinibatchAlgorithm):
         return {**super().named_state(), **target, "gradient_steps": self.gradient_steps}
 
     def run_minibatches(self, batch: Trajectory) -> Metrics:
-        config = self.config
-        steps, actions = tf.nest.map_structure(np.asarray, (batch.steps, batch.decisions.action))
-        rewards = self._rewards(batch.steps).numpy()
-        fresh = n_step_transitions(steps, actions, rewards, config.discounting, config.n_step)
-        if self.replay is None:
-            self.replay = ReplayBuffer(fresh, config.replay_size, config.priority_exponent)
-            if self.saved_replay:
-                self.replay.fill(*self.saved_replay)
-                self.saved_replay = None
-        self.replay.add(fresh)
-        random = np.random.default_rng([config.seed, int(self.updates)])
-        count = 0
-        if len(self.replay) >= config.replay_start:
-            self._samples_owed += config.replay_ratio * len(fresh.reward)
-            count = int(self._samples_owed // config.replay_batch_size)
-            self._samples_owed -= count * config.replay_batch_size
+        config, random = self.config, self._random()
+        replay = self._store(batch)
+        count = self._take_steps_due()
         done = min(1.0, int(self.frames) / config.total_environment_frames)
         importance = config.importance_exponent + done * (1 - config.importance_exponent)
         history, first = [], int(self.gradient_steps)
@@ -109,7 +81,7 @@ class Dqn(MinibatchAlgorithm):
         for index in range(first, first + max(count, 1)):
             if index % config.target_update_every == 0:
                 self.update_target_model()
-            metrics = self._replay_once(self.replay, random, importance, enabled=count > 0)
+            metrics = self._replay_once(replay, random, importance, enabled=count > 0)
             history.append({name: value.numpy() for name, value in metrics.items()})
             if not history[-1]["finite"]:
                 break
@@ -149,13 +121,9 @@ class Dqn(MinibatchAlgorithm):
 
     def _on_sample(self, sample: Transition, weights: Array) -> DqnObjective:
         rows = [sample.before, sample.after] if self.config.double_q else [sample.before]
-        outputs, target_outputs = _read(self.model, rows), _read(self.target_model, [sample.after])
+        outputs = self.model.unroll(read_steps(rows), ())
+        target_outputs = self.target_model.unroll(read_steps([sample.after]), ())
         return dqn_objective(outputs, target_outputs, sample, weights)
-
-
-def _read(model: PolicyNetwork, rows: list[MaskedObservation]) -> AgentOutputs:
-    seen = tf.nest.map_structure(lambda *parts: tf.stack(parts), *rows)
-    return model.unroll(bare_step(seen.observation, seen.action_mask), ())
 
 
 def _at(values: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:

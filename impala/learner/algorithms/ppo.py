@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from impala.config.schema import Config
-from impala.learner.algorithms.base import Algorithm, Metrics, MinibatchAlgorithm, Tensors, averaged
+from impala.learner.algorithms.base import Algorithm, Metrics, Tensors, averaged, take_columns
 from impala.learner.losses import (
     ActionStatistics,
     LossSettings,
@@ -38,11 +38,17 @@ def ppo_targets(outputs: AgentOutputs, batch: Trajectory, settings: LossSettings
     statistics = ActionStatistics.in_unroll(outputs, batch)
     log_rhos = log_ratios(statistics, batch)
     returns = vtrace_returns(outputs.baseline, log_rhos, batch.steps, settings).vs
-    # This difference is GAE, times the step's truncated ratio. Its mean needs the same weights.
-    advantages, rhos = returns - statistics.values, tf.exp(tf.minimum(log_rhos, 0.0))
-    advantages -= rhos * tf.math.divide_no_nan(statistics.mean(advantages), statistics.mean(rhos))
-    advantages *= statistics.weights * tf.math.rsqrt(statistics.variance(advantages) + 1e-12)
+    advantages = standardised(returns - statistics.values, log_rhos, statistics)
     return PpoTargets(statistics.log_probabilities, advantages, returns)
+
+
+def standardised(
+    advantages: tf.Tensor, log_rhos: tf.Tensor, statistics: ActionStatistics
+) -> tf.Tensor:
+    """Takes V-trace's [T, B] targets less the values, which is GAE times the truncated ratio."""
+    rhos = tf.exp(tf.minimum(log_rhos, 0.0))  # The mean needs the same weights.
+    advantages -= rhos * tf.math.divide_no_nan(statistics.mean(advantages), statistics.mean(rhos))
+    return advantages * statistics.weights * tf.math.rsqrt(statistics.variance(advantages) + 1e-12)
 
 
 def ppo_objective(
@@ -66,17 +72,17 @@ def ppo_objective(
     return Objective({**policy.losses, "baseline_loss": value_loss}, metrics)
 
 
-class Ppo(MinibatchAlgorithm):
+class Ppo(Algorithm):
     def __init__(
         self, model: PolicyNetwork, config: Config, counts_with: Algorithm | None = None
     ) -> None:
         super().__init__(model, config, counts_with)
+        self.has_minibatches = True
         self.targets = self._compiled(self._targets)
         self._step = self._compiled(self._descend)
 
     def run_minibatches(self, batch: Trajectory) -> Metrics:
-        random = np.random.default_rng([self.config.seed, int(self.updates)])
-        return self.fit(batch, self.targets(batch), random)
+        return self.fit(batch, self.targets(batch), self._random())
 
     def fit(self, batch: Trajectory, targets: PpoTargets, random: np.random.Generator) -> Metrics:
         size, history = batch.steps.first.shape[1], []
@@ -99,10 +105,8 @@ class Ppo(MinibatchAlgorithm):
         return self.descent.step(evaluate, self.scheduled_rate())[1]
 
     def _on_minibatch(self, batch: Trajectory, targets: PpoTargets, columns: Array) -> Objective:
-        state = tf.nest.map_structure(lambda part: tf.gather(part, columns), batch.initial_state)
-        steps, decisions, targets = tf.nest.map_structure(
-            lambda part: tf.gather(part, columns, axis=1), (batch.steps, batch.decisions, targets)
-        )
-        outputs = self.model.unroll(steps, state)
-        statistics = ActionStatistics.in_unroll(outputs, Trajectory(state, steps, decisions))
+        batch = take_columns(batch, columns)
+        targets = tf.nest.map_structure(lambda part: tf.gather(part, columns, axis=1), targets)
+        outputs = self.model.unroll(batch.steps, batch.initial_state)
+        statistics = ActionStatistics.in_unroll(outputs, batch)
         return ppo_objective(statistics, targets, self.loss_settings)

@@ -1,0 +1,19 @@
+# One recipe for any level, as for cheap steps. The presets of dearer ones come over it.
+num_actors: 64
+batch_size: 64
+unroll_length: 32
+epochs: 4
+minibatches: 8
+vtrace_lambda: 0.95
+normalize_observations: true
+normalizer_epsilon: 1e-30
+initial_log_deviation: none
+popart_rate: 8e-4
+optimizer: adam
+learning_rate: 1e-3
+adam_epsilon: 1e-6
+loss_reduction: mean
+max_gradient_norm: 1
+target_kl: 0.02
+entropy_cost: 0.003
+adapt_entropy: true

@@ -1,0 +1,73 @@
+"""Feedback rules that set the step size and the entropy bonus from what an update did."""
+
+import math
+
+import numpy as np
+import tensorflow as tf
+
+_FACTOR_LIMITS = 0.01, 3.0
+_CHANGE_LIMITS = 0.5, 1.2  # For one update. Too large a step does more harm than too small a one.
+_UPDATES_FOR_A_NAT = {"discrete": 30, "continuous": 100}
+_NATS_IN_A_RUN = 3.0
+_PROPORTIONAL_GAIN, _INTEGRAL_GAIN = 0.5, 0.05
+
+
+class StepSizeController:
+    """Keeps the KL divergence of an update near `target_kl`, or does nothing if that is 0.
+
+    Attributes:
+        factor: Multiplies the scheduled learning rate.
+    """
+
+    def __init__(self, target_kl: float) -> None:
+        self._target = target_kl
+        self.factor = tf.Variable(1.0, trainable=False)
+
+    def named_state(self) -> dict[str, tf.Variable]:
+        return {"step_size/factor": self.factor}
+
+    def adapt(self, kl: float) -> float:
+        factor = 1.0
+        if self._target:
+            # The divergence grows with the square of the step.
+            change = np.clip(math.sqrt(self._target / max(kl, 1e-8)), *_CHANGE_LIMITS)
+            factor = float(np.clip(float(self.factor) * change, *_FACTOR_LIMITS))
+        self.factor.assign(factor)
+        return factor
+
+
+class EntropyController:
+    """Keeps the entropy above a falling floor, so that a policy explores before it settles.
+
+    The floor starts at the first entropy, and falls with the updates, or sooner in a short run. A
+    fall of one nat divides the deviation of continuous actions by e, or else the entropy itself.
+
+    Args:
+        continuous_size: The size of an action with a continuous part, and otherwise 0.
+
+    Attributes:
+        added_cost: Adds to the weight of the entropy bonus.
+    """
+
+    def __init__(self, enabled: bool, continuous_size: int) -> None:
+        self._enabled, self._size = enabled, continuous_size
+        self.added_cost, self._integral, self._start = (
+            tf.Variable(0.0, trainable=False) for _ in range(3)
+        )
+
+    def named_state(self) -> dict[str, tf.Variable]:
+        state = {"added_cost": self.added_cost, "integral": self._integral, "start": self._start}
+        return {f"entropy/{name}": variable for name, variable in state.items()}
+
+    def adapt(self, entropy: float, updates: int, progress: float) -> float:
+        """`progress` is the share of the run's frames that it has trained on."""
+        nats = entropy / self._size if self._size else math.log(max(entropy, 1e-6))
+        if updates == 0:
+            self._start.assign(nats)
+        pace = _UPDATES_FOR_A_NAT["continuous" if self._size else "discrete"]
+        floor = float(self._start) - max(updates / pace, _NATS_IN_A_RUN * progress)
+        integral = np.clip(float(self._integral) + _INTEGRAL_GAIN * (floor - nats), 0, 1)
+        cost = self._enabled * float(np.clip(integral + _PROPORTIONAL_GAIN * (floor - nats), 0, 1))
+        self._integral.assign(integral)
+        self.added_cost.assign(cost)
+        return cost

@@ -1,0 +1,82 @@
+"""APPO's indifference to units, and its controllers."""
+
+import math
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from gymnasium.spaces import Box
+
+from impala import Config
+from impala.environments.families import preset
+from impala.learner.algorithms import build_network
+from impala.learner.algorithms.appo import Appo
+from impala.learner.controllers import EntropyController, StepSizeController
+from impala.specs.spaces import Spaces
+from impala.specs.trajectory import Decision, Step, Trajectory
+
+SPACES = Spaces(Box(-np.inf, np.inf, (3,)), Box(-1, 1, (1,)), False)
+
+
+def batch(random, reward_unit, scale, shift):
+    """A reward is for acting like the first value shown. The third never varies."""
+    shape = 9, 16
+    seen = random.standard_normal((*shape, 3)) * [1, 1, 0]
+    actions = random.standard_normal((*shape, 1), np.float32)
+    rewards = np.roll(3 - np.abs(actions - seen[..., :1])[..., 0], 1, 0)
+    ends, zeros = random.random(shape) < 0.2, np.zeros(shape, np.int32)
+    seen, rewards = np.float32(seen * scale + shift), np.float32(rewards * reward_unit)
+    flags = ends, ends, zeros > 0, zeros == 0, np.zeros((*shape, 0), bool)
+    log_probabilities = -0.5 * (actions[..., 0] ** 2 + np.float32(math.log(2 * math.pi)))
+    decisions = Decision(actions, log_probabilities, zeros, np.int64(zeros))
+    return Trajectory((), Step(seen, actions, rewards, *flags, zeros), decisions)
+
+
+def test_other_units_give_the_same_policy():
+    config = Config(algorithm="appo", torso="mlp", mlp_sizes=[16], epochs=2, minibatches=2)
+    config = config.replace(learning_rate=0.01).over(preset("Pendulum-v1", "appo"))
+    appo = Appo(build_network(SPACES, config), config)
+    variables = [*appo.model.named_weights().values(), *appo.named_state().values()]
+    at_first = [variable.numpy() for variable in variables]
+
+    def means_after_training(*units):
+        for variable, value in zip(variables, at_first, strict=True):
+            variable.assign(value)
+        random = np.random.default_rng(0)
+        for _ in range(5):
+            appo.run_minibatches(batch(random, *units))
+        steps = tf.nest.map_structure(tf.constant, batch(random, *units).steps)
+        return appo.model.unroll(steps, ()).policy.mode().numpy().ravel(), steps
+
+    plain, steps = means_after_training(1, 1, 0)
+    assert np.corrcoef(plain, np.ravel(steps.observation[..., 0]))[0, 1] > 0.7
+    for units in (
+        (1e4, 1, 0),
+        (1e-3, 1, 0),
+        (1, np.array([1e-5, 1e4, 1]), np.array([1e-3, -1e6, 0])),
+    ):
+        np.testing.assert_allclose(means_after_training(*units)[0], plain, atol=0.02 * plain.std())
+
+
+@pytest.mark.parametrize(("target", "expected"), [(0.02, 0.1), (0, 1), (1e3, 3), (1e-9, 0.01)])
+def test_the_step_size_settles_where_the_divergence_meets_its_target(target, expected):
+    controller, factor = StepSizeController(target), 1.0
+    for _ in range(30):
+        factor = controller.adapt(kl=2 * factor**2)
+    assert float(controller.factor) == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.parametrize(("frames_share", "nats"), [(0, 1), (0.5, 1.5)])
+def test_the_entropy_of_a_greedy_learner_follows_the_floor(frames_share, nats):
+    """This learner would lose a tenth of a nat in each update, unless the bonus stops it."""
+    controller, entropy = EntropyController(True, continuous_size=2), 3.0
+    for update in range(101):
+        cost = controller.adapt(entropy, update, frames_share * update / 100)
+        entropy += 2 * (0.5 * cost - 0.1)
+    assert entropy == pytest.approx(3 - 2 * nats, abs=0.1)
+
+
+def test_an_entropy_above_the_floor_costs_nothing_and_nor_does_any_if_it_is_off():
+    above, off = EntropyController(True, 0), EntropyController(False, 0)
+    assert [above.adapt(0.69, update, 0) for update in range(5)] == pytest.approx([0] * 5, abs=1e-6)
+    assert [off.adapt(0.69 / 2**update, update, 0) for update in range(5)] == [0] * 5
