@@ -304,7 +304,7 @@ class Config:
     )
     core: str = setting("lstm", NETWORK, "Memory.", choices=("none", "lstm"))
     mlp_sizes: tuple[int, ...] = setting((64, 64), NETWORK, "Layer widths of the mlp.", low=1)
-    mlp_activation: str = setting("tanh", NETWORK, "Of the mlp.", choices=("tanh", "relu"))
+    mlp_activation: str = setting("tanh", NETWORK, "Of the mlp.", choices=("tanh", "relu", "elu"))
     text_gates: bool = setting(
         False, NETWORK, "Let text scale each unit of the mlp's first layer, to tell tasks apart."
     )

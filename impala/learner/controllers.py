@@ -7,8 +7,8 @@ import tensorflow as tf
 
 _FACTOR_LIMITS = 0.01, 3.0
 _CHANGE_LIMITS = 0.5, 1.2  # For one update. Too large a step does more harm than too small a one.
-_UPDATES_FOR_A_NAT = {"discrete": 30, "continuous": 100}
-_NATS_IN_A_RUN = 3.0
+_UPDATES_FOR_A_NAT, _UPDATES_TO_DIVIDE_BY_E = 100, 30  # For continuous and discrete actions.
+_NATS_IN_A_RUN = 3.0  # At least, for each value of an action.
 _PROPORTIONAL_GAIN, _INTEGRAL_GAIN = 0.5, 0.05
 
 
@@ -39,11 +39,11 @@ class StepSizeController:
 class EntropyController:
     """Keeps the entropy above a falling floor, so that a policy explores before it settles.
 
-    The floor starts at the first entropy, and falls with the updates, or sooner in a short run. A
-    fall of one nat divides the deviation of continuous actions by e, or else the entropy itself.
+    The floor starts at the first entropy, and falls with the updates, or sooner in a short run.
+    For discrete actions it is the entropy's logarithm that falls evenly, since that ends at 0.
 
     Args:
-        continuous_size: The size of an action with a continuous part, and otherwise 0.
+        continuous_size: The number of continuous values in an action.
 
     Attributes:
         added_cost: Adds to the weight of the entropy bonus.
@@ -64,7 +64,7 @@ class EntropyController:
         nats = entropy / self._size if self._size else math.log(max(entropy, 1e-6))
         if updates == 0:
             self._start.assign(nats)
-        pace = _UPDATES_FOR_A_NAT["continuous" if self._size else "discrete"]
+        pace = _UPDATES_FOR_A_NAT * self._size or _UPDATES_TO_DIVIDE_BY_E
         floor = float(self._start) - max(updates / pace, _NATS_IN_A_RUN * progress)
         integral = np.clip(float(self._integral) + _INTEGRAL_GAIN * (floor - nats), 0, 1)
         cost = self._enabled * float(np.clip(integral + _PROPORTIONAL_GAIN * (floor - nats), 0, 1))

@@ -4,10 +4,11 @@ import logging
 import math
 import os
 import tempfile
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import gymnasium
 import yaml
 
 from impala.config.fields import Scope
@@ -20,6 +21,7 @@ from impala.environments.families import FACTORY_LEVEL, expand, preset
 from impala.errors import UserError
 from impala.runs import machine
 from impala.runs.checks import refuse_contradictions
+from impala.specs.spaces import continuous_values
 from impala.storage import checkpoints
 from impala.storage.checkpoints import Checkpoint
 from impala.storage.files import require_writable
@@ -269,19 +271,25 @@ def with_batches_for_actors(config: Config, given: Config, before: Config) -> Co
     return config.replace(batch_size=batch_size, unroll_length=length)
 
 
-def for_step_cost(config: Config, given: Config, seconds: float | None) -> Config:
-    """Gives a new run of APPO the preset for what a step costs: `seconds`, if that is known."""
-    cost = config.step_cost
+def for_this_level(
+    config: Config, given: Config, actions: Iterable[gymnasium.Space], seconds: float | None
+) -> Config:
+    """Gives a new run of APPO the presets for its actions, and for a step of so many `seconds`."""
     if config.algorithm != "appo":
         return config
+    cost = config.step_cost
     if cost == "auto":
         cost = "medium"
         if seconds is not None and not config.deterministic:
             cost = next(name for name, most in _STEP_COSTS.items() if seconds <= most)
-    base = read_presets([f"appo/{cost}_cost"])
+    names = [f"appo/{cost}_cost"]
+    if any(continuous_values(space) > 1 for space in actions):
+        names.append("appo/continuous")
+    left_out = {*given.given(), *(_NETWORK if config.init_from else ())}
     # The sizes belong together, so a user who has chosen one keeps the others too.
-    left_out = given.given().keys() | (_SIZES if _SIZES & given.given().keys() else set())
-    return config.replace(**{k: v for k, v in base.items() if k not in left_out}, step_cost=cost)
+    left_out |= _SIZES if _SIZES & left_out else set()
+    base = {name: value for name, value in read_presets(names).items() if name not in left_out}
+    return config.replace(**base, step_cost=cost)
 
 
 def for_this_machine(config: Config, given: Config) -> Config:

@@ -28,7 +28,7 @@ from impala.networks.architecture import VALUE_HEAD, NetworkSettings, choose_tor
 from impala.reporting import scores
 from impala.reporting.scores import Evaluation, PlayedEpisodes, Results
 from impala.runs import checks, machine
-from impala.runs.settings import Changes, Start, for_step_cost, for_this_machine
+from impala.runs.settings import Changes, Start, for_this_level, for_this_machine
 from impala.specs.spaces import Spaces, mask_key
 from impala.specs.trajectory import DEFAULT_POLICY, Episode, Trajectory, Weights
 from impala.storage.checkpoints import Checkpoint
@@ -94,7 +94,8 @@ class Setup:
             _require_fit(checkpoint, start.folder, spaces, config)
         config = config.replace(torso=_torso_for(spaces, config.select(NetworkSettings)))
         if start.is_new:
-            config = for_step_cost(config, start.given, setup.step_seconds)
+            actions = [own.action for own in spaces.values()]
+            config = for_this_level(config, start.given, actions, setup.step_seconds)
         # More cores do nothing for one vector environment, and engines have a rule of their own.
         has_fixed_sizes = setup.vectorized or setup.levels.family.one_per_process
         if start.is_new and cls.follows_the_machine and not has_fixed_sizes:

@@ -1,5 +1,6 @@
 """Gymnasium spaces: their parts, the kinds that are supported, and their stored form."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -145,6 +146,12 @@ def parts_of(space: gymnasium.Space) -> list[Part]:
     parts: list[Part] = []
     map_parts(parts.append, space)
     return parts
+
+
+def continuous_values(space: gymnasium.Space) -> int:
+    """Counts the values of all the Boxes in a space."""
+    boxes = (part.space for part in parts_of(space) if isinstance(part.space, spaces.Box))
+    return sum(math.prod(box.shape) for box in boxes)
 
 
 def choice_counts(space: gymnasium.Space) -> list[int]:

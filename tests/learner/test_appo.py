@@ -66,7 +66,7 @@ def test_the_step_size_settles_where_the_divergence_meets_its_target(target, exp
     assert float(controller.factor) == pytest.approx(expected, rel=1e-3)
 
 
-@pytest.mark.parametrize(("frames_share", "nats"), [(0, 1), (0.5, 1.5)])
+@pytest.mark.parametrize(("frames_share", "nats"), [(0, 0.5), (0.5, 1.5)])
 def test_the_entropy_of_a_greedy_learner_follows_the_floor(frames_share, nats):
     """This learner would lose a tenth of a nat in each update, unless the bonus stops it."""
     controller, entropy = EntropyController(True, continuous_size=2), 3.0

@@ -1,1 +1,1 @@
-epochs: 8
+epochs: 6

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
-from gymnasium.spaces import Box
 
 from impala.config.schema import Config
 from impala.learner.algorithms.base import Algorithm, Metrics, StepsInTurn, Tensors, averaged
@@ -28,7 +27,7 @@ from impala.learner.popart import PopArt
 from impala.networks.architecture import VALUE_HEAD
 from impala.networks.graphs import GraphSettings
 from impala.networks.policy_network import PolicyNetwork
-from impala.specs.spaces import parts_of
+from impala.specs.spaces import continuous_values
 from impala.specs.trajectory import Array, Nest, Step, Trajectory
 
 _MOST_KL = 3.0  # In units of `target_kl`. An epoch that goes further is a batch's last.
@@ -55,9 +54,10 @@ class Appo(Algorithm):
         weights = model.named_weights()
         head = weights[f"{VALUE_HEAD}/w"], weights[f"{VALUE_HEAD}/b"]
         self.popart = PopArt(*head, config.popart_rate, unit_free=True)
-        is_continuous = any(isinstance(part.space, Box) for part in parts_of(model.actions.space))
         self._step_size = StepSizeController(config.target_kl)
-        self._entropy = EntropyController(config.adapt_entropy, is_continuous * model.actions.size)
+        self._entropy = EntropyController(
+            config.adapt_entropy, continuous_values(model.actions.space)
+        )
         self._observe_first = self._compiled(lambda batch: Algorithm._observe(self, batch, True))
         self._samples = self._compiled(self._prepare)
         self._steps = StepsInTurn(self._descend, config.select(GraphSettings))
