@@ -19,6 +19,7 @@ from impala.config.schema import FIELDS, REPLAY, Config, settings_with
 from impala.environments import families
 from impala.environments.families import FACTORY_LEVEL, expand, preset
 from impala.errors import UserError
+from impala.networks.architecture import SMALLEST_SIDE
 from impala.runs import machine
 from impala.runs.checks import refuse_contradictions
 from impala.specs.spaces import continuous_values
@@ -274,7 +275,7 @@ def with_batches_for_actors(config: Config, given: Config, before: Config) -> Co
 def for_this_level(
     config: Config, given: Config, actions: Iterable[gymnasium.Space], seconds: float | None
 ) -> Config:
-    """Gives a new run of APPO the presets for its actions, and for a step of so many `seconds`."""
+    """Gives a new run of APPO the presets for its spaces, and for a step of so many `seconds`."""
     if config.algorithm != "appo":
         return config
     cost = config.step_cost
@@ -285,6 +286,8 @@ def for_this_level(
     names = [f"appo/{cost}_cost"]
     if any(continuous_values(space) > 1 for space in actions):
         names.append("appo/continuous")
+    if config.torso in SMALLEST_SIDE:
+        names.append("appo/convolutional")
     left_out = {*given.given(), *(_NETWORK if config.init_from else ())}
     # The sizes belong together, so a user who has chosen one keeps the others too.
     left_out |= _SIZES if _SIZES & left_out else set()
