@@ -174,7 +174,7 @@ def agreed_settings(given: Config, run_info: Message) -> Config:
     ours = parse_yaml(format_yaml(given.given()), "the actor's settings")
     for name, value in ours.items():
         must_agree = FIELDS[name].metadata["in_fleet"] is InFleet.MUST_AGREE
-        is_settled_later = (name, value) == ("torso", "auto")
+        is_settled_later = name in ("torso", "step_cost") and value == "auto"
         if value != theirs[name] and must_agree and not is_settled_later:
             raise UserError(
                 f"This actor has {name}={value}, and the learner {theirs[name]}. Start both with "

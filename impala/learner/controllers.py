@@ -51,21 +51,21 @@ class EntropyController:
 
     def __init__(self, enabled: bool, continuous_size: int) -> None:
         self._enabled, self._size = enabled, continuous_size
-        self.added_cost, self._integral, self._start = (
+        self.added_cost, self._integral, self._floor = (
             tf.Variable(0.0, trainable=False) for _ in range(3)
         )
 
     def named_state(self) -> dict[str, tf.Variable]:
-        state = {"added_cost": self.added_cost, "integral": self._integral, "start": self._start}
+        state = {"added_cost": self.added_cost, "integral": self._integral, "floor": self._floor}
         return {f"entropy/{name}": variable for name, variable in state.items()}
 
-    def adapt(self, entropy: float, updates: int, progress: float) -> float:
-        """`progress` is the share of the run's frames that it has trained on."""
+    def adapt(self, entropy: float, is_first: bool, share: float) -> float:
+        """`share` is that of the run's frames which one update trains on."""
         nats = entropy / self._size if self._size else math.log(max(entropy, 1e-6))
-        if updates == 0:
-            self._start.assign(nats)
         pace = _UPDATES_FOR_A_NAT * self._size or _UPDATES_TO_DIVIDE_BY_E
-        floor = float(self._start) - max(updates / pace, _NATS_IN_A_RUN * progress)
+        # It is state, so that a resume with a larger budget cannot raise it again.
+        floor = nats if is_first else float(self._floor) - max(1 / pace, _NATS_IN_A_RUN * share)
+        self._floor.assign(floor)
         integral = np.clip(float(self._integral) + _INTEGRAL_GAIN * (floor - nats), 0, 1)
         cost = self._enabled * float(np.clip(integral + _PROPORTIONAL_GAIN * (floor - nats), 0, 1))
         self._integral.assign(integral)

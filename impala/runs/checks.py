@@ -94,7 +94,9 @@ def refuse_what_memory_lacks(config: Config, layouts: Sequence[RowLayout]) -> No
     length = config.unroll_length + 1
     replays_steps = config.algorithm in REPLAY.algorithms
     samples = 2 * config.replay_batch_size if replays_steps else length * config.batch_size
-    samples *= 1 + config.replayed_unrolls if config.algorithm == "appo" else 1
+    if config.algorithm == "appo":
+        # Besides a minibatch's gradient, it runs all samples forwards, which needs about a third.
+        samples = samples * (1 + config.replayed_unrolls) // min(config.minibatches, 3)
     replay_size = config.replay_size if replays_steps or config.replayed_unrolls else 0
     samples //= config.minibatches if config.algorithm == "ppo" else 1
     network = config.select(NetworkSettings)

@@ -39,7 +39,6 @@ _SHORTEST_UNROLL = 16
 _ENGINE_BYTES = 600 * 2**20  # One DeepMind Lab process, on its largest levels.
 _ENVIRONMENT_BYTES = 150 * 2**20  # Any other simulator, with its share of a worker.
 _MEMORY_FOR_ENGINES = 0.7
-_SIZES = {"num_actors", "batch_size", "unroll_length"}
 _GROWN = "num_actors", "batch_size", "unroll_length", "learning_rate", "total_environment_frames"
 _FOR_A_WORKER, _MOST_GROWTH, _SHORTEST_SCALED_UNROLL, _HIGHEST_LAG = 4, 8, 8, 4
 _SHARE_OF_EXPLORATION = 0.2
@@ -143,8 +142,9 @@ def for_new_run(given: Config, source: Config | None) -> Config:
 def for_stored_run(given: Config, before: Config, folder: RunFolder) -> tuple[Config, Changes]:
     """Lays `given` over the run's own settings, and returns what that changes too."""
     inherited = {k: v for k, v in before.given().items() if k not in _NOT_INHERITED}
-    changed = [name for name, value in given.given().items() if value != getattr(before, name)]
-    config = _with_torso_of(before, given.over(inherited | _unadapted(changed)))
+    config = _with_torso_of(before, given.over(inherited))
+    if config.step_cost == "auto":
+        config = config.replace(step_cost=before.step_cost)
     config = with_batches_for_actors(config, given, before)
     changes = {
         name: (old, new)
@@ -289,15 +289,17 @@ def for_this_level(
     if config.torso in SMALLEST_SIDE:
         names.append("appo/convolutional")
     left_out = {*given.given(), *(_NETWORK if config.init_from else ())}
-    # The sizes belong together, so a user who has chosen one keeps the others too.
-    left_out |= _SIZES if _SIZES & left_out else set()
-    base = {name: value for name, value in read_presets(names).items() if name not in left_out}
-    return config.replace(**base, step_cost=cost)
+    base = read_presets(names)
+    chosen = {name: value for name, value in base.items() if name not in left_out}
+    config = config.replace(**chosen, step_cost=cost)
+    return (
+        with_batches_for_actors(config, given, Config(**base)) if "batch_size" in base else config
+    )
 
 
 def for_this_machine(config: Config, given: Config) -> Config:
     """Gives a new run enough environments for its cores, if the user chose none of the sizes."""
-    sizes = {*_SIZES, "num_workers"}
+    sizes = {"num_actors", "batch_size", "unroll_length", "num_workers"}
     if config.deterministic or config.has_fleet or sizes & given.given().keys():
         return config
     # The rule suits IMPALA on images. Small networks learn less well in wider batches.

@@ -283,6 +283,8 @@ def _initial_weights(source: StoredRun, spaces: Mapping[str, Spaces], config: Co
             f"in {source.folder.path} cannot start a run of {config.algorithm}. Pass "
             f"--algorithm={source.config.algorithm}."
         )
+    if config.algorithm == "sac":  # Its critics are the learner's state.
+        return {name: {**x.weights, **x.learner} for name, x in source.checkpoint.policies.items()}
     # Under PopArt, the value head's outputs are in the units of particular levels.
     left_out = f"{VALUE_HEAD}/" if config.has_popart or source.config.has_popart else ()
     return {

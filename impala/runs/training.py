@@ -252,9 +252,7 @@ def build_learner(
             restore(algorithm, setup.checkpoint.policies[policy])
             replays.restore(setup.folder.checkpoints, index, algorithm)
         elif setup.initial_weights:
-            # Another algorithm may have had other heads.
-            given, own = setup.initial_weights[policy], network.named_weights()
-            network.load_weights({name: given.get(name, w.numpy()) for name, w in own.items()})
+            algorithm.start_from(setup.initial_weights[policy])
     settings = config.select(LearnerSettings)
     learner = Learner(algorithms, source, settings, device.name, device.use_xla)
     curriculum.begin(learner.frames, learner.weights)

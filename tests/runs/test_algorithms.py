@@ -132,8 +132,13 @@ def test_sac_learns_and_tests_exports_and_resumes(tmp_path):
     assert new["adam/count"] == old["adam/count"] + 64 * 16 / 32 and old["log_temperature"] < -1
     for name in "critic_1/linear_0/w", "log_temperature":
         np.testing.assert_array_equal(new[name], old[name])
+    follower = Config(level_name=level("Aim"), init_from=tmp_path, logdir=tmp_path / "next")
     with pytest.raises(UserError, match="Pass --algorithm=sac"):
-        train(Config(level_name=level("Aim"), init_from=tmp_path, logdir=tmp_path / "next"))
+        train(follower)
+    train(follower.replace(algorithm="sac", total_environment_frames=1))
+    started = latest(tmp_path / "next").policies["default"].learner
+    for name in "critic_1/linear_0/w", "log_temperature":
+        np.testing.assert_array_equal(started[name], old[name])
 
 
 @pytest.mark.parametrize(
@@ -143,6 +148,7 @@ def test_sac_learns_and_tests_exports_and_resumes(tmp_path):
         ({"deterministic": True}, {"step_cost": "medium", "replayed_unrolls": 0}),
         ({"step_cost": "low", "entropy_cost": 0.1}, {"step_cost": "low", "adapt_entropy": False}),
         ({"num_actors": 64, "learning_rate": 0.1}, {"batch_size": 64, "target_kl": 0}),
+        ({"num_actors": 4}, {"batch_size": 16}),
         ({"correction": "none"}, {"algorithm": "impala", "normalize_observations": False}),
     ],
 )

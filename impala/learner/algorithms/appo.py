@@ -54,7 +54,9 @@ class Appo(Algorithm):
         weights = model.named_weights()
         head = weights[f"{VALUE_HEAD}/w"], weights[f"{VALUE_HEAD}/b"]
         self.popart = PopArt(*head, config.popart_rate, unit_free=True)
-        self._step_size = StepSizeController(config.target_kl)
+        # Each step measures the divergence that those before it have made, so one alone sees none.
+        can_measure = config.epochs * config.minibatches > 1
+        self._step_size = StepSizeController(config.target_kl * can_measure)
         self._entropy = EntropyController(
             config.adapt_entropy, continuous_values(model.actions.space)
         )
@@ -83,12 +85,11 @@ class Appo(Algorithm):
                 return metrics
             if metrics["update_kl"] > _MOST_KL * (config.target_kl or math.inf):
                 break
-        progress = int(self.frames) / config.total_environment_frames
+        frames = config.batch_size * config.unroll_length * config.num_action_repeats
+        share, entropy = frames / config.total_environment_frames, float(metrics["entropy"])
         adapted = {
             "step_size_factor": self._step_size.adapt(float(metrics["update_kl"])),
-            "added_entropy_cost": self._entropy.adapt(
-                float(metrics["entropy"]), int(self.updates), progress
-            ),
+            "added_entropy_cost": self._entropy.adapt(entropy, int(self.updates) == 0, share),
         }
         return metrics | first | {name: np.array(value) for name, value in adapted.items()}
 

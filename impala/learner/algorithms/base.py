@@ -127,6 +127,11 @@ class Algorithm:
         counters = {"frames": self.frames, "steps": self.steps, "updates": self.updates}
         return {**counters, **self.descent.named_state()}
 
+    def start_from(self, weights: Mapping[str, Array]) -> None:
+        """Loads another run's weights. Its algorithm may have had other heads."""
+        own = self.model.named_weights()
+        self.model.load_weights({name: weights.get(name, w.numpy()) for name, w in own.items()})
+
     @tf.autograph.experimental.do_not_convert
     def update(self, batch: Trajectory) -> Tensors:
         """Trains on a batch, counts it and returns metrics. The caller compiles it.
@@ -232,7 +237,9 @@ class Algorithm:
         config = self.config
         if not config.replayed_unrolls:
             return batch
-        unrolls = max(config.batch_size, config.replay_size // config.unroll_length)
+        # With fewer, the replayed unrolls would only repeat the fresh ones.
+        fewest = (1 + config.replayed_unrolls) * config.batch_size
+        unrolls = max(fewest, config.replay_size // config.unroll_length)
         capacity = unrolls * (config.unroll_length + 1)
         return mix_with_replay(
             tree.map_structure(np.asarray, batch),

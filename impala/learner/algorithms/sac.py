@@ -1,6 +1,7 @@
 """Soft actor-critic, with a learned temperature (Haarnoja et al. 2018, arXiv 1812.05905)."""
 
 import functools
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import gymnasium
@@ -79,6 +80,12 @@ class Sac(OffPolicyAlgorithm):
     def named_state(self) -> dict[str, tf.Variable]:
         targets = {f"target/{name}": w for name, w in self._target_critics.weights.items()}
         return super().named_state() | self._own_weights() | targets
+
+    def start_from(self, weights: Mapping[str, Array]) -> None:
+        super().start_from(weights)
+        for name, weight in self._own_weights().items():
+            weight.assign(weights[name])
+        self._target_critics.move_towards(self._critics, tf.constant(1.0))
 
     def run_minibatches(self, batch: Trajectory) -> Metrics:
         random, replay, history = self._random(), self._store(batch), []
