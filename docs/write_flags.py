@@ -4,15 +4,16 @@ import itertools
 from pathlib import Path
 
 from impala.config.fields import BOUNDS
-from impala.config.flags import as_flag
+from impala.config.flags import default_of
 from impala.config.schema import FIELDS
 
 _HEAD = """# Flags
 
 <!-- Written by `make docs`, from impala/config/schema.py. -->
 
-Each is also a keyword of `Config` and a key of a `--config=FILE`. A level's
-[preset](environments.md) replaces many of these defaults.
+Each is also a keyword of `Config` and a key of a `--config=FILE`. A default that is
+"by level" depends on the level's [preset](environments.md).
+Add `--dry_run` to a command to see the values that it gets.
 """
 
 
@@ -22,8 +23,7 @@ def reference() -> str:
         lines += [f"## {group}", "", "| Flag | Default | Meaning |", "|---|---|---|"]
         for field in fields:
             about = field.metadata
-            # The folder for temporary files differs between machines.
-            default = "$TMPDIR/agent" if field.name == "logdir" else as_flag(about["default"])
+            default = default_of(field.name)
             allowed = [f"`{choice}`" for choice in about["choices"]]
             allowed += [f"{BOUNDS[name][1]} {bound}" for name, bound in about["bounds"].items()]
             meaning = about["description"] + (f" ({', '.join(allowed)})" if allowed else "")

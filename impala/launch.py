@@ -3,23 +3,37 @@
 Only this file knows of games, remote simulators and fleets together. `runs/` is the plain case.
 """
 
-from impala.config.schema import Config
+import contextlib
+import sys
+
+from impala.config.fields import Scope
+from impala.config.flags import FIRST_COMMANDS, Command
+from impala.config.schema import Config, settings_with
 from impala.distributed import fleet, group
+from impala.environments.dmlab.engine import is_installed
 from impala.environments.families import REMOTE, EnvFactory, expand
+from impala.environments.listing import describe_levels
+from impala.errors import UserError
 from impala.multiagent.setup import GameSetup
 from impala.remote.setup import RemoteSetup, run_server
 from impala.reporting import console
 from impala.result import Result, SummaryCallback
 from impala.runs import settings
-from impala.runs.check_mode import run_check
+from impala.runs.check_mode import filled_in, run_check
+from impala.runs.dry_run import describe_settings
 from impala.runs.evaluation import run_test
 from impala.runs.export import run_export
 from impala.runs.setup import Setup
 from impala.runs.training import open_local_source, run_training
 from impala.storage.files import explaining_a_full_disk
+from impala.storage.folder import RunFolder
+from impala.storage.stored_run import open_run
+
+_ONLY_IN_MODE = {"render": "test", "onnx": "export"}
 
 
 def run(config: Config, on_summary: SummaryCallback | None, factory: EnvFactory | None) -> Result:
+    _refuse_another_modes_flags(config)
     with console.showing_messages():
         config = settings.with_logdir(config, factory)
         if config.mode == "check":
@@ -39,11 +53,54 @@ def run(config: Config, on_summary: SummaryCallback | None, factory: EnvFactory 
 
 def prepare(given: Config, factory: EnvFactory | None = None) -> Setup:
     """Fills in the settings, probes the levels and reads the checkpoint. Raises `UserError`."""
-    start = settings.resolve(given, has_factory=factory is not None)
+    start = _resolve(given, factory)
     if start.config.has_fleet:
-        fleet.check(start.config)
         fleet.require_cluster(start.config)
     return setup_for(start.config).prepare(start, factory)
+
+
+def dry_run(command: Command) -> None:
+    """Prints the settings that the command would use. It joins no cluster and writes no file."""
+    _refuse_another_modes_flags(command.config)
+    # Only the settings go to the output, which can then be saved as a config file.
+    with console.showing_messages(), contextlib.redirect_stdout(sys.stderr):
+        given = settings.with_logdir(command.config, None)
+        if given.mode == "check":
+            config = filled_in(settings.checked(given, has_factory=False))
+            is_new, source = "level_name" in given.given(), None
+        elif given.mode == "export":
+            stored = open_run(RunFolder.at(given.logdir), given.checkpoint).config
+            own = {name: getattr(given, name) for name in settings_with(scope=Scope.START)}
+            config, is_new, source = stored.replace(**own), False, None
+        else:
+            start = _resolve(given, None)
+            config = setup_for(start.config).prepare(start).config
+            is_new, source = start.is_new, start.init_from
+    console.say(describe_settings(command, config, is_new, source))
+
+
+def list_levels(text: str) -> None:
+    console.say(describe_levels(text))
+
+
+def _resolve(given: Config, factory: EnvFactory | None) -> settings.Start:
+    start = settings.resolve(given, has_factory=factory is not None)
+    names_a_level = factory or "level_name" in given.given()
+    if start.is_new and not (names_a_level or is_installed()):
+        raise UserError(
+            "Name a level with --level_name. The default one needs DeepMind Lab, which is not "
+            f"installed. To start, try:\n{FIRST_COMMANDS}\n"
+            "--list_levels shows the levels, and --help the main flags."
+        )
+    if start.config.has_fleet:
+        fleet.check(start.config)
+    return start
+
+
+def _refuse_another_modes_flags(config: Config) -> None:
+    for name, mode in _ONLY_IN_MODE.items():
+        if getattr(config, name) and config.mode != mode:
+            raise UserError(f"--{name} would have no effect. Pass it with --mode={mode}.")
 
 
 def setup_for(config: Config) -> type[Setup]:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from impala.config.flags import parse_flags
+from impala.config.flags import Command, parse_command
 from impala.config.schema import Config
 from impala.errors import RunError, UserError
 from impala.result import Result, SummaryCallback
@@ -36,13 +36,24 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # NumPy would start a thread for each core, which a run never uses, and die if it could not.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", os.environ.get("OMP_NUM_THREADS", "1"))
     try:
-        train(parse_flags(sys.argv[1:] if arguments is None else arguments))
+        _obey(parse_command(sys.argv[1:] if arguments is None else arguments))
     except (UserError, RunError) as error:
         print(f"Error: {error}", file=sys.stderr)
         return 2 if isinstance(error, UserError) else 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     return 0
+
+
+def _obey(command: Command) -> None:
+    from impala import launch
+
+    if command.list_levels is not None:
+        launch.list_levels(command.list_levels)
+    elif command.dry_run:
+        launch.dry_run(command)
+    else:
+        train(command.config)
 
 
 if __name__ == "__main__":

@@ -46,7 +46,7 @@ class InFleet(enum.Enum):
 
 
 class Group(NamedTuple):
-    """A heading of `--help`, and what its settings declare unless they say otherwise."""
+    """A heading of `--helpfull`, and what its settings declare unless they say otherwise."""
 
     title: str
     scope: Scope = Scope.TRAINING
@@ -87,9 +87,16 @@ def setting(
     return dataclasses.field(metadata=metadata)
 
 
+def is_switch(field: dataclasses.Field) -> bool:
+    """Whether the flag means true when it is given with no value."""
+    return field.type in (bool, bool | str)
+
+
 def parse_setting(field: dataclasses.Field, value: Any) -> Any:
     """Returns `value` as the field's type. Text is accepted for every type, as flags are text."""
     kind: Any = field.type
+    if kind == bool | str:  # A switch that may also name one of its choices.
+        kind = bool if str(value).lower() in _TRUTH else str
     if isinstance(kind, types.UnionType):
         if value is None or str(value).lower() in ("none", "null"):
             return None
@@ -120,7 +127,7 @@ def _parse_scalar(field: dataclasses.Field, kind: type, value: Any) -> Any:
         is_unquoted = kind is str and isinstance(value, int | float | datetime.date)
         wrong = f"{value}. Put it in quotes." if is_unquoted else f"{value!r}."
         raise UserError(f"{field.name} must be {_KIND_NAMES[kind]}, not {wrong}") from None
-    choices = field.metadata["choices"]
+    choices = field.metadata["choices"] if kind is str else ()
     if choices and not (IMPORTED in choices and ":" in parsed):
         parsed = parsed.lower()
         if parsed not in choices:

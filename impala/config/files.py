@@ -100,13 +100,15 @@ def read_settings(path: Path) -> dict[str, Any]:
     return settings
 
 
+def shipped_presets() -> dict[str, Path]:
+    folder = Path(str(importlib.resources.files("impala") / "configs"))
+    return {str(path.relative_to(folder).with_suffix("")): path for path in folder.rglob("*.yaml")}
+
+
 def read_presets(names: Iterable[str]) -> dict[str, Any]:
     """Merges the presets among `names` that exist; later ones win."""
-    folder = Path(str(importlib.resources.files("impala") / "configs"))
     # Looked up among the shipped files, so that a level name never becomes a path.
-    shipped = {
-        str(path.relative_to(folder).with_suffix("")): path for path in folder.rglob("*.yaml")
-    }
+    shipped = shipped_presets()
     settings: dict[str, Any] = {}
     for name in names:
         if name in shipped:

@@ -34,7 +34,7 @@ _HIGHWAY = (
 _ROBOTICS = (
     "AdroitHand|(Ant|Point)Maze_|Fetch(Pick|Push|Reach|Slide)|FrankaKitchen|Hand(Manipulate|Reach)"
 )
-_PACKAGES = (
+PACKAGES = (
     Package("MiniGrid-|BabyAI-", "minigrid", "minigrid", ("minigrid",)),
     Package("MinAtar/", "minatar", "minatar", ("minatar.gym",)),
     Package(_ROBOTICS, "gymnasium-robotics", "robotics", ("gymnasium_robotics",)),
@@ -54,7 +54,7 @@ _DRAWING_ADVICE = (
 
 def package_of(env_id: str) -> Package | None:
     """Returns the package that would register an id. Refuses one that is not installed."""
-    package = next((one for one in _PACKAGES if re.match(one.ids, env_id)), None)
+    package = next((one for one in PACKAGES if re.match(one.ids, env_id)), None)
     if package and not all(importlib.util.find_spec(m.partition(".")[0]) for m in package.modules):
         raise UserError(f"{env_id} needs {package.name}. {install_advice(package.extra)}")
     return package
@@ -103,7 +103,7 @@ def draw(env: gymnasium.Env) -> np.ndarray:
     except Exception as error:
         if not re.search(r"OpenGL|EGL|GLFW|gladLoad", f"{type(error).__name__} {error}"):
             raise
-        raise UserError(f"--video cannot draw: {error}. {_DRAWING_ADVICE}") from error
+        raise UserError(f"The level cannot draw: {error}. {_DRAWING_ADVICE}") from error
     is_in_shares = picture.dtype.kind == "f" and picture.max() <= 1  # As in MinAtar.
     return (255 * picture).astype(np.uint8) if is_in_shares else picture
 

@@ -18,7 +18,7 @@ def refuse_env_kwargs(level: str, env_kwargs: Mapping[str, Any]) -> None:
     if env_kwargs:
         raise UserError(
             f"env_kwargs ({', '.join(env_kwargs)}) would have no effect on {level}, "
-            "which takes no keyword arguments. Remove it; --help lists the settings that apply."
+            "which takes no keyword arguments. Remove it; --helpfull lists the settings that apply."
         )
 
 

@@ -43,7 +43,7 @@ import sys, gymnasium
 from impala.environments import gym_packages, gym_registry
 assert gym_registry.needs_an_import("MiniGrid-Empty-5x5-v0") and "minigrid" not in sys.modules
 assert not any(map(gym_packages.package_of, gymnasium.registry))
-for package in gym_packages._PACKAGES:
+for package in gym_packages.PACKAGES:
     before = set(gymnasium.registry)
     gym_packages.register_ids(package)
     new = {name for name in set(gymnasium.registry) - before if not name.startswith("GymV2")}
