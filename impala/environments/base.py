@@ -20,6 +20,7 @@ from impala.specs.trajectory import Nest
 from impala.specs.values import as_member, beyond_bounds, non_finite
 
 Info = Mapping[str, Any]
+PICTURES_PER_SECOND = 20  # In a video.
 _ENV_INDEX = "{env_index}"
 
 
@@ -39,6 +40,7 @@ class Environment(abc.ABC):
     # If 4, an observation's last axis holds the latest four frames of bytes, oldest first, and an
     # episode's first repeats one frame. Each frame is then stored only once.
     stacked_frames = 1
+    steps_per_second: float = PICTURES_PER_SECOND  # When a person watches it live.
 
     @abc.abstractmethod
     def reset(self) -> tuple[Nest, Info]:

@@ -31,7 +31,7 @@ _REFUSED = {
         "The trainer lays out the batch: use --num_actors and --num_workers"
     ),
     "(env_)?seed": "Use --seed",
-    "render_mode|render_env_id": "Use --video with --mode=test",
+    "render_mode|render_env_id": "Use --video or --render with --mode=test",
     "reward_clip": "Reported returns are raw: use --reward_clipping=abs_one",
     "episodic_life": "Reported returns cover a whole game: leave it out",
     ".*_(path|file|dir)": "A stored setting must not choose the files to load: leave it out",
@@ -41,7 +41,8 @@ _REFUSED = {
 class EnvPoolSettings(NamedTuple):
     env_kwargs: Mapping[str, Any]
     num_action_repeats: int
-    video: bool
+    video: bool | str
+    render: bool
     small_grids: bool
     missions: bool
 
@@ -124,7 +125,8 @@ def _only_row(batch: Nest) -> Nest:
 
 def _make(name: str, settings: EnvPoolSettings, seeds: Sequence[int]) -> tuple[Any, str]:
     """Returns EnvPool's own object, and the name of the suite that the level belongs to."""
-    lacks_egl = (settings.video or settings.env_kwargs.get("from_pixels")) and not _load_egl()
+    draws = settings.video or settings.render
+    lacks_egl = (draws or settings.env_kwargs.get("from_pixels")) and not _load_egl()
     from envpool.registration import registry
 
     task, kwargs = name.removeprefix(PREFIX), dict(settings.env_kwargs)
@@ -144,7 +146,7 @@ def _make(name: str, settings: EnvPoolSettings, seeds: Sequence[int]) -> tuple[A
         raise UserError(f"{name} has several players. Use a pettingzoo: level for such games.")
     pixels = "from_pixels", "render_width", "render_height", "render_camera_id"
     require_known_keys(kwargs, [*defaults, *pixels], name)
-    options = {"render_mode": "rgb_array"} if settings.video else {}
+    options = {"render_mode": "rgb_array"} if draws else {}
     try:
         # Each worker is a process already, so one thread each fills the cores.
         pool = registry.make_gymnasium(

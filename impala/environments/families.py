@@ -21,7 +21,8 @@ from impala.environments.base import EnvMaker, Family
 from impala.environments.dmlab.dataset import has_images
 from impala.environments.dmlab.levels import DMLAB30
 from impala.environments.games import pommerman_family, zoo
-from impala.environments.video import Recorded
+from impala.environments.video import Recorded, Recording
+from impala.environments.window import require_display
 from impala.errors import UserError, suggestion
 
 
@@ -101,7 +102,11 @@ def expand(level_name: str) -> tuple[list[str], Family]:
 
 
 def preset(level_name: str, algorithm: str = "impala") -> dict[str, Any]:
-    """Returns the family's settings, overlaid with those for this level, or for lists and suites.
+    return read_presets(preset_names(level_name, algorithm))
+
+
+def preset_names(level_name: str, algorithm: str) -> list[str]:
+    """Names the family's preset, and then those for this level, or for lists and suites.
 
     The algorithm's come over those, in the same order.
     """
@@ -111,7 +116,7 @@ def preset(level_name: str, algorithm: str = "impala") -> dict[str, Any]:
         own = re.sub(r"_v(?=\d+$)", "-v", own)  # PettingZoo takes both spellings.
     for_algorithm = (f"{algorithm}/{name}" for name in ("default", family.name, own))
     suites = [suite for suite in SUITES if suite in map(str.strip, level_name.split(","))]
-    return read_presets([family.name, own, *(f"{suite}_suite" for suite in suites), *for_algorithm])
+    return [family.name, own, *(f"{suite}_suite" for suite in suites), *for_algorithm]
 
 
 def find_levels(config: Config, is_test: bool, factory: EnvFactory | None = None) -> Levels:
@@ -180,10 +185,20 @@ def refuse_another_task(before: Config, after: Config, folder: Path) -> None:
         )
 
 
-def recorded(levels: Levels, folder: Path) -> Levels:
-    """Returns levels that write a video of each episode."""
+def recording_for(config: Config, videos: Path | None) -> Recording | None:
+    """Returns where a test's pictures go, if anywhere."""
+    if config.render:
+        require_display()
+    recording = Recording(videos, "gif" if config.video == "gif" else "mp4", config.render)
+    return recording if videos or config.render else None
+
+
+def recorded(levels: Levels, recording: Recording | None) -> Levels:
+    """Returns levels that record or show each episode, if that is asked for."""
+    if recording is None:
+        return levels
     makers = [
-        EnvMaker(Recorded, {"name": name, "maker": maker, "folder": folder})
+        EnvMaker(Recorded, {"name": name, "maker": maker, "recording": recording})
         for name, maker in zip(levels.names, levels.makers, strict=True)
     ]
     return levels._replace(makers=makers)
@@ -217,6 +232,6 @@ def _family_of(name: str) -> Family:
     advice = suggestion(name, known) or (
         " Give a Gymnasium id (CartPole-v1, ALE/Pong-v5, my_module:MyEnv-v0), a class "
         "(path/to/file.py:MyEnv), a Doom scenario (doom_basic) "
-        "or a DeepMind Lab level (dmlab:my_level)."
+        "or a DeepMind Lab level (dmlab:my_level). --list_levels shows the built-in ones."
     )
     raise UserError(f"Unknown level {name}.{advice}")

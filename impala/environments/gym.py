@@ -130,6 +130,8 @@ class PyProcessGym(FromGymnasium):
             env = gymnasium.wrappers.RepeatAction(env, num_action_repeats)
         env = _resize_images(env, config.get("height"), config.get("width"))
         super().__init__(name, env, seed)
+        if config.get("render") and (rate := env.metadata.get("render_fps")):
+            self.steps_per_second = rate / num_action_repeats
         expected = config.get("observation_size")
         if expected is not None and expected != (size := spaces.flatdim(env.observation_space)):
             self.close()
@@ -218,7 +220,8 @@ class GymSettings(NamedTuple):
     num_action_repeats: int
     env_kwargs: Mapping[str, Any]
     env_wrappers: tuple[str, ...]
-    video: bool
+    video: bool | str
+    render: bool
     small_grids: bool
     missions: bool
 
@@ -243,7 +246,7 @@ def _maker(level: str, settings: GymSettings, is_test: bool) -> EnvMaker:
 
 def maker_from(level: str, spec: EnvSpec | None, settings: GymSettings) -> EnvMaker:
     options: dict[str, Any] = {"kwargs": dict(settings.env_kwargs), "spec": spec}
-    options |= {"wrappers": settings.env_wrappers, "render": settings.video}
+    options |= {"wrappers": settings.env_wrappers, "render": settings.video or settings.render}
     options |= {"small_grids": settings.small_grids, "missions": settings.missions}
     arguments = {
         "name": level,

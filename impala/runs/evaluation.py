@@ -7,20 +7,24 @@ import logging
 import math
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from tqdm import tqdm
 
 from impala.config.paths import absolute, unused
 from impala.environments import suites
 from impala.environments.isolation import keeping_global_seeds
 from impala.environments.suites import ScoreSettings
+from impala.environments.video import remove_unfinished
 from impala.errors import RunError
 from impala.reporting import console
 from impala.reporting.scores import PlayedEpisodes
 from impala.result import Result
 from impala.runs import machine
 from impala.runs.setup import Setup
+from impala.runs.signals import StopRequest
 from impala.specs.trajectory import Episode, Weights
 from impala.storage.files import is_own_json, is_writable, write_json
 from impala.storage.folder import FORMAT_VERSION
@@ -35,7 +39,7 @@ logger = logging.getLogger("impala")
 LONGEST_EPISODE = 200_000
 
 _MOST_VIDEOS = 16  # At once, since each holds an encoder.
-_SILENCE_SECONDS = 10.0
+_SILENCE_SECONDS = _PROGRESS_SECONDS = 10.0
 _TIME_LIMIT_ADVICE = "If the level never ends its episodes, pass --max_episode_steps."
 
 
@@ -55,15 +59,43 @@ def run_test(setup: Setup) -> Result:
     assert setup.checkpoint is not None
     config, progress = setup.config, setup.checkpoint.progress
     logger.info("Testing %s at %s frames.", config.logdir, f"{progress.frames:,}")
-    with console.progress_bar() as bar:
+    with contextlib.ExitStack() as exits:
+        stop = exits.enter_context(StopRequest())
+        if setup.videos:
+            exits.callback(remove_unfinished, setup.videos)
+        evaluator = exits.enter_context(contextlib.closing(Evaluator(setup)))
+        report = _Progress(exits.enter_context(console.progress_bar()))
 
-        def show(done: int, total: int) -> bool:
-            console.show_progress(bar, done / total, f"{done} of {total} episodes")
-            return True
+        def goes_on(_: int, total: int) -> bool:
+            report.show(evaluator.episodes, total)
+            return not stop.is_due()
 
-        played = play(setup, setup.checkpoint.weights(), show)
-    assert played is not None
+        played = evaluator.play(setup.checkpoint.weights(), goes_on)
+        if played is None:
+            logger.info("Stopped after %s. An unfinished test stores no score.", report.text)
+    assert played is not None  # Leaving `stop` has raised the signal.
     return record_test(setup, played)
+
+
+class _Progress:
+    """Shows how far a test is: as a bar on a terminal, and now and then as a line in a pipe."""
+
+    def __init__(self, bar: tqdm) -> None:
+        self.text = ""
+        self._bar = bar
+        self._began = self._last_line = time.monotonic()
+
+    def show(self, episodes: Sequence[Episode], total: int) -> None:
+        self.text = f"{len(episodes)} of {total} episodes"
+        if episodes:
+            mean = statistics.fmean(episode.episode_return for episode in episodes)
+            self.text += f", mean return {mean:.2f}"
+        now = time.monotonic()
+        line = f"{self.text} | {tqdm.format_interval(now - self._began)}"
+        console.show_progress(self._bar, len(episodes) / total, line)
+        if self._bar.disable and now > self._last_line + _PROGRESS_SECONDS:
+            self._last_line = now
+            logger.info("%s", line)
 
 
 def record_test(setup: Setup, played: PlayedEpisodes) -> Result:
@@ -139,10 +171,14 @@ class Evaluator:
 
     Args:
         evaluation: Picks the seeds, as in `Seeds`. Each test goes on from those of the last.
+
+    Attributes:
+        episodes: Those that have ended in the present test.
     """
 
     def __init__(self, setup: Setup, evaluation: tuple[int, ...] = ()) -> None:
         self.setup, self._evaluation = setup, evaluation
+        self.episodes: list[Episode] = []
         self._actor: Actor | None = None
         self._exits = contextlib.ExitStack()
 
@@ -172,6 +208,7 @@ class Evaluator:
             return self._actor
         config = self.setup.config
         rows = min(config.num_actors, _MOST_VIDEOS) if config.video else config.num_actors
+        rows = 1 if config.render else rows
         plans = evaluation_plans(rows, self.setup.num_groups, config.test_num_episodes)
         limit = config.max_episode_steps or LONGEST_EPISODE
         setup = self.setup.with_settings(max_episode_steps=limit)
@@ -183,7 +220,7 @@ class Evaluator:
     def _play(self, actor: "Actor", goes_on: Callable[[int, int], bool]) -> PlayedEpisodes | None:
         setup, limit = self.setup, self.setup.config.max_episode_steps
         total = setup.num_groups * setup.config.test_num_episodes
-        episodes: list[Episode] = []
+        episodes = self.episodes = []
         is_suspect = not (limit or setup.folder.has_lines("episodes.jsonl"))
         speaks_up = time.monotonic() + _SILENCE_SECONDS if is_suspect else math.inf
         while len(episodes) < total:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import gymnasium
 import numpy as np
 
+from impala.environments.base import PICTURES_PER_SECOND
 from impala.environments.games import scripts
 from impala.specs.spaces import Spaces
 from impala.specs.trajectory import Nest
@@ -50,6 +51,7 @@ class MultiAgentEnv(abc.ABC):
     seats: Sequence[str]
     sides: Sequence[Sequence[int]]
     leaving_settles = False
+    steps_per_second: float = PICTURES_PER_SECOND  # When a person watches it live.
 
     @abc.abstractmethod
     def spaces(self) -> list[Spaces]:

@@ -41,7 +41,9 @@ class PettingZooEnv(MultiAgentEnv):
         self._agents = list(env.possible_agents)
         self._seat_of = {agent: seat for seat, agent in enumerate(self._agents)}
         self.seats = list(map(str, self._agents))
-        self.sides = _sides(self.seats, getattr(env, "metadata", {}).get("sides"))
+        metadata = getattr(env, "metadata", {})
+        self.sides = _sides(self.seats, metadata.get("sides"))
+        self.steps_per_second = metadata.get("render_fps") or self.steps_per_second
         self._mask_method = _mask_method(env)
         self._has_given_a_mask = False
 
@@ -111,7 +113,7 @@ class PettingZooEnv(MultiAgentEnv):
 
     def picture(self) -> np.ndarray:
         if np.ndim(picture := self._env.render()) != 3:
-            raise UserError(f"{self._name} draws no picture. Leave out --video.")
+            raise UserError(f"{self._name} draws no picture. Leave out --video and --render.")
         return np.asarray(picture)
 
     def close(self) -> None:
@@ -223,7 +225,8 @@ class PettingZooSettings(NamedTuple):
     num_action_repeats: int
     env_kwargs: Mapping[str, Any]
     env_wrappers: tuple[str, ...]
-    video: bool
+    video: bool | str
+    render: bool
 
 
 def _check(levels: Sequence[str], settings: PettingZooSettings) -> None:
@@ -232,7 +235,8 @@ def _check(levels: Sequence[str], settings: PettingZooSettings) -> None:
 
 
 def _maker(level: str, settings: PettingZooSettings, is_test: bool) -> EnvMaker:
-    kwargs = {**settings.env_kwargs, **({"render_mode": "rgb_array"} if settings.video else {})}
+    draws = settings.video or settings.render
+    kwargs = {**settings.env_kwargs, **({"render_mode": "rgb_array"} if draws else {})}
     return EnvMaker(
         PettingZooEnv, {"name": level, "kwargs": kwargs, "wrappers": settings.env_wrappers}
     )
