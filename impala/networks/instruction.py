@@ -4,6 +4,7 @@ import sonnet as snt
 import tensorflow as tf
 from gymnasium import spaces
 
+from impala.networks.fingerprint import fingerprints
 from impala.networks.layers import WeightStore
 from impala.networks.lstm import Lstm, LstmState
 
@@ -15,12 +16,32 @@ _OUTPUT_SIZE = 64
 
 def word_ids(texts: tf.Tensor, space: spaces.Text) -> tf.Tensor:
     """Returns [B, W] int32 for [B] strings: each word's bucket plus 1, then zeros as padding."""
-    width = max(1, min(MAX_WORDS, (space.max_length + 1) // 2))
+    width = _width(space)
     words = tf.raw_ops.StringSplit(input=texts, delimiter=" ")
     buckets = tf.cast(tf.strings.to_hash_bucket_fast(words.values, _BUCKETS), tf.int32)
     shape = tf.stack([words.shape[0], tf.maximum(words.shape[1], width)])
     ids = tf.scatter_nd(words.indices, buckets + 1, shape)[:, :width]
     return tf.ensure_shape(ids, [texts.shape[0], width])
+
+
+def word_ids_of_bytes(texts: tf.Tensor, space: spaces.Text) -> tf.Tensor:
+    """`word_ids` by ops that ONNX has, for [B, L] bytes of UTF-8, padded with zeros."""
+    width = _width(space)
+    codes = tf.pad(tf.cast(texts, tf.int64), [[0, 0], [1, 1]])
+    is_letter = tf.cast((codes != 0) & (codes != ord(" ")), tf.int64)
+    codes, is_letter, follows_a_letter = codes[:, 1:], is_letter[:, 1:], is_letter[:, :-1]
+    word = is_letter * tf.cumsum(is_letter * (1 - follows_a_letter), axis=1)  # Counted from 1.
+    is_in_word = tf.cast(word[:, :, None] == tf.range(1, width + 1, dtype=tf.int64), tf.int32)
+    rows, length = tf.unstack(tf.shape(codes, tf.int64))
+    starts = tf.argmax(is_in_word, 1) + length * tf.range(rows)[:, None]
+    lengths = tf.cast(tf.reduce_sum(is_in_word, 1), tf.int64)
+    hashes = fingerprints(*(tf.reshape(x, [-1]) for x in (codes, starts, lengths)))
+    buckets = tf.cast(hashes - hashes // _BUCKETS * _BUCKETS, tf.int32)
+    return tf.where(lengths > 0, tf.reshape(buckets, [-1, width]) + 1, 0)
+
+
+def _width(space: spaces.Text) -> int:
+    return max(1, min(MAX_WORDS, (space.max_length + 1) // 2))
 
 
 class InstructionEncoder(snt.Module):
