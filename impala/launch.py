@@ -20,7 +20,7 @@ from impala.reporting import console
 from impala.result import Result, SummaryCallback
 from impala.runs import settings
 from impala.runs.check_mode import filled_in, run_check
-from impala.runs.dry_run import describe_settings
+from impala.runs.dry_run import Layer, describe_settings, preset_layers, stored_layer
 from impala.runs.evaluation import run_test
 from impala.runs.export import run_export
 from impala.runs.setup import Setup
@@ -64,23 +64,32 @@ def dry_run(command: Command) -> None:
     _refuse_another_modes_flags(command.config)
     # Only the settings go to the output, which can then be saved as a config file.
     with console.showing_messages(), contextlib.redirect_stdout(sys.stderr):
-        given = settings.with_logdir(command.config, None)
-        if given.mode == "check":
-            config = filled_in(settings.checked(given, has_factory=False))
-            is_new, source = "level_name" in given.given(), None
-        elif given.mode == "export":
-            stored = open_run(RunFolder.at(given.logdir), given.checkpoint).config
-            own = {name: getattr(given, name) for name in settings_with(scope=Scope.START)}
-            config, is_new, source = stored.replace(**own), False, None
-        else:
-            start = _resolve(given, None)
-            config = setup_for(start.config).prepare(start).config
-            is_new, source = start.is_new, start.init_from
-    console.say(describe_settings(command, config, is_new, source))
+        config, layers = _as_started(settings.with_logdir(command.config, None))
+    console.say(describe_settings(command, config, layers))
 
 
 def list_levels(text: str) -> None:
     console.say(describe_levels(text))
+
+
+def _as_started(given: Config) -> tuple[Config, list[Layer]]:
+    """Returns the settings that a start fills in, and the files that it fills them from."""
+    if given.mode == "check":
+        config = filled_in(settings.checked(given, has_factory=False))
+        is_new = "level_name" in given.given()
+        return config, preset_layers(config) if is_new else [stored_layer(given.logdir)]
+    if given.mode == "export":
+        stored = open_run(RunFolder.at(given.logdir), given.checkpoint).config
+        own = {name: getattr(given, name) for name in settings_with(scope=Scope.START)}
+        return stored.replace(**own), [stored_layer(given.logdir)]
+    start = _resolve(given, None)
+    setup = setup_for(start.config).prepare(start)
+    if not start.is_new:
+        return setup.config, [stored_layer(given.logdir)]
+    layers = preset_layers(setup.config, [spaces.action for spaces in setup.spaces.values()])
+    if start.init_from:
+        layers.append(stored_layer(setup.config.init_from, only_network=True))
+    return setup.config, layers
 
 
 def _resolve(given: Config, factory: EnvFactory | None) -> settings.Start:

@@ -151,7 +151,7 @@ def test_the_full_help_has_every_flag_and_no_default_that_a_preset_replaces(caps
     defaults = dict(re.findall(r"^  --(\w+) (?:(?!^  --).)*Default:\s+(.*?)\.$", text, re.M | re.S))
     assert defaults.keys() == FIELDS.keys() and defaults["seed"] == "1"
     used = yaml.safe_load(printed_by(capsys, "--level_name=MountainCar-v0", "--dry_run"))
-    del used["level_name"], used["logdir"]
+    del used["level_name"], used["logdir"], used["step_cost"]  # Its auto is measured.
     for name, value in parse_flags([]).replace(**used).given().items():
         assert value == FIELDS[name].metadata["default"] or defaults[name].startswith("by"), name
 
@@ -174,12 +174,13 @@ def sources_in(text):
 def test_a_dry_run_prints_a_runs_settings_and_their_sources(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "mine.yaml").write_text("seed: 3\nentropy_cost: 0.5")
-    flags = ["--level_name=MountainCar-v0", "--config=mine.yaml", "--seed=4"]
+    flags = ["--level_name=MountainCar-v0", "--config=mine.yaml", "--seed=4", "--step_cost=high"]
     text = printed_by(capsys, *flags, "--dry_run")
     assert os.listdir() == ["mine.yaml"]
     sources = sources_in(text)
     assert (sources["seed"], sources["entropy_cost"]) == ("From the command line", "From mine.yaml")
     assert sources["num_action_repeats"] == "From the preset impala/configs/gym.yaml"
+    assert sources["replayed_unrolls"] == "From the preset impala/configs/appo/high_cost.yaml"
     assert sources["checkpoint_seconds"] == "Defaults" and "noop_max" not in sources
     assert {name for name in sources if "Worked out" in sources[name]} == {"logdir", "torso"}
     (tmp_path / "all.yaml").write_text(text)

@@ -28,7 +28,7 @@ Train an agent, watch it play, and export it:
   --mode=MODE                   train, test, export, or check a level
   --total_environment_frames=N  How long to train, as in 1e6
   --max_seconds=N               Save and stop after this long. Ctrl-C saves too
-  --algorithm=NAME              impala, ppo, dqn and others
+  --algorithm=NAME              appo, impala, ppo, sac, dqn and others
   --seed=N                      Seeds the weights and the environments
   --config=FILE                 Read settings from a YAML file
   --render, --video[=gif]       Watch a test live, or record it

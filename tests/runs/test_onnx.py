@@ -85,6 +85,10 @@ CASES = [
     case("every space", EVERY_OBSERVATION, EVERY_ACTION, True, (), **MEMORY, **NORMALIZED),
     case("lab", Tuple([image(9, 12, 3), WORDS]), torso="deep", **MEMORY),
     case("atari", image(38, 41, 4), torso="nature", algorithm="dqn", has_mask=True),
+    case("sac", VECTOR, Box(-2, 3, (2,)), algorithm="sac", mlp_activation="elu", **NORMALIZED),
+    rarely(
+        "appo", VECTOR, Box(-2, 3, (2,)), algorithm="appo", normalizer_epsilon=1e-30, **NORMALIZED
+    ),
     rarely("raw spaces", EVERY_OBSERVATION, EVERY_ACTION, mlp_activation="relu"),
     rarely("channels first", image(3, 24, 28), Box(-1, 1, (2,)), torso="shallow", **NORMALIZED),
     rarely("stack", image(2, 24, 28, 3), MultiBinary(4), torso="shallow", **MEMORY),
