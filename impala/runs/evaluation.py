@@ -83,17 +83,19 @@ class _Progress:
     def __init__(self, bar: tqdm) -> None:
         self.text = ""
         self._bar = bar
-        self._began = self._last_line = time.monotonic()
+        self._began: float | None = None  # Once the workers and the network are ready.
+        self._last_line = 0.0
 
     def show(self, episodes: Sequence[Episode], total: int) -> None:
         self.text = f"{len(episodes)} of {total} episodes"
         if episodes:
             mean = statistics.fmean(episode.episode_return for episode in episodes)
             self.text += f", mean return {mean:.2f}"
-        now = time.monotonic()
-        line = f"{self.text} | {tqdm.format_interval(now - self._began)}"
+        self._began = self._began or time.monotonic()
+        now = time.monotonic() - self._began
+        line = f"{self.text} | {tqdm.format_interval(now)}"
         console.show_progress(self._bar, len(episodes) / total, line)
-        if self._bar.disable and now > self._last_line + _PROGRESS_SECONDS:
+        if self._bar.disable and now >= self._last_line + _PROGRESS_SECONDS:
             self._last_line = now
             logger.info("%s", line)
 
