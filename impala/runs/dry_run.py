@@ -47,7 +47,8 @@ def describe_settings(command: Command, config: Config, layers: Sequence[Layer])
 def preset_layers(config: Config, actions: Collection[Any] = ()) -> list[Layer]:
     """Returns the presets of a new run. `actions` are the spaces that the probe has found."""
     names = preset_names(config.level_name, config.algorithm)
-    names += appo_presets(config.step_cost, actions) if config.algorithm == "appo" else []
+    if config.algorithm == "appo":
+        names += appo_presets(config.step_cost, config.torso, actions)
     return [
         Layer(f"From the preset impala/configs/{name}.yaml", Config(**read_presets([name])))
         for name in names
