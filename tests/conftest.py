@@ -1,3 +1,4 @@
+import os
 import signal
 from pathlib import Path
 
@@ -11,6 +12,7 @@ start_tensorflow(Config(torso="mlp", num_threads=1))
 # A shell starts background jobs with Ctrl-C ignored, and some tests press it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGHUP, signal.SIG_DFL)  # Likewise under nohup.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Or onnxruntime reports its use over the network.
 
 
 @pytest.fixture

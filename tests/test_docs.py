@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from impala import plot, train
-from impala.config.flags import parse_flags
+from impala.config.flags import parse_command, parse_flags
 from tests.pipeline import free_port
 
 ROOT = Path(__file__).parent.parent
@@ -34,7 +34,7 @@ SMALLER = {
     "remote.md": ["--max_seconds=0.1", f"--serve=localhost:{free_port()}", "--num_workers=none"],
 }
 NEEDS_RAY = "cluster.md"  # tests/distributed/test_fleet.py runs its launches.
-LOADS_A_RUN = 'load("runs/'  # A snippet with this needs the commands of its page to run first.
+LOADS_A_RUN = '("runs/'  # A snippet with this needs the commands of its page to run first.
 
 
 def blocks(page, language):
@@ -86,7 +86,7 @@ def test_a_pages_commands_run_in_order(page, tmp_path, monkeypatch, lab):
         if named := re.match(r"# (\w+\.py)\n", code):
             Path(named[1]).write_text(code)
     for flags in trainings(page):
-        mode = parse_flags(flags).mode
+        mode = parse_command(flags).config.mode
         smaller = SMALLER.get(page.name, []) if mode == "train" else []
         assert train.main([*flags, *SMALL[mode], *smaller]) == 0, flags
     for flags in commands(page, "impala-plot"):

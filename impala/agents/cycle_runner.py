@@ -15,9 +15,9 @@ import numpy as np
 from PIL import Image
 
 from impala.agents.devices import import_tensorflow
-from impala.agents.environment import Window
 from impala.agents.stored import FilePath, OwnFiles, as_file_name, set_aside
 from impala.environments.level_checks import require_extra
+from impala.environments.window import Window
 from impala.errors import UserError
 from impala.specs.trajectory import Nest
 from impala.storage.files import refuse_later_format, write_json

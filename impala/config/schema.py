@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from impala.config.fields import IMPORTED, Group, InFleet, Scope, parse_setting, setting
-from impala.errors import UserError, suggestion
+from impala.config.synonyms import suggest_setting
+from impala.errors import UserError
 
 RUN = Group("Run", in_fleet=InFleet.LEARNERS)
 TESTS = Group("Testing", in_fleet=InFleet.LEARNERS)
@@ -110,7 +111,15 @@ class Config:
     )
     test_num_episodes: int = setting(10, TESTS, "Episodes a level in a test or evaluation.", low=1)
     greedy: bool = setting(False, TESTS, "Test and evaluate with the likeliest action.")
-    video: bool = setting(False, TESTS, "Record the episodes of a test.", scope=Scope.START)
+    video: bool | str = setting(
+        False,
+        TESTS,
+        "Record the episodes of a test; true is mp4.",
+        choices=("mp4", "gif"),
+        scope=Scope.START,
+    )
+    render: bool = setting(False, TESTS, "Play a test live, in a window.", scope=Scope.START)
+    onnx: bool = setting(False, TESTS, "Add an ONNX file to an export.", scope=Scope.START)
     eval_every: int | None = setting(
         None, TESTS, "Pause training to evaluate after every this many frames.", low=1
     )
@@ -542,7 +551,7 @@ class Config:
                 "override. Use config.replace(name=value)."
             )
         for name in settings.keys() - FIELDS.keys():
-            raise UserError(f"Unknown setting {name}.{suggestion(name, FIELDS)}")
+            raise UserError(f"Unknown setting {name}.{suggest_setting(name, FIELDS)}")
         for name, field in FIELDS.items():
             value = parse_setting(field, settings.get(name, field.metadata["default"]))
             object.__setattr__(self, name, value)

@@ -114,7 +114,8 @@ def preset_names(level_name: str, algorithm: str) -> list[str]:
     own = names[0].replace("/", "-").replace(":", "-") if len(names) == 1 else f"{family.name}_list"
     if family is zoo.FAMILY:
         own = re.sub(r"_v(?=\d+$)", "-v", own)  # PettingZoo takes both spellings.
-    for_algorithm = (f"{algorithm}/{name}" for name in ("default", family.name, own))
+    folder = "impala" if ":" in algorithm else algorithm  # A user's own mostly extends that.
+    for_algorithm = (f"{folder}/{name}" for name in ("default", family.name, own))
     suites = [suite for suite in SUITES if suite in map(str.strip, level_name.split(","))]
     return [family.name, own, *(f"{suite}_suite" for suite in suites), *for_algorithm]
 

@@ -8,15 +8,14 @@ import random
 import re
 import statistics
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from impala.config.opponents import Opponent, OpponentKind
 from impala.environments.base import EnvMaker
 from impala.environments.games.base import MultiAgentEnv, Script, Turn, Turns, role_of
-from impala.environments.video import VideoRecorder
+from impala.environments.video import Recording, VideoRecorder
 from impala.errors import UserError
 from impala.py_process import PyProcess
 from impala.py_process.heartbeat import own_heartbeat
@@ -73,7 +72,7 @@ class Seating(NamedTuple):
     policy_of: Sequence[int]  # By seat, an index into the run's policies.
     opponents: Sequence[Opponent]
     shaping: float = 0.0
-    videos: Path | None = None
+    recording: Recording | None = None
 
     def of_kind(self, kind: OpponentKind) -> list[Opponent]:
         return [opponent for opponent in self.opponents if opponent.kind is kind]
@@ -332,9 +331,10 @@ class GameHost(Host):
         hosted = self._hosted[index]
         if hosted.environment is None:
             self._build(index, level=0)
-            if self._seating.videos:
+            if recording := self._seating.recording:
                 seed = self._assignment.seeds.for_row(hosted.plan.row, hosted.builds)
-                self._recorders[hosted.plan.row] = VideoRecorder(self._seating.videos, str(seed))
+                rate = cast(MultiAgentEnv, hosted.environment).steps_per_second
+                self._recorders[hosted.plan.row] = VideoRecorder(recording, str(seed), rate)
         return hosted.environment
 
     def _move(self, index: int) -> None:

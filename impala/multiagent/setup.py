@@ -18,7 +18,7 @@ from impala.config.opponents import (
 )
 from impala.config.paths import absolute
 from impala.config.schema import Config
-from impala.environments.families import EnvFactory, find_levels
+from impala.environments.families import EnvFactory, find_levels, recording_for
 from impala.environments.level_checks import require_extra
 from impala.errors import UserError
 from impala.multiagent.host import (
@@ -78,9 +78,10 @@ class GameSetup(Setup):
             require_extra("pettingzoo", "scipy")
         everyone = dict.fromkeys(opponents + in_tests)
         scripts = [one.name for one in everyone if one.kind is OpponentKind.SCRIPT]
-        roster = probe_game(levels.makers[0], scripts, config.video, config.select(ProbeSettings))
+        recording, probing = recording_for(config, videos), config.select(ProbeSettings)
+        roster = probe_game(levels.makers[0], scripts, bool(recording), probing)
         spaces, policy_of = share_policies(roster, config.policies)
-        seating = Seating(roster, policy_of, opponents, config.reward_shaping, videos)
+        seating = Seating(roster, policy_of, opponents, config.reward_shaping, recording)
         if len(roster.sides) < 2 and seating.of_kind(OpponentKind.ARCHIVE):
             raise UserError(f"{config.level_name} has one side, so no opponents. Leave them out.")
         frozen = _open_frozen(seating, spaces)

@@ -50,6 +50,7 @@ _SHORTEST_TOKEN = 16
 _UNUSABLE = (
     "deterministic",
     "video",
+    "render",
     "eval_every",
     "env_kwargs",
     "env_wrappers",

@@ -32,7 +32,7 @@ _SEEDING_FIX = "Call super().reset(seed=seed) in reset, and draw every number fr
 def run_check(given: Config, factory: EnvFactory | None) -> Result:
     """Raises `RunError`, after the report, if a level has mistakes."""
     began = time.monotonic()
-    config = _filled_in(settings.checked(given, has_factory=factory is not None))
+    config = filled_in(settings.checked(given, has_factory=factory is not None))
     levels = find_levels(config, is_test=False, factory=factory)
     checks.refuse_what_levels_lack(config, levels)
     shares = machine.shares_a_process(config, levels.family.one_per_process, config.num_actors)
@@ -54,7 +54,7 @@ def run_check(given: Config, factory: EnvFactory | None) -> Result:
     return Result(absolute(config.logdir), 0, time.monotonic() - began, mean)
 
 
-def _filled_in(given: Config) -> Config:
+def filled_in(given: Config) -> Config:
     """Takes the settings of the run in `logdir` if no level is named, or else of a new run."""
     folder = RunFolder.at(given.logdir)
     names_a_level = "level_name" in given.given()

@@ -283,11 +283,7 @@ def for_this_level(
         cost = "medium"
         if seconds is not None and not config.deterministic:
             cost = next(name for name, most in _STEP_COSTS.items() if seconds <= most)
-    names = [f"appo/{cost}_cost"]
-    if any(continuous_values(space) > 1 for space in actions):
-        names.append("appo/continuous")
-    if config.torso in SMALLEST_SIDE:
-        names.append("appo/convolutional")
+    names = appo_presets(cost, config.torso, actions)
     left_out = {*given.given(), *(_NETWORK if config.init_from else ())}
     base = read_presets(names)
     chosen = {name: value for name, value in base.items() if name not in left_out}
@@ -295,6 +291,16 @@ def for_this_level(
     return (
         with_batches_for_actors(config, given, Config(**base)) if "batch_size" in base else config
     )
+
+
+def appo_presets(step_cost: str, torso: str, actions: Iterable[gymnasium.Space]) -> list[str]:
+    """Names the presets that depend on what the probe finds. Later ones win."""
+    names = [f"appo/{step_cost}_cost"]
+    if any(continuous_values(space) > 1 for space in actions):
+        names.append("appo/continuous")
+    if torso in SMALLEST_SIDE:
+        names.append("appo/convolutional")
+    return names
 
 
 def for_this_machine(config: Config, given: Config) -> Config:

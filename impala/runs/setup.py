@@ -21,6 +21,7 @@ from impala.environments.families import (
     find_levels,
     names_held_out_level,
     recorded,
+    recording_for,
 )
 from impala.environments.suites import ScoreSettings
 from impala.errors import RunError, UserError
@@ -121,7 +122,7 @@ class Setup:
         is_test = config.mode == "test"
         levels = find_levels(config, is_test, factory)
         checks.refuse_what_levels_lack(config, levels)
-        levels = recorded(levels, videos) if videos else levels
+        levels = recorded(levels, recording_for(config, videos))
         most = config.test_num_episodes * len(levels.names) if is_test else config.num_actors
         rows = min(config.num_actors, most)
         shares = machine.shares_a_process(config, levels.family.one_per_process, rows)
