@@ -1,17 +1,14 @@
-"""Turns episodes and updates into logs, summaries, advice on speed and the progress bar."""
+"""Turns episodes and updates into logs, summaries, advice and the progress bar."""
 
 import collections
-import contextlib
 import dataclasses
 import logging
 import statistics
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-import psutil
 from tqdm import tqdm
 
 from impala.actors.curriculum import Curriculum
@@ -20,90 +17,23 @@ from impala.environments import suites
 from impala.environments.suites import ScoreSettings
 from impala.learner.learner import Learner
 from impala.reporting import console
+from impala.reporting.learning import LearningMonitor, LearningSettings, TaskFacts
 from impala.reporting.logs import Events, JsonLines, json_number
 from impala.reporting.scores import RecentReturns
-from impala.result import SummaryCallback
+from impala.reporting.speed import (
+    Clocks,
+    Resources,
+    SpeedSettings,
+    read_clocks,
+    speed_advice,
+    split_time,
+)
 from impala.specs.trajectory import Episode
 from impala.storage.checkpoints import Progress
-
-_FULLY_BUSY = 0.85
-_ADVICE_WITH_IDLE_CORES = {
-    "environments": "raise --num_workers, and --num_actors with it",
-    "inference": "raise --num_actors for larger batches, or pick a smaller --torso",
-    "learner": "raise --num_threads, pick a smaller --torso, or use a GPU",
-}
-_ADVICE_WITH_BUSY_CORES = {
-    "environments": "every core is busy; add cores, and --num_workers follows",
-    "inference": "every core is busy; raise --num_actors, or pick a smaller --torso",
-    "learner": "every core is busy; pick a smaller --torso, or use a GPU",
-}
-
-# More environments would add to a lag that already slows learning.
-_HARMFUL_LAG = 6.0
-_ADVICE_WITH_HARMFUL_LAG = "the policy lag is high, so raise --batch_size or use fewer environments"
 
 logger = logging.getLogger("impala")
 
 _BAR_SECONDS = 0.5
-
-
-class Clocks(NamedTuple):
-    """Running totals, in seconds."""
-
-    wall: float
-    actor: ActorSeconds
-    updating: float
-    trainer_cpu: float
-    workers_cpu: float
-
-
-def read_clocks(actor: ActorSeconds, updating: float) -> Clocks:
-    workers_cpu = 0.0
-    for child in psutil.Process().children(recursive=True):
-        with contextlib.suppress(psutil.Error):
-            times = child.cpu_times()
-            workers_cpu += times.user + times.system
-    return Clocks(time.monotonic(), actor, updating, time.process_time(), workers_cpu)
-
-
-class Diagnosis(NamedTuple):
-    shares: dict[str, float]
-    busy_cores: float
-    bottleneck: str
-    advice: str
-
-    def __str__(self) -> str:
-        split = ", ".join(f"{stage} {share:.0%}" for stage, share in self.shares.items())
-        return f"time: {split}; bottleneck: {self.bottleneck} ({self.advice})"
-
-
-def diagnose(before: Clocks, after: Clocks, cores: int, policy_lag: float) -> Diagnosis:
-    """Blames the stage that the actor waits for most or, with every core busy, the costliest."""
-    spent = {
-        stage: now - getattr(before.actor, stage) for stage, now in after.actor._asdict().items()
-    }
-    trainer_cpu = after.trainer_cpu - before.trainer_cpu
-    workers_cpu = max(0.0, after.workers_cpu - before.workers_cpu)  # A dead one takes its total.
-    busy_cores = (trainer_cpu + workers_cpu) / (after.wall - before.wall)
-    advice = _ADVICE_WITH_IDLE_CORES
-    if busy_cores >= _FULLY_BUSY * cores:
-        advice = _ADVICE_WITH_BUSY_CORES
-        # Acting and learning share TensorFlow's threads, so how long each ran has to divide them.
-        updating = after.updating - before.updating
-        learner_cpu = trainer_cpu * updating / (updating + spent["inference"] or 1.0)
-        spent = {
-            "environments": workers_cpu,
-            "inference": trainer_cpu - learner_cpu,
-            "learner": learner_cpu,
-        }
-    total = sum(spent.values()) or 1.0
-    bottleneck = max(spent, key=spent.__getitem__)
-    shares = {stage: seconds / total for stage, seconds in spent.items()}
-    text = advice[bottleneck]
-    if policy_lag > _HARMFUL_LAG:
-        without_actors = "" if "--num_actors" in text else f"{text}; "
-        text = without_actors + _ADVICE_WITH_HARMFUL_LAG
-    return Diagnosis(shares, busy_cores, bottleneck, text)
 
 
 class _Interval:
@@ -114,8 +44,6 @@ class _Interval:
         self.paused: Clocks | None = None
         self.steps_before = learner.steps
         self.updates = 0
-        self.sums: dict[str, Any] = collections.defaultdict(float)
-        self.counts: dict[str, int] = collections.defaultdict(int)
         self.infos: dict[str, list[float]] = collections.defaultdict(list)
         self.scores: dict[str, float] = {}
 
@@ -127,6 +55,8 @@ class ReportSettings(NamedTuple):
     max_seconds: float | None
     num_action_repeats: int
     scores: ScoreSettings
+    speed: SpeedSettings
+    learning: LearningSettings
 
 
 @dataclasses.dataclass(eq=False)
@@ -139,13 +69,17 @@ class Reporter:
     curriculum: Curriculum
     before: Progress  # Where the run stood when it was resumed.
     settings: ReportSettings
-    cores: int  # Those that the run may use.
-    on_summary: SummaryCallback | None = None
+    resources: Resources
+    task: TaskFacts
+    on_summary: Callable[[dict[str, Any]], None]  # Gets each line of metrics.jsonl.
 
     def __post_init__(self) -> None:
         levels, learner, before, settings = self.levels, self.learner, self.before, self.settings
         self.returns = RecentReturns(levels)
-        self.was_told_to_stop = False
+        self._monitor = LearningMonitor(
+            settings.learning, self.task, learner.steps, before.learning
+        )
+        self._has_advised = False
         self._level_steps = list(before.level_steps or [0] * len(levels))
         self._steps_before, self._frames = learner.steps, learner.frames
         folder, sizes = Path(settings.logdir), before.log_sizes
@@ -160,27 +94,18 @@ class Reporter:
         self._interval = _Interval(learner, ActorSeconds(0.0, 0.0, 0.0))
         self._updates = 0  # Since the last `poll`.
         self._summaries = 0
-        self._learning_rate = 0.0
         self._started = self._bar_shown = time.monotonic()
         self._bar = console.progress_bar()
 
-    def add_update(
-        self, policy: str, metrics: dict[str, np.ndarray], episodes: Sequence[Episode]
-    ) -> None:
+    def add_update(self, episodes: Sequence[Episode]) -> list[dict[str, Any]]:
+        """Takes the episodes that came with an update's batch, and returns their lines."""
         self._updates += 1
         self._interval.updates += 1
-        self._learning_rate = float(metrics.pop("learning_rate"))
-        if len(self.learner.algorithms) > 1:
-            together = {name: value for name, value in metrics.items() if not value.ndim}
-            metrics = together | {f"{policy}/{name}": value for name, value in metrics.items()}
-        for name, value in metrics.items():
-            self._interval.sums[name] += value.astype(float)
-            self._interval.counts[name] += 1
         frames, seconds = self.learner.frames, self._seconds()
-        for episode in episodes:
-            self._log_episode(episode, frames, seconds)
+        lines = [line for one in episodes for line in self._log_episode(one, frames, seconds)]
         self._episodes.flush()
         self._frames = frames
+        return lines
 
     def add_curriculum_line(self, line: Mapping[str, Any]) -> None:
         assert self._curriculum_log is not None
@@ -233,6 +158,7 @@ class Reporter:
             log_sizes=sizes | self.events.sizes(),
             learning_rate=self.learner.learning_rate(),
             level_steps=list(self._level_steps),
+            learning=self._monitor.state(),
         )
 
     def close(self) -> None:
@@ -245,15 +171,17 @@ class Reporter:
     def _restarts(self) -> int:
         return self.before.restarts + self.source.restarts()
 
-    def _log_episode(self, episode: Episode, frames: int, seconds: float) -> None:
+    def _log_episode(self, episode: Episode, frames: int, seconds: float) -> list[dict[str, Any]]:
         level, score = self.levels[episode.level], episode.episode_return
         more = self.curriculum.describe(episode)
         if episode.info:
             more["info"] = {key: json_number(value) for key, value in episode.info.items()}
-        for entry in episode.log_entries():
-            line = {"frames": frames, "seconds": seconds, "level": level, **entry, **more}
-            self._episodes.write(line | {"return": json_number(entry["return"])})
+        shared = {"frames": frames, "seconds": seconds, "level": level}
+        lines: list[dict[str, Any]] = [shared | entry | more for entry in episode.log_entries()]
+        for line in lines:
+            self._episodes.write(line | {"return": json_number(line["return"])})
         self.returns.add(level, episode)
+        self._monitor.add_episode(level, episode)
         self._level_steps[episode.level] += episode.length
         # An update's episodes are spread over its frames, so that TensorBoard shows each of them.
         self.events.point(f"{level}/episode_return", score, self._frames + 1)
@@ -263,6 +191,7 @@ class Reporter:
             self._interval.infos[key].append(value)
         for name, value in self._suite.add(level, score).items():
             self.events.point(name, value, self._frames + 1)
+        return lines
 
     def _summarize(self) -> None:
         learner, interval = self.learner, self._interval
@@ -270,19 +199,17 @@ class Reporter:
         self._summaries += 1
         seconds = self._seconds()
         end = interval.paused or self._interval.start
-        lag = float(interval.sums["policy_lag"] / interval.counts["policy_lag"])
-        diagnosis = diagnose(interval.start, end, self.cores, lag)
-        for name in [name for name in interval.sums if name.endswith("action_counts")]:
-            tag = name.removesuffix("_counts")
-            self.events.histogram(tag, interval.sums.pop(name), learner.frames)
+        metrics = self._take_metrics()
+        split = split_time(interval.start, end, self.resources.cores)
+        advice = speed_advice(split, metrics["policy_lag"], self.settings.speed, self.resources)
         elapsed = end.wall - interval.start.wall
         scalars = {
             "steps_per_second": (learner.steps - interval.steps_before) / elapsed,
-            "learning_rate": self._learning_rate,
+            "learning_rate": learner.last_rate,
             "restarts": self._restarts(),
-            "busy_cores": diagnosis.busy_cores,
-            **{name: float(total / interval.counts[name]) for name, total in interval.sums.items()},
-            **{f"time_share/{stage}": share for stage, share in diagnosis.shares.items()},
+            "busy_cores": split.busy_cores,
+            **metrics,
+            **{f"time_share/{stage}": share for stage, share in split.shares.items()},
             **{f"info/{key}": statistics.fmean(values) for key, values in interval.infos.items()},
             **self._return_scalars(),
             **self.returns.statistics(),
@@ -295,8 +222,11 @@ class Reporter:
         line: dict[str, Any] = {"frames": learner.frames, "steps": learner.steps}
         line |= {"seconds": seconds, "time": round(time.time(), 3)}
         line |= {name: json_number(value) for name, value in scalars.items()}
-        line |= {"bottleneck": diagnosis.bottleneck, "advice": diagnosis.advice}
+        line |= {"bottleneck": split.bottleneck, "advice": advice}
         line |= self._suite.scalars()
+        is_last = learner.frames >= self.settings.total_environment_frames
+        if problems := self._monitor.review(line, self.returns.by_level, is_last):
+            line["problems"] = problems
         self._metrics.write(line)
         self._metrics.flush()
         self.events.flush()
@@ -308,12 +238,30 @@ class Reporter:
                 self._describe_return(),
                 f"{scalars['steps_per_second']:,.0f}",
                 scalars["policy_lag"],
-                diagnosis,
+                split,
             )
+            if advice and not self._has_advised:
+                self._has_advised = True
+                logger.info("  For more speed, %s.", advice)
             if text := self._suite.describe():
                 logger.info("  %s", text)
-        if self.on_summary and self.on_summary(line) is True:
-            self.was_told_to_stop = True
+        for problem in problems:
+            logger.warning("%s", problem)
+        self.on_summary(line)
+
+    def _take_metrics(self) -> dict[str, float]:
+        """Returns the means over the updates since the last summary, and writes the histograms."""
+        sums: dict[str, float] = collections.defaultdict(float)
+        counts: collections.Counter[str] = collections.Counter()
+        for policy, (updates, means) in self.learner.take_metrics().items():
+            prefix = f"{policy}/" if len(self.learner.algorithms) > 1 else ""
+            if (actions := means.pop("action_counts", None)) is not None:
+                self.events.histogram(f"{prefix}action", actions * updates, self.learner.frames)
+            for name, mean in means.items():
+                for key in dict.fromkeys((name, prefix + name)):
+                    sums[key] += float(mean) * updates
+                    counts[key] += updates
+        return {name: total / counts[name] for name, total in sums.items()}
 
     def _return_scalars(self) -> dict[str, float]:
         if (mean := self.returns.mean()) is None:
@@ -325,7 +273,7 @@ class Reporter:
         scalars = {f"{level}/human_normalized": score for level, score in scores.items()}
         if len(self.levels) > 1:
             scalars |= {f"{level}/mean_return": value for level, value in means.items()}
-        return {"mean_return": mean, **scalars}
+        return {"mean_return": mean, "mean_length": self.returns.mean_length(), **scalars}
 
     def _describe_return(self) -> str:
         mean = self.returns.mean()

@@ -24,7 +24,7 @@ class RecentReturns:
         self.count = 0  # Of all the episodes of this start.
         self._all: collections.deque[float] = collections.deque(maxlen=RECENT_EPISODES)
         self._lengths = self._all.copy()
-        self._by_level = {level: self._all.copy() for level in levels}
+        self.by_level = {level: self._all.copy() for level in levels}
         self._statistics: dict[str, collections.deque[float]] = collections.defaultdict(
             lambda: collections.deque(maxlen=RECENT_EPISODES)
         )
@@ -33,7 +33,7 @@ class RecentReturns:
         self.count += 1
         self._all.append(episode.episode_return)
         self._lengths.append(episode.length)
-        self._by_level[level].append(episode.episode_return)
+        self.by_level[level].append(episode.episode_return)
         for name, value in episode.statistics().items():
             self._statistics[name].append(value)
 
@@ -44,7 +44,7 @@ class RecentReturns:
         return statistics.fmean(self._all) if self._all else None
 
     def level_means(self) -> dict[str, float]:
-        return {level: statistics.fmean(last) for level, last in self._by_level.items() if last}
+        return {level: statistics.fmean(last) for level, last in self.by_level.items() if last}
 
     def mean_length(self) -> float:
         return statistics.fmean(self._lengths)
@@ -52,7 +52,7 @@ class RecentReturns:
     def score(self) -> float | None:
         """Returns the mean over levels, once a few lucky episodes can no longer decide it."""
         means = self.level_means()
-        is_sound = len(self._all) == RECENT_EPISODES and len(means) == len(self._by_level)
+        is_sound = len(self._all) == RECENT_EPISODES and len(means) == len(self.by_level)
         return statistics.fmean(means.values()) if is_sound else None
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -133,15 +134,19 @@ def test_debug_lets_an_environments_own_error_through(tmp_path):
         (
             {"level_name": "CartPole-v1", "mlp_sizes": [1024] * 3, "unroll_length": 8},
             "learner",
-            "--torso",
+            "--mlp_sizes",
         ),
     ],
 )
-def test_a_run_names_its_bottleneck(tmp_path, settings, stage, setting):
+def test_a_run_names_its_bottleneck(tmp_path, monkeypatch, capsys, settings, stage, setting):
+    # Other tests may be using the cores.
+    monkeypatch.setattr("impala.reporting.speed.idle_seconds", lambda: 1000 * time.monotonic())
+    settings = settings | {"num_workers": 2, "summary_seconds": 0.7}
     train(Config(logdir=tmp_path, max_seconds=3, num_actors=64, batch_size=16, **settings))
     last = read_lines(tmp_path / "metrics.jsonl")[-1]
     assert last["bottleneck"] == stage
     assert setting in last["advice"]
+    assert capsys.readouterr().out.count("For more speed") == 1
     assert sum(v for k, v in last.items() if k.startswith("time_share/")) == pytest.approx(1)
 
 
