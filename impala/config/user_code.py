@@ -54,6 +54,8 @@ _KINDS = {
         r"(pettingzoo|mpe2)\..*",
     ),
     "a level's class or function": _Kind("an id that is registered with Gymnasium", ()),
+    "callbacks": _Kind("a subclass of impala.Callback", ()),
+    "call_environments": _Kind("set_wrapper_attr with a number", ()),
     "hash_function": _Kind(
         "a task's hash_function",
         ("impala.agents.rock_paper_scissors",),

@@ -22,6 +22,7 @@ from impala.environments.families import (
     names_held_out_level,
     recorded,
 )
+from impala.environments.level_checks import require_extra
 from impala.environments.suites import ScoreSettings
 from impala.errors import RunError, UserError
 from impala.networks.architecture import VALUE_HEAD, NetworkSettings, choose_torso
@@ -79,6 +80,9 @@ class Setup:
     def prepare(cls, start: Start, factory: EnvFactory | None = None) -> Self:
         """Probes the levels, and checks the settings and the checkpoint against them."""
         config, checkpoint, videos = start.config, start.checkpoint, None
+        # A stored run may come from a machine that had the library. The tracker then only warns.
+        if (tracker := start.given.tracker) != "none":
+            require_extra(tracker, tracker)
         if checkpoint and config.video:
             output = absolute(config.output or config.logdir)
             videos = unused(output / "videos" / f"frames-{checkpoint.progress.frames}")
@@ -137,6 +141,10 @@ class Setup:
     @property
     def folder(self) -> RunFolder:
         return RunFolder(absolute(self.config.logdir))
+
+    @property
+    def stored_by_callbacks(self) -> Mapping[str, Any]:
+        return self.checkpoint.progress.callbacks if self.checkpoint else {}
 
     @property
     def num_groups(self) -> int:

@@ -3,20 +3,26 @@
 import contextlib
 import gc
 import logging
+import math
 import time
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from gymnasium.spaces import Box
 
 from impala.actors.curriculum import Curriculum
 from impala.config.paths import unused
 from impala.config.schema import Config
 from impala.errors import UserError
-from impala.reporting import curves
+from impala.reporting import curves, trackers
+from impala.reporting.learning import TaskFacts
 from impala.result import Result, SummaryCallback
 from impala.runs import machine
+from impala.runs.callbacks import Callback, Callbacks, changed_settings, check_callbacks
 from impala.runs.machine import Device
 from impala.runs.setup import Setup
 from impala.runs.signals import StopRequest
+from impala.specs.spaces import parts_of
 from impala.storage import checkpoints
 from impala.storage.checkpoints import Checkpoint, Progress, Saver, SaveSettings
 from impala.workers.plan import Seeds, training_plans
@@ -43,7 +49,9 @@ def open_local_source(
 ) -> Iterator[tuple["TrajectorySource", Device]]:
     config = setup.config
     plans = training_plans(config.num_actors, len(setup.levels.names))
-    with setup.new_pool(plans, seeds, level_id) as pool:
+    pool = setup.new_pool(plans, seeds, level_id)
+    pool.inherit_calls(setup.stored_by_callbacks.get("calls", ()))
+    with pool:
         device = machine.start_tensorflow(config)
         from impala.actors.source import LocalSource
 
@@ -55,8 +63,10 @@ def run_training(
     setup: Setup,
     on_summary: SummaryCallback | None = None,
     open_source: OpenSource = open_local_source,
+    given_callbacks: Sequence[Callback] = (),
 ) -> Result:
     config, progress = setup.config, Progress()
+    check_callbacks(config.callbacks, given_callbacks)
     if setup.checkpoint:
         progress = setup.checkpoint.progress._replace(resumes=setup.checkpoint.progress.resumes + 1)
         if progress.frames >= config.total_environment_frames:
@@ -84,13 +94,35 @@ def run_training(
         source, device = exits.enter_context(open_source(setup, seeds, curriculum.level_id))
         machine.warn_of_unused_gpu()
         from impala.reporting.reporter import Reporter, ReportSettings
+        from impala.reporting.speed import Resources
 
+        callbacks = Callbacks(setup, given_callbacks)
         learner = build_learner(setup, source, device, curriculum)
         _record_start(setup, source.num_workers, device, progress.frames)
+        tracker = trackers.Tracker(config)
+
+        def pass_on(summary: dict[str, Any]) -> None:
+            tracker.notify()
+            callbacks.tell("on_summary", summary)
+            if on_summary and on_summary(summary) is True:
+                callbacks.has_asked_to_stop = True
+
+        workers = source.num_workers if setup.can_start_copies else 0
+        threads, has_gpu = machine.count_threads(config), "GPU" in device.name
+        resources = Resources(machine.available_cores(), workers, threads, has_gpu)
         parts = setup.levels.names, source, learner, curriculum, progress
-        settings, cores = config.select(ReportSettings), machine.available_cores()
-        with contextlib.closing(Reporter(*parts, settings, cores, on_summary)) as reporter:
-            return _TrainingLoop(setup, source, learner, curriculum, reporter, stop).run()
+        reporter = Reporter(*parts, config.select(ReportSettings), resources, _task(setup), pass_on)
+        with contextlib.closing(reporter):
+            trackers.rewind(setup.folder.path, progress.log_sizes.get("metrics.jsonl", 0))
+            loop = _TrainingLoop(setup, source, learner, curriculum, reporter, stop, callbacks)
+            with tracker:
+                return loop.run()
+
+
+def _task(setup: Setup) -> TaskFacts:
+    parts = parts_of(next(iter(setup.spaces.values())).action)
+    values = sum(math.prod(part.space.shape) for part in parts if isinstance(part.space, Box))
+    return TaskFacts(setup.returns_show_progress, values)
 
 
 class _TrainingLoop:
@@ -104,21 +136,29 @@ class _TrainingLoop:
         curriculum: Curriculum,
         reporter: "Reporter",
         stop: StopRequest,
+        callbacks: Callbacks,
     ) -> None:
         from impala.runs.validation import Validator
-        from impala.storage import replays
 
         self._setup, self._source, self._learner = setup, source, learner
         self._curriculum, self._reporter, self._stop = curriculum, reporter, stop
-        folder = setup.folder.checkpoints
+        self._callbacks, self._has_failed = callbacks, False
         self._saver = Saver(
-            folder,
+            setup.folder.checkpoints,
             self._snapshot,
-            lambda: replays.save(folder, learner.algorithms),
+            self._follow_checkpoint,
             learner.frames,
             setup.config.select(SaveSettings),
         )
-        self._validator = Validator(setup, source, learner, curriculum, reporter, self._saver, stop)
+        parts = setup, source, learner, curriculum, reporter, self._saver, stop, callbacks
+        self._validator = Validator(*parts)
+        if publish := source.between_batches:
+
+            def between_batches() -> None:
+                publish()
+                source.set_calls(callbacks.calls)
+
+            source.between_batches = between_batches
         self._curve = setup.folder.path / "curve.png"
         # In format 3, a run's curve had no mark to know it by.
         if not setup.checkpoint or setup.checkpoint.format_version > 3:
@@ -130,6 +170,8 @@ class _TrainingLoop:
         config, folder = self._setup.config, self._setup.folder
         with self._stop, profiling(folder.path, config.profile) as count_update:
             try:
+                self._callbacks.begin(self._learner, self._reporter, self._snapshot)
+                self._source.set_calls(self._callbacks.calls)
                 with self._source, contextlib.closing(self._validator):
                     reason = self._train(count_update)
                     if self._is_worth_saving():
@@ -145,6 +187,7 @@ class _TrainingLoop:
             frames = self._learner.frames
             logger.info("%s at %s frames. Saved in %s.", reason, f"{frames:,}", config.logdir)
             self._draw_curve()
+            self._callbacks.tell("on_end")
         seconds = self._reporter.progress().seconds
         return Result(folder.path, frames, seconds, self._reporter.returns.mean(), reason)
 
@@ -159,6 +202,8 @@ class _TrainingLoop:
             self._reporter.poll()
             self._setup.write_events(self._source, self._reporter.events, self._learner.frames)
             self._saver.poll(self._learner.frames)
+            if not self._source.between_batches or self._setup.config.debug:
+                self._source.set_calls(self._callbacks.calls)
             if time.monotonic() - drawn >= _CURVE_SECONDS:
                 self._draw_curve()
                 drawn = time.monotonic()
@@ -166,19 +211,19 @@ class _TrainingLoop:
 
     def _learn(self, delivery: "Delivery") -> None:
         learner, (batch, episodes) = self._learner, delivery
-        metrics = learner.update(batch)
+        learner.update(batch)
         if not self._source.between_batches:
             self._curriculum.apply(self._source)
-        self._reporter.add_update(learner.policy_of(batch), metrics, episodes)
-        gradient = float(metrics["gradient_norm"])
-        if line := self._curriculum.observe(learner.frames, episodes, gradient):
+        lines = self._reporter.add_update(episodes)
+        if line := self._curriculum.observe(learner.frames, episodes, learner.last_gradient_norm):
             self._reporter.add_curriculum_line(line)
+        self._callbacks.follow_update(lines)
 
     def _reason_to_stop(self) -> str | None:
         config = self._setup.config
         if self._stop.signal_name:
             return f"Stopped by {self._stop.signal_name}"
-        if self._reporter.was_told_to_stop:
+        if self._callbacks.has_asked_to_stop:
             return "Stopped by the callback"
         if self._validator.has_reached_target:
             return f"Reached the target return of {config.target_return:g}"
@@ -193,7 +238,16 @@ class _TrainingLoop:
         if flush:
             self._reporter.flush()
         spaces = {policy: own.to_json() for policy, own in self._setup.spaces.items()}
-        return Checkpoint(policies, spaces, self._reporter.progress(), curriculum=curriculum)
+        progress = self._reporter.progress()._replace(callbacks=self._callbacks.state())
+        return Checkpoint(policies, spaces, progress, curriculum=curriculum)
+
+    def _follow_checkpoint(self) -> None:
+        from impala.storage import replays
+
+        replays.save(folder := self._setup.folder.checkpoints, self._learner.algorithms)
+        if not self._has_failed:
+            saved = max(checkpoints.newest_first(folder), key=lambda path: path.stat().st_mtime)
+            self._callbacks.tell("on_checkpoint", saved)
 
     def _is_worth_saving(self) -> bool:
         # Untrained weights are worth nothing, and would stop the user from correcting the
@@ -206,6 +260,7 @@ class _TrainingLoop:
         checkpoints.save(self._setup.folder.checkpoints, self._snapshot(flush=False))
 
     def _save_after_failure(self) -> None:
+        self._has_failed = True
         try:
             if self._is_worth_saving():
                 self._save_weights_at_once()
@@ -215,10 +270,7 @@ class _TrainingLoop:
             logger.warning("The last weights could not be saved: %s", error)
 
     def _draw_curve(self) -> None:
-        try:
-            curves.draw([self._setup.folder], self._curve)
-        except UserError as error:  # A picture is no reason to stop training.
-            logger.warning("The learning curve is not drawn: %s", error)
+        curves.draw_run(self._setup.folder, self._curve)
         # A figure is megabytes of cycles, and training allocates too little to start a collection.
         gc.collect()
 
@@ -274,7 +326,7 @@ def _plan_warm_up(setup: Setup) -> tuple[float, int, int] | None:
     """Returns what `Algorithm.warm_up` takes, if resuming would make the learning rate jump."""
     if not setup.checkpoint:
         return None
-    config, progress = setup.config, setup.checkpoint.progress
+    config, progress = setup.config.replace(**changed_settings(setup)), setup.checkpoint.progress
     before, now = progress.learning_rate, _scheduled_rate(config, progress.frames)
     if before is None:  # Format 3 does not store it.
         stored = config.replace(**{name: old for name, (old, _) in setup.changes.items()})

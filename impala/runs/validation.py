@@ -21,6 +21,7 @@ from impala.errors import RunError
 from impala.learner.learner import Learner
 from impala.reporting.reporter import Reporter
 from impala.reporting.scores import RECENT_EPISODES, Evaluation, PlayedEpisodes
+from impala.runs.callbacks import Callbacks
 from impala.runs.evaluation import EndlessEpisode, Evaluator, Purpose
 from impala.runs.settings import engines_beside
 from impala.runs.setup import Setup
@@ -48,6 +49,7 @@ class Validator:
     reporter: Reporter
     saver: Saver
     stop: StopRequest
+    callbacks: Callbacks
 
     def __post_init__(self) -> None:
         self.has_reached_target = False  # Whether a validation has confirmed `target_return`.
@@ -64,7 +66,7 @@ class Validator:
         self._highest_mean = -math.inf
         self._episodes_for_target = 0  # The count that training must reach before another try.
         self._episodes_for_evaluation = self._tries = 0
-        self._can_confirm = True
+        self._can_confirm = self._has_second_copies = True
         self._evaluators: dict[Purpose, Evaluator] = {}
 
     def close(self) -> None:
@@ -72,6 +74,8 @@ class Validator:
             evaluator.close()
 
     def poll(self) -> None:
+        if self.callbacks.calls and self._has_second_copies:
+            self._in_place = False  # Those calls may have made the training environments easier.
         evaluated = self._evaluate() if self._evaluations.passed(self.learner.frames) else None
         target = self._config.target_return
         if not self.setup.returns_show_progress:
@@ -154,6 +158,7 @@ class Validator:
         self.curriculum.observe_evaluation(result.level_means)
         if self._evaluations_choose:
             self.saver.offer(result.score)
+        self.callbacks.tell("on_evaluation", dict(result.scalars))
         return result
 
     def _confirm(self, target: float) -> None:
@@ -194,7 +199,7 @@ class Validator:
 
     def _do_without_second_copies(self, error: RunError) -> None:
         """A simulator that holds a port or a device may not start beside training's own."""
-        self._validations_choose = False
+        self._validations_choose = self._has_second_copies = False
         self._in_place = self._can_confirm = self._can_play_in_place()
         logger.warning(
             "A validation has failed, so no best checkpoint is picked, and %s any target. %s",

@@ -7,7 +7,7 @@ import json
 import os
 import random
 import traceback
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,6 +21,7 @@ from impala.environments.base import Environment, EnvMaker, Info
 from impala.environments.gym import PyProcessGym
 from impala.environments.isolation import WORKER_VARIABLES, seed_globally
 from impala.environments.mistakes import COPIES_ADVICE
+from impala.errors import UserError
 from impala.py_process import scratch
 from impala.py_process.heartbeat import own_heartbeat
 from impala.py_process.specs import ArraySpec
@@ -29,6 +30,7 @@ from impala.specs.spaces import Spaces
 from impala.specs.trajectory import Array, Nest
 from impala.specs.values import SpaceError
 from impala.workers.info_keys import InfoReader
+from impala.workers.method_calls import CallLog, make_call
 from impala.workers.observation_store import ObservationStore
 from impala.workers.plan import ANY_LEVEL, RowPlan, Seeds
 from impala.workers.step_buffer import CheckedWriter, RowLayout, RowStatus, StepBuffer, Write
@@ -55,6 +57,7 @@ class Assignment(NamedTuple):
     makers: Sequence[EnvMaker]  # By level id.
     layouts: Sequence[RowLayout]  # The same in every worker; rows beyond `plans` stay idle.
     stores: Sequence[ObservationStore]  # One for each layout.
+    calls: CallLog
     worker: int
     plans: Sequence[RowPlan]
     episodes_done: Sequence[int]  # Of each plan, when this worker replaces another.
@@ -118,6 +121,8 @@ class Host(abc.ABC):
         self._passes: int | None = None
         self._in_progress: dict[int, tuple] = {}
         self._events: dict[str, list] = {}
+        self._calls: list[bytes] = []
+        self._call_bytes = 0
 
     def step(self, *arguments: np.ndarray) -> WorkerOutput:
         """Moves every environment on, as `specs/trajectory.py` describes. The first call resets.
@@ -131,6 +136,12 @@ class Host(abc.ABC):
             arguments, before, self._passes = arguments[:-1], self._passes, int(arguments[-1])
             for hosted in self._hosted if before not in (None, self._passes) else ():
                 hosted.episodes_done = 0
+        if (size := self._assignment.calls.released(self._assignment.worker)) > self._call_bytes:
+            first = len(self._calls)
+            self._calls += self._assignment.calls.read(self._call_bytes, size)
+            self._call_bytes = size
+            for env in self._adapted():
+                self._make_calls(env, first)
         actions, rest = arguments[: self._num_actions], arguments[self._num_actions :]
         for free_slots, given in zip(self._free_slots, rest, strict=False):
             free_slots[:] = given
@@ -175,7 +186,24 @@ class Host(abc.ABC):
             if hosted.builds == 1:  # The probe's copy did start, when it was alone.
                 error.add_note(COPIES_ADVICE)
             raise
+        if self._calls:
+            self._make_calls(hosted.environment.adapted, first=0)
         return hosted.environment
+
+    def _adapted(self) -> Iterator[Any]:
+        """Yields the open Gymnasium or PettingZoo environments."""
+        for index, hosted in enumerate(self._hosted):
+            if hosted.environment:
+                self._beat(index)
+                yield hosted.environment.adapted
+
+    def _make_calls(self, env: Any, first: int) -> None:
+        for number in range(first, len(self._calls)):
+            try:
+                make_call(env, self._calls[number])
+            except Exception as error:
+                cause = str(error) if isinstance(error, UserError) else traceback.format_exc()
+                self.report("failed_calls", (number, json.loads(self._calls[number])[0], cause))
 
     def _env_index(self, hosted: Hosted) -> int:
         """Returns a number that no other open environment of the run has."""
@@ -432,6 +460,9 @@ class VectorHost(OnePlayerHost):
 
     def close(self) -> None:
         self._vector.close()
+
+    def _adapted(self) -> Iterator[Any]:
+        yield self._vector
 
     def _open_vector(self) -> Any:
         return _make_vector_env(self._assignment.makers[0], len(self._assignment.plans))

@@ -24,6 +24,7 @@ from impala.specs.packing import Packed
 from impala.specs.spaces import parts_of
 from impala.specs.trajectory import Episode
 from impala.workers.hosts import Assignment, Host, HostSettings
+from impala.workers.method_calls import CallLog
 from impala.workers.observation_store import FreeSlots, ObservationStore, capacity_for
 from impala.workers.plan import LevelBalancer, RowPlan, Seeds
 from impala.workers.pool_log import Silence, log_for
@@ -67,6 +68,7 @@ class EnvironmentPool:
 
     Attributes:
         stores, free_slots: For each policy, where its large observations are.
+        calls: Calls of the environments' methods. Each worker makes them before its next step.
         episodes: Those that have finished, for the caller to take.
         lost_episodes: Counts of those that a fault has cut off, by `Episode.group`.
     """
@@ -94,6 +96,7 @@ class EnvironmentPool:
         self._causes: dict[int, list[str]] = {}
         self._in_progress: dict[int, Sequence] = {}  # By row, its episode's group.
         self.num_workers = len(plans)
+        self.calls, self._inherited_calls = CallLog(len(plans)), 0
         self._last_events = np.full(len(plans), b"", object)
         self._packings = [layout.packing() for layout in layouts]
         self._exits = contextlib.ExitStack()
@@ -134,6 +137,11 @@ class EnvironmentPool:
             free_slots.holders.clear()
         self._exits.__exit__(*error)
 
+    def inherit_calls(self, calls: Sequence[str]) -> None:
+        """Takes those of earlier starts, before it is entered. They precede the first reset."""
+        self.calls.catch_up(calls)
+        self._inherited_calls = len(calls)
+
     def begin(self, workers: Sequence[int]) -> None:
         """Sends new workers their first call, which resets whatever the actions."""
         self.send(np.array(workers), self._no_actions(len(workers)))
@@ -162,6 +170,7 @@ class EnvironmentPool:
 
     def send(self, workers: np.ndarray, actions: Sequence[np.ndarray]) -> None:
         """Steps these workers. `actions` are [workers, rows, ...], as `Host.step` lists them."""
+        self.calls.release(workers)
         self._exchange.send(workers, self._arguments(workers, actions))
 
     def step_argument(self, workers: np.ndarray) -> np.ndarray | None:
@@ -242,6 +251,11 @@ class EnvironmentPool:
         for notice in events.get("notices", ()):
             logger.info("%s", notice)
         self._warn(events)
+        for number, method, cause in events.get("failed_calls", ()):
+            # The checkpoint keeps a failed call too, and it must not end every resume.
+            if number >= self._inherited_calls:
+                raise RunError(f"A callback's call of {method} failed in an environment. {cause}")
+            self._log.warn(f"call {method}", f"A stored call of {method} is left out. {cause}")
         self._in_progress.update(events.get("playing", ()))
         self.lost_episodes.update(map(tuple, events.get("lost", ())))
         for fields in events.get("episodes", ()):
@@ -333,6 +347,7 @@ class EnvironmentPool:
             makers=self.levels.makers,
             layouts=self.layouts,
             stores=self.stores,
+            calls=self.calls,
             worker=worker,
             plans=plans,
             episodes_done=[self._episodes_done[plan.row] for plan in plans],
@@ -343,8 +358,8 @@ class EnvironmentPool:
             level_ids=None if level_ids is None else level_ids[0].tolist(),
         )
         process = self._new_process(assignment)
-        for store in self.stores:
-            process.inherit(store.memory.descriptor)
+        for memory in *(store.memory for store in self.stores), self.calls.memory:
+            process.inherit(memory.descriptor)
         return process
 
     def _new_process(self, assignment: Assignment) -> PyProcess:
