@@ -17,11 +17,12 @@ HIGH_LAG = 6.0  # In updates.
 
 # The steps after which a healthy run shows progress.
 _PATIENCE, _PATIENCE_WITH_IMAGES = 300_000, 1_500_000
-_WINDOW = 0.1  # Of the patience: signals are averaged over it, and nothing is judged sooner.
+_WINDOW = 0.1  # Of the patience. Nothing is judged sooner.
+_SMOOTHING = 0.25  # Of the window: the time constant of the signals' moving averages.
 _LEAST_UPDATES = 30
 _FIRST_EPISODES, _LEAST_EPISODES = 50, 10
 _SIGNIFICANT = 4.0  # Standard errors. Returns are compared at every summary.
-_NOTHING_EXPLAINED = 0.05
+_NOTHING_EXPLAINED, _SOMETHING_EXPLAINED = 0.05, 0.2
 _SHORTEST_EPISODE = 10  # With fewer steps, as in a bandit, there may be nothing to explain.
 _SHARE_AT_THE_TOP = 0.25  # Of episodes with the very same best return, in a solved level.
 _COLLAPSED, _UNMOVED = 0.03, 0.98  # Shares of the first entropy.
@@ -60,6 +61,7 @@ class _History:
     has_improved: bool = False
     is_solved: bool = False
     has_seen_reward: bool = False
+    has_explained: bool = False
     first_entropy: float | None = None
     # The lowest and the highest return so far.
     return_range: list[float] = dataclasses.field(default_factory=list)
@@ -112,7 +114,10 @@ class LearningMonitor:
             is_last: Whether the run's frames are used up, so that there is no more to wait for.
         """
         history, steps = self._history, summary["steps"]
-        weight, self._steps = -math.expm1((self._steps - steps) / self._window), steps
+        weight, self._steps = (
+            -math.expm1((self._steps - steps) / (_SMOOTHING * self._window)),
+            steps,
+        )
         for name in _SIGNALS:
             if (value := summary.get(name)) is not None:
                 before = self._signals.get(name, value)
@@ -120,6 +125,7 @@ class LearningMonitor:
         if history.first_entropy is None and history.is_from_scratch:
             history.first_entropy = summary.get("entropy")
         history.has_seen_reward |= bool(summary["rewarded_share"])
+        history.has_explained |= self._signals.get("explained_variance", 0) > _SOMETHING_EXPLAINED
         if steps - history.start < self._window:
             return []
         is_comparable = self._task.returns_show_progress and self._follow_returns(returns)
@@ -130,7 +136,7 @@ class LearningMonitor:
             has_stalled = steps - history.improved_at >= self._patience
             has_stalled |= is_last and not has_learned
             if is_overdue and summary.get("mean_length", 0) >= _SHORTEST_EPISODE:
-                found |= self._critic_problems()
+                found |= self._critic_problems(has_learned)
             if self._settings.algorithm not in ("dqn", "sac"):  # They are made for old steps.
                 found |= self._entropy_problems(has_learned, has_stalled)
                 found |= self._lag_problems(has_learned, has_stalled)
@@ -170,9 +176,11 @@ class LearningMonitor:
             same = f"Every episode in {self._steps:,} steps has scored {history.return_range[0]:g}"
             yield "rewards", f"{same}, so no better reward has been seen. {fix}"
 
-    def _critic_problems(self) -> Iterator[tuple[str, str]]:
+    def _critic_problems(self, has_learned: bool) -> Iterator[tuple[str, str]]:
         settings, explained = self._settings, self._signals.get("explained_variance", 1.0)
-        if explained >= _NOTHING_EXPLAINED:
+        # Near a good policy the targets hardly vary, and small errors give large negative values.
+        is_noise = has_learned and explained < -_NOTHING_EXPLAINED
+        if explained >= _NOTHING_EXPLAINED or is_noise or self._history.has_explained:
             return
         is_scaled = settings.algorithm == "appo" or settings.popart
         flags = [] if is_scaled or settings.reward_clipping != "none" else ["--algorithm=appo"]

@@ -35,6 +35,7 @@ def problems(returns, signals, settings=None, task=(True, 0), steps=1_000_000, s
         for row, score in enumerate(scores):
             monitor.add_episode("A", Episode(row % 50, 0, score, 20, {}))
         summary = {"steps": now, "rewarded_share": 1, "mean_length": 20, **HEALTHY, **signals}
+        summary = {name: x(index) if callable(x) else x for name, x in summary.items()}
         summary |= {} if index else {"entropy": 0.7}
         found += monitor.review(summary, {"A": scores}, is_last=False)
         state = json.loads(json.dumps(monitor.state()))
@@ -71,6 +72,8 @@ def test_a_problem_is_named_once_with_its_setting(returns, signals, more, words)
         ("flat", {}, {}),
         ("solved", {"explained_variance": -3, "entropy": 0.001}, {}),
         ("plateau", {"entropy": 0.001}, {}),
+        ("plateau", {"explained_variance": -1}, {}),
+        ("plateau", {"explained_variance": lambda index: 0.8 * (index < 4)}, {}),
         ("rising", {"entropy": 0.7, "policy_lag": 30, "behaviour_kl": 0.5}, {}),
         ("plateau", {"policy_lag": 30}, {}),
         ("flat", {"entropy": -1}, {"task": (True, 2)}),
