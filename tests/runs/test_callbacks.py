@@ -136,7 +136,7 @@ def test_a_failed_call_ends_the_run_but_not_its_resume(tmp_path, capsys):
     assert capsys.readouterr().err.count("A stored call of raise_pay is left out") == 1
 
 
-@pytest.mark.long
+@pytest.mark.extended
 def test_a_target_is_not_confirmed_on_environments_that_a_call_made_easy(tmp_path):
     settings = {"target_return": 0.5, "total_environment_frames": 480, **PAID}
     assert train(Config(logdir=tmp_path, callbacks=[RAISE], **settings)).reason == "Finished"
