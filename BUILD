@@ -113,6 +113,7 @@ py_library(
         ":config",
         ":environments",
         ":learner",
+        ":py_process",
         ":specs",
         ":storage",
     ],

@@ -5,6 +5,7 @@ Only this file knows of games, remote simulators and fleets together. `runs/` is
 
 import contextlib
 import sys
+from collections.abc import Sequence
 
 from impala.config.fields import Scope
 from impala.config.flags import FIRST_COMMANDS, Command
@@ -16,9 +17,10 @@ from impala.environments.listing import describe_levels
 from impala.errors import UserError
 from impala.multiagent.setup import GameSetup
 from impala.remote.setup import RemoteSetup, run_server
-from impala.reporting import console
+from impala.reporting import console, trackers
 from impala.result import Result, SummaryCallback
 from impala.runs import settings
+from impala.runs.callbacks import Callback
 from impala.runs.check_mode import filled_in, run_check
 from impala.runs.dry_run import Layer, describe_settings, preset_layers, stored_layer
 from impala.runs.evaluation import run_test
@@ -32,7 +34,12 @@ from impala.storage.stored_run import open_run
 _ONLY_IN_MODE = {"render": "test", "onnx": "export"}
 
 
-def run(config: Config, on_summary: SummaryCallback | None, factory: EnvFactory | None) -> Result:
+def run(
+    config: Config,
+    on_summary: SummaryCallback | None,
+    factory: EnvFactory | None,
+    callbacks: Sequence[Callback] = (),
+) -> Result:
     _refuse_another_modes_flags(config)
     with console.showing_messages():
         config = settings.with_logdir(config, factory)
@@ -46,9 +53,11 @@ def run(config: Config, on_summary: SummaryCallback | None, factory: EnvFactory 
                 return group.run_actor(config, setup_for, factory)
             setup = prepare(config, factory)
             if config.mode == "test":
-                return run_server(setup) if isinstance(setup, RemoteSetup) else run_test(setup)
+                result = run_server(setup) if isinstance(setup, RemoteSetup) else run_test(setup)
+                trackers.track_test(setup.config, result, setup.videos)
+                return result
             source = fleet.open_fleet_source if config.has_fleet else open_local_source
-            return run_training(setup, on_summary, source)
+            return run_training(setup, on_summary, source, callbacks)
 
 
 def prepare(given: Config, factory: EnvFactory | None = None) -> Setup:

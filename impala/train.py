@@ -4,18 +4,22 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from impala.config.flags import Command, parse_command
 from impala.config.schema import Config
 from impala.errors import RunError, UserError
 from impala.result import Result, SummaryCallback
 
+if TYPE_CHECKING:
+    from impala.runs.callbacks import Callback
+
 
 def train(
     config: Config,
     on_summary: SummaryCallback | None = None,
     env_factory: Callable[..., Any] | None = None,
+    callbacks: Sequence["Callback"] = (),
 ) -> Result:
     """Trains, tests, exports or checks, as `config.mode` says. Bad input raises `UserError`.
 
@@ -23,11 +27,12 @@ def train(
         on_summary: Gets each summary of training as a dict. Returning True saves and stops.
         env_factory: Returns a Gymnasium environment, in place of `config.level_name`. It is called
             in the workers, with `config.env_kwargs`.
+        callbacks: Objects of your subclasses of `impala.Callback`, beside `config.callbacks`.
     """
     # Imported here so that --help and mistyped flags answer at once.
     from impala import launch
 
-    return launch.run(config, on_summary, env_factory)
+    return launch.run(config, on_summary, env_factory, callbacks)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -32,8 +32,9 @@ class Run:
         return getattr(self.learner, name)
 
     def update(self, batch):
-        metrics = self.learner.update(batch)
+        self.learner.update(batch)
         self.curriculum.apply(self.source)
+        ((_, metrics),) = self.learner.take_metrics().values()
         return metrics
 
 

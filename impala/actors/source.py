@@ -83,6 +83,10 @@ class TrajectorySource(abc.ABC):
         """Has new episodes play this level. The source must have been started with one."""
 
     @abc.abstractmethod
+    def set_calls(self, calls: Sequence[str]) -> None:
+        """Takes all the run's calls of the environments' methods, and passes on the new ones."""
+
+    @abc.abstractmethod
     def seconds(self) -> ActorSeconds: ...
 
     @abc.abstractmethod
@@ -229,6 +233,9 @@ class LocalSource(TrajectorySource):
 
     def set_level(self, level_id: int) -> None:
         self.actor.pool.level_id = level_id
+
+    def set_calls(self, calls: Sequence[str]) -> None:
+        self.actor.pool.calls.catch_up(calls)
 
     def seconds(self) -> ActorSeconds:
         return self._seconds

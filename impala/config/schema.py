@@ -82,6 +82,9 @@ class Config:
         "Another run's folder, whose weights a new run starts from.",
         scope=Scope.EXPERIMENT,
     )
+    callbacks: tuple[str, ...] = setting(
+        (), RUN, "Your subclasses of impala.Callback, as in my_module:MyCallback."
+    )
     deterministic: bool = setting(False, RUN, "Make training repeatable bit for bit.")
     debug: bool = setting(
         False, RUN, "Run eagerly in one process, so that breakpoints work.", scope=Scope.START
@@ -534,6 +537,12 @@ class Config:
     )
 
     summary_seconds: float = setting(30.0, REPORTS, "Time between summaries.", above=0)
+    tracker: str = setting(
+        "none",
+        REPORTS,
+        "Where to send the settings, the summaries and the videos of tests.",
+        choices=("none", "wandb", "mlflow"),
+    )
     info_keys: tuple[str, ...] = setting(
         (), REPORTS, "Keys of a Gymnasium `info` whose last value in each episode is logged."
     )

@@ -72,6 +72,7 @@ def open_fleet_source(
             "spaces": json.dumps({policy: own.to_json() for policy, own in setup.spaces.items()}),
             "resumes": seeds.resumes,
             "level_id": level_id,
+            "calls": setup.stored_by_callbacks.get("calls", ()),
         }
         hub = _start_hub(run_info, hub_name(config.logdir) if config.task >= 0 else None)
         if config.task < 0:

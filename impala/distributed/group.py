@@ -152,7 +152,9 @@ def _play(
     own = own.replace(config=config)
     seed = np.random.SeedSequence([config.seed, run_info["ticket"]]).generate_state(1).item()
     seeds = Seeds(seed, run_info["resumes"], is_test=False)
-    with own.new_pool(plans, seeds, run_info["level_id"]) as pool:
+    pool = own.new_pool(plans, seeds, run_info["level_id"])
+    pool.inherit_calls(run_info["calls"])
+    with pool:
         device = machine.start_tensorflow(config.replace(num_devices=1))
         from impala.actors.source import LocalSource
         from impala.distributed.uplink import Uplink

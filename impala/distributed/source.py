@@ -65,6 +65,7 @@ class FleetSource(TrajectorySource):
         self._published: dict[str, int] = {}
         self._restarts = 0
         self._level_id: int | None = None
+        self._calls: Sequence[str] = ()
         self._queue: queue.Queue[Delivery] = queue.Queue(maxsize=1)
         self._stop = threading.Event()
         self._threads = ThreadPoolExecutor(2, "fleet")
@@ -99,6 +100,9 @@ class FleetSource(TrajectorySource):
 
     def set_level(self, level_id: int) -> None:
         self._level_id = level_id
+
+    def set_calls(self, calls: Sequence[str]) -> None:
+        self._calls = calls
 
     def get(self) -> Delivery | None:
         try:
@@ -146,6 +150,7 @@ class FleetSource(TrajectorySource):
         news = {
             "weights": [ray.put(serialization.pack_weights(weights, versions))],
             "level_id": self._level_id,
+            "calls": list(self._calls),
         }
         ray.get(self._hub.publish.remote(news), timeout=SILENCE_SECONDS)
         self._stop.wait(_REST_AFTER_PUBLISHING * (time.thread_time() - started))

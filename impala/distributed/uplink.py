@@ -56,6 +56,7 @@ class Uplink:
                 load(*unpack_weights(data, policy))
             if news["level_id"] is not None:
                 self._source.set_level(news["level_id"])
+            self._source.set_calls(news["calls"])
             self._serial = news["serial"]
 
     def _send(self, message: Message, pulling: Future) -> None:

@@ -36,6 +36,7 @@ class Environment(abc.ABC):
 
     observation_space: gymnasium.Space
     action_space: Any
+    adapted: Any = None  # The Gymnasium environment behind it, if there is one.
     has_lives = False
     # If 4, an observation's last axis holds the latest four frames of bytes, oldest first, and an
     # episode's first repeats one frame. Each frame is then stored only once.

@@ -36,7 +36,7 @@ class FromGymnasium(CheckedEnvironment):
             env.close()
             raise
         self.observation_space, self.action_space = env.observation_space, env.action_space
-        self._env = env
+        self._env = self.adapted = env
         self._seed: int | None = int(seed)
         self._closed = False
         self._action_masks: Any = None

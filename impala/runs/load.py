@@ -59,7 +59,7 @@ class Policy:
     """
 
     def __init__(self, stored: StoredRun, policy: str, seed: int | None) -> None:
-        network = build_stored(stored, policy)
+        self.network = network = build_stored(stored, policy)
         import tensorflow as tf
 
         from impala.networks.serving import ServedPolicy

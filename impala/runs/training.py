@@ -3,12 +3,9 @@
 import contextlib
 import gc
 import logging
-import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
-
-from gymnasium.spaces import Box
 
 from impala.actors.curriculum import Curriculum
 from impala.config.paths import unused
@@ -22,7 +19,7 @@ from impala.runs.callbacks import Callback, Callbacks, changed_settings, check_c
 from impala.runs.machine import Device
 from impala.runs.setup import Setup
 from impala.runs.signals import StopRequest
-from impala.specs.spaces import parts_of
+from impala.specs.spaces import continuous_values
 from impala.storage import checkpoints
 from impala.storage.checkpoints import Checkpoint, Progress, Saver, SaveSettings
 from impala.workers.plan import Seeds, training_plans
@@ -35,7 +32,7 @@ if TYPE_CHECKING:  # Workers start before TensorFlow is imported, and load while
 logger = logging.getLogger("impala")
 
 _CURVE_SECONDS = 300.0
-_WARM_UP_UPDATES = 200
+_WARM_UP_STEPS = 200  # Gradient steps.
 
 # Starts the actors and then TensorFlow. Its last argument is a teacher's first level, if any.
 OpenSource = Callable[
@@ -120,9 +117,8 @@ def run_training(
 
 
 def _task(setup: Setup) -> TaskFacts:
-    parts = parts_of(next(iter(setup.spaces.values())).action)
-    values = sum(math.prod(part.space.shape) for part in parts if isinstance(part.space, Box))
-    return TaskFacts(setup.returns_show_progress, values)
+    actions = next(iter(setup.spaces.values())).action
+    return TaskFacts(setup.returns_show_progress, continuous_values(actions))
 
 
 class _TrainingLoop:
@@ -335,7 +331,8 @@ def _plan_warm_up(setup: Setup) -> tuple[float, int, int] | None:
         return None
     in_an_update = config.batch_size * config.unroll_length * config.num_action_repeats
     frames_left = config.total_environment_frames - progress.frames
-    frames = max(1, min(_WARM_UP_UPDATES * in_an_update, frames_left // 4))
+    steps_in_an_update = config.epochs * config.minibatches if config.algorithm == "appo" else 1
+    frames = max(1, min(_WARM_UP_STEPS * in_an_update // steps_in_an_update, frames_left // 4))
     logger.info(
         "The learning rate had reached %.2g, and its schedule now gives %.2g. It warms up to that "
         "over the next %s frames.",

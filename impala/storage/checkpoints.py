@@ -35,6 +35,8 @@ class Progress(NamedTuple):
     log_sizes: Mapping[str, int] = {}  # Bytes of each log that these weights account for.
     learning_rate: float | None = None  # Where the schedule stood.
     level_steps: Sequence[int] = ()  # The steps of each level's finished episodes.
+    learning: Mapping[str, Any] = {}  # What the advice on learning goes by, as JSON.
+    callbacks: Mapping[str, Any] = {}  # Their states, and what they have changed, as JSON.
 
 
 class Score(NamedTuple):

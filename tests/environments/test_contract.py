@@ -11,6 +11,7 @@ from impala.environments import create_atari_environment, create_environment
 from impala.environments.families import find_levels, preset
 from impala.py_process import PyProcessHook
 from impala.workers.hosts import Assignment, HostSettings, SerialHost, VectorHost
+from impala.workers.method_calls import CallLog
 from impala.workers.observation_store import ObservationStore
 from impala.workers.plan import Seeds, evaluation_plans, training_plans
 from impala.workers.step_buffer import RowLayout, RowStatus
@@ -42,7 +43,8 @@ def host_for(level, cls=SerialHost, seed=1):
     layouts, plans = [RowLayout(makers[0].find_spaces(), 1)], training_plans(1, 1)
     settings = config.replace(debug=True).select(HostSettings)
     stores = [ObservationStore(layouts[0].stored_parts(), capacity=1)]
-    return cls(Assignment(makers, layouts, stores, 0, plans, [0], Seeds(seed, 0, False), settings))
+    seeds = Seeds(seed, 0, False)
+    return cls(Assignment(makers, layouts, stores, CallLog(1), 0, plans, [0], seeds, settings))
 
 
 def take_step(host, action):

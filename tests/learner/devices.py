@@ -99,7 +99,8 @@ def compare(case, names):
                     run.algorithms, run.source, run._settings, device.name, True
                 )
                 for batch, metrics in zip(played, expected, strict=True):
-                    found = learner.update(batch)
+                    learner.update(batch)
+                    ((_, found),) = learner.take_metrics().values()
                     for name in metrics:
                         np.testing.assert_allclose(
                             found[name], metrics[name], 2e-3, 1e-4, err_msg=name

@@ -52,6 +52,7 @@ class MultiAgentEnv(abc.ABC):
     sides: Sequence[Sequence[int]]
     leaving_settles = False
     steps_per_second: float = PICTURES_PER_SECOND  # When a person watches it live.
+    adapted: object = None  # The PettingZoo game behind it, if there is one.
 
     @abc.abstractmethod
     def spaces(self) -> list[Spaces]:

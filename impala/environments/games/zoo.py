@@ -35,7 +35,7 @@ class PettingZooEnv(MultiAgentEnv):
             env = resolve(wrapper, "env_wrappers")(env)
         if not isinstance(env, AECEnv | ParallelEnv) or not getattr(env, "possible_agents", None):
             raise UserError(f"{name} must be a PettingZoo game with possible_agents, not {env!r}.")
-        self._name, self._env = name, env
+        self._name, self._env, self.adapted = name, env, env
         self._takes_turns = isinstance(env, AECEnv)
         self._seed: int | None = int(seed)
         self._agents = list(env.possible_agents)

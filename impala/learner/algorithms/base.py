@@ -101,7 +101,10 @@ class Algorithm:
     ) -> None:
         self.model, self.config = model, config
         self.descent = GradientDescent(self._trained_weights(), config.select(OptimizerSettings))
-        self.loss_settings = config.select(LossSettings)
+        # Callbacks may change these two.
+        self.base_rate = tf.Variable(config.learning_rate, dtype=tf.float32, trainable=False)
+        self.entropy_cost = tf.Variable(config.entropy_cost, dtype=tf.float32, trainable=False)
+        self.loss_settings = config.select(LossSettings)._replace(entropy_cost=self.entropy_cost)
         self.frames: tf.Variable = counts_with.frames if counts_with else counter()
         self.steps: tf.Variable = counts_with.steps if counts_with else counter()
         self.updates = counter()
@@ -188,12 +191,10 @@ class Algorithm:
 
     def scheduled_rate(self) -> tf.Tensor:
         config = self.config
-        rate = tf.constant(config.learning_rate, tf.float32)
+        rate = self.base_rate.read_value()
         if config.learning_rate_schedule == "linear":
             frames_left = tf.cast(config.total_environment_frames - self.frames, tf.float32)
-            rate = tf.nn.relu(frames_left) * (
-                config.learning_rate / config.total_environment_frames
-            )
+            rate *= tf.nn.relu(frames_left) / config.total_environment_frames
         if self._warm_up is None:
             return rate
         start_rate, start, frames = self._warm_up
