@@ -41,8 +41,11 @@ def is_listening(address: str) -> bool:
 
 
 @contextlib.contextmanager
-def connected(address: str, modules: Sequence[str] = ()) -> Iterator[str]:
-    """Yields the cluster's address. Ray copies the files or folders in `modules` to its nodes."""
+def connected(address: str, modules: Sequence[str] = (), cores: int | None = None) -> Iterator[str]:
+    """Yields the cluster's address. Ray copies the files or folders in `modules` to its nodes.
+
+    A private cluster has `cores` CPUs, or else as many as Ray counts.
+    """
     is_loopback = address.startswith(("127.", "localhost:"))
     options: dict[str, Any] = {"namespace": NAMESPACE, "logging_level": logging.ERROR}
     options["runtime_env"] = {"py_modules": list(modules)} if modules else None
@@ -51,7 +54,7 @@ def connected(address: str, modules: Sequence[str] = ()) -> Iterator[str]:
         starting: Any = contextlib.nullcontext()
         if address == PRIVATE:
             options |= {"include_dashboard": False, "_node_ip_address": "127.0.0.1"}
-            options["object_store_memory"] = _OBJECT_STORE_BYTES
+            options |= {"object_store_memory": _OBJECT_STORE_BYTES, "num_cpus": cores}
             starting = exits.enter_context(privacy())
         import ray
 

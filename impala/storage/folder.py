@@ -70,6 +70,14 @@ class RunFolder:
         with atomic_write(self.path / "config.yaml") as file:
             file.write(text.encode())
 
+    def wait_for_trainer(self) -> None:
+        """Returns once no trainer has claimed the folder, which must exist."""
+        descriptor = os.open(self.path, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        finally:
+            os.close(descriptor)
+
     @contextlib.contextmanager
     def claim(self) -> Iterator[None]:
         """Creates the folder and keeps other trainers out. The lock ends with the process."""
