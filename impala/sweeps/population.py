@@ -48,7 +48,9 @@ def _train_generation(sweep: Sweep, state: SweepState, runner: Runner) -> None:
         if stage.parent is None:
             folder.mkdir(parents=True, exist_ok=True)
         else:
-            _copy_once(_folder(state, generation - 1, stage.parent), folder)
+            # Two members must not send to one tracked run.
+            left_out = [] if stage.parent == stage.member else ["tracker.json"]
+            _copy_once(_folder(state, generation - 1, stage.parent), folder, *left_out)
         # A run keeps its seed, so a copy has that of the member in which it began.
         seed = sweep.shared.seed + _schedule(state, stage)[0].member
         config = sweep.run_config(stage.settings).replace(logdir=folder, seed=seed)
@@ -104,9 +106,9 @@ def _folder(state: SweepState, generation: int, member: int) -> Path:
     return state.folder / f"generation-{generation:03d}" / f"member-{member}"
 
 
-def _copy_once(source: Path, target: Path) -> None:
+def _copy_once(source: Path, target: Path, *left_out: str) -> None:
     """The copy gets its name only once it is whole."""
     if not target.exists():
         shutil.rmtree(partial := target.with_name(".partial"), ignore_errors=True)
-        shutil.copytree(source, partial)
+        shutil.copytree(source, partial, ignore=shutil.ignore_patterns(*left_out))
         partial.rename(target)

@@ -36,7 +36,7 @@ def suggest(sweep: Sweep, trials: Sequence[Trial], fixed: Mapping[str, Any]) -> 
 
 def should_prune(sweep: Sweep, trials: Sequence[Trial], trial: Trial) -> bool:
     study = _study(sweep, trials)
-    return study.pruner.prune(study, _frozen(sweep, trial))
+    return bool(study.pruner.prune(study, _frozen(sweep, trial)))  # Not NumPy's, for JSON.
 
 
 def _study(sweep: Sweep, trials: Sequence[Trial]) -> optuna.Study:
