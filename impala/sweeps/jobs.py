@@ -1,15 +1,11 @@
 """One job of a sweep: train a run up to some frame, in another process, and then score it."""
 
-import contextlib
-import errno
 import functools
-import itertools
 import math
 import os
 import socket
 import sys
 import threading
-from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -119,9 +115,6 @@ def first_line(error: object) -> str:
 class _Trainer:
     _default_variables: ClassVar[dict[str, str]] = {"OPENBLAS_NUM_THREADS": "1"}
 
-    def __init__(self) -> None:
-        self._allowed_cores = sorted(os.sched_getaffinity(0))
-
     @staticmethod
     def _tensor_specs(*_: Any) -> ArraySpec:
         return ArraySpec([3], np.float64)
@@ -135,7 +128,9 @@ class _Trainer:
             for stream in sys.stdout, sys.stderr:
                 stream.flush()
                 os.dup2(output.fileno(), stream.fileno())
-        with _on_own_cores(job.cores, self._allowed_cores), console.showing_messages():
+        # Not affinity: that would tie it to cores which another program may be using.
+        os.environ[machine.CORES_VARIABLE] = str(job.cores)
+        with console.showing_messages():
             finished = _train(job.config)
             frames, score = _score(job)
         return np.array([frames, score, finished], np.float64)
@@ -168,29 +163,3 @@ def _score(job: Job) -> tuple[int, float]:
     result = setup.sum_up(setup.results(played.with_lost_as_worst()))
     console.say(f"Scored for the sweep: {result.text}")
     return checkpoint.progress.frames, result.score.value
-
-
-@contextlib.contextmanager
-def _on_own_cores(count: int, allowed: list[int]) -> Iterator[None]:
-    """Confines this process and its workers to the cores that the fewest other jobs are on.
-
-    A run sizes its threads and workers by the cores that it may use.
-    """
-    own = set[int]()
-    places = ((layer, core) for layer in itertools.count() for core in allowed if core not in own)
-    with contextlib.ExitStack() as claims:
-        while len(own) < min(count, len(allowed)):
-            layer, core = next(places)
-            # Such a name is a lock for the whole machine, which has no file and ends with us.
-            claim = claims.enter_context(socket.socket(socket.AF_UNIX))
-            try:
-                claim.bind(f"\0impala-sweep-{core}-{layer}")
-                own.add(core)
-            except OSError as error:
-                if error.errno != errno.EADDRINUSE:
-                    raise
-                claim.close()
-        for thread in os.listdir("/proc/self/task"):
-            with contextlib.suppress(ProcessLookupError):
-                os.sched_setaffinity(int(thread), own)
-        yield
