@@ -69,7 +69,7 @@ def search(folder: Path, **given: object) -> bool:
 
 
 def population(folder: Path, **given: object) -> bool:
-    shared = given | {"total_environment_frames": 5e5, "grid": POOR_SETTINGS}
+    shared = given | {"total_environment_frames": 4e5, "grid": POOR_SETTINGS}
     together = sweep(
         folder / "population",
         **shared,

@@ -27,7 +27,7 @@ class TrialRun:
 
 
 @dataclasses.dataclass
-class Trial:
+class SweepTrial:
     """One value for each varied setting, and the runs that have them."""
 
     name: str  # Of its folder.
@@ -66,8 +66,8 @@ class Stage:
 class SweepState:
     folder: Path
     settings: dict[str, Any]  # Those that were given, the sweep's own among them.
-    trials: list[Trial] = dataclasses.field(default_factory=list)
-    confirmations: list[Trial] = dataclasses.field(default_factory=list)
+    trials: list[SweepTrial] = dataclasses.field(default_factory=list)
+    confirmations: list[SweepTrial] = dataclasses.field(default_factory=list)
     generations: list[list[Stage]] = dataclasses.field(default_factory=list)
     winner_score: float | None = None  # On episodes that did not pick it.
 
@@ -78,7 +78,7 @@ class SweepState:
         with _reading(folder / SWEEP_FILE) as stored:
             trials, confirmations = (
                 [
-                    Trial(**trial | {"runs": [TrialRun(**run) for run in trial["runs"]]})
+                    SweepTrial(**trial | {"runs": [TrialRun(**run) for run in trial["runs"]]})
                     for trial in stored[key]
                 ]
                 for key in ("trials", "confirmations")

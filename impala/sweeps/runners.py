@@ -1,7 +1,6 @@
 """Where a sweep's jobs run: on this machine's cores, or on those of a Ray cluster."""
 
 import contextlib
-import functools
 import logging
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -60,7 +59,7 @@ def _here(sweep: Sweep, wanted: int) -> Iterator[Runner]:
 
     with ThreadPoolExecutor(at_once) as threads:
         try:
-            yield Runner(functools.partial(threads.submit, run), cores, at_once)
+            yield Runner(lambda job: threads.submit(run, job), cores, at_once)
         finally:
             with ThreadPoolExecutor(at_once) as closing:  # Each takes a moment to save its run.
                 closing.map(JobProcess.close, processes)

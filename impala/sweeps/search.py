@@ -16,7 +16,7 @@ from optuna.distributions import (
 )
 from optuna.trial import TrialState
 
-from impala.storage.sweeps import Trial
+from impala.storage.sweeps import SweepTrial
 from impala.sweeps.settings import Domain, Interval, Sweep, within
 
 _TRIALS_BEFORE_PRUNING = 3
@@ -24,7 +24,7 @@ _TRIALS_BEFORE_PRUNING = 3
 optuna.logging.set_verbosity(optuna.logging.WARNING)
 
 
-def suggest(sweep: Sweep, trials: Sequence[Trial], fixed: Mapping[str, Any]) -> dict[str, Any]:
+def suggest(sweep: Sweep, trials: Sequence[SweepTrial], fixed: Mapping[str, Any]) -> dict[str, Any]:
     """Returns a value for each setting of the search. Those in `fixed` are kept."""
     drawn = _study(sweep, trials).ask(_distributions(sweep)).params
     point = {
@@ -34,12 +34,12 @@ def suggest(sweep: Sweep, trials: Sequence[Trial], fixed: Mapping[str, Any]) -> 
     return point | dict(fixed)
 
 
-def should_prune(sweep: Sweep, trials: Sequence[Trial], trial: Trial) -> bool:
+def should_prune(sweep: Sweep, trials: Sequence[SweepTrial], trial: SweepTrial) -> bool:
     study = _study(sweep, trials)
     return bool(study.pruner.prune(study, _frozen(sweep, trial)))  # Not NumPy's, for JSON.
 
 
-def _study(sweep: Sweep, trials: Sequence[Trial]) -> optuna.Study:
+def _study(sweep: Sweep, trials: Sequence[SweepTrial]) -> optuna.Study:
     # Optuna's own 10 random trials would be most of a small search.
     random_trials = min(10, max(3, sweep.trials // 3))
     seed = sweep.shared.seed + len(trials)
@@ -54,7 +54,7 @@ def _study(sweep: Sweep, trials: Sequence[Trial]) -> optuna.Study:
     return study
 
 
-def _frozen(sweep: Sweep, trial: Trial) -> optuna.trial.FrozenTrial:
+def _frozen(sweep: Sweep, trial: SweepTrial) -> optuna.trial.FrozenTrial:
     # TPE passes over failed trials, and so would suggest diverging settings again. It takes a
     # pruned one with no scores for the worst.
     state = TrialState.PRUNED if trial.pruned or trial.failed else TrialState.RUNNING

@@ -148,7 +148,7 @@ class Sweep:
         for name in self.shared.given().keys() - _OF_A_START_BUT_SHARED:
             if FIELDS[name].metadata["scope"] is Scope.START and not self.shared.is_default(name):
                 raise UserError(f"--{name} is for one start of one run. Leave it out of a sweep.")
-        unread = {}
+        unread: dict[str, str] = {}
         if not self.population:
             names = [n for n, f in OWN_FIELDS.items() if f.metadata["group"] == _POPULATION.title]
             unread |= dict.fromkeys(names, "needs --population")

@@ -11,7 +11,7 @@ from typing import Any
 from impala.config.flags import as_flag
 from impala.reporting.scores import describe_returns
 from impala.storage.files import atomic_write
-from impala.storage.sweeps import Stage, Trial
+from impala.storage.sweeps import Stage, SweepTrial
 from impala.sweeps.jobs import JobResult
 from impala.sweeps.settings import Sweep
 
@@ -20,7 +20,7 @@ logger = logging.getLogger("impala")
 Row = dict[str, Any]
 
 
-def of_trials(sweep: Sweep, trials: Sequence[Trial]) -> list[Row]:
+def of_trials(sweep: Sweep, trials: Sequence[SweepTrial]) -> list[Row]:
     """Returns the finished trials first, and the best first among them."""
     rows = []
     for trial in trials:

@@ -8,7 +8,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from impala.config.files import format_yaml
 from impala.errors import RunError
 from impala.storage.files import atomic_write
-from impala.storage.sweeps import SweepState, Trial, TrialRun
+from impala.storage.sweeps import SweepState, SweepTrial, TrialRun
 from impala.sweeps import tables
 from impala.sweeps.jobs import OUTPUT_FILE, Job, JobResult, stopping_after
 from impala.sweeps.runners import Runner, open_runner, result_of
@@ -36,7 +36,7 @@ def run_trials(sweep: Sweep, state: SweepState) -> None:
         # Returns on different levels do not compare.
         if len(state.trials) == 1 or "level_name" in sweep.grid:
             return
-        best = max(finished, key=Trial.score)
+        best = max(finished, key=SweepTrial.score)
         _write_best(sweep, best)
         if sweep.confirm_seeds:
             scheduler.run([confirmation := scheduler.confirmation_of(best)])
@@ -54,7 +54,7 @@ def run_trials(sweep: Sweep, state: SweepState) -> None:
             )
 
 
-def _write_best(sweep: Sweep, best: Trial) -> None:
+def _write_best(sweep: Sweep, best: SweepTrial) -> None:
     given = sweep.run_config(best.settings).given()
     with atomic_write(path := sweep.folder / BEST_FILE) as file:
         file.write(format_yaml(given).encode())
@@ -66,9 +66,9 @@ class _Scheduler:
 
     def __init__(self, sweep: Sweep, state: SweepState, runner: Runner) -> None:
         self._sweep, self._state, self._runner = sweep, state, runner
-        self._running: dict[Future[JobResult], tuple[Trial, TrialRun]] = {}
+        self._running: dict[Future[JobResult], tuple[SweepTrial, TrialRun]] = {}
 
-    def trials(self) -> Iterator[Trial]:
+    def trials(self) -> Iterator[SweepTrial]:
         """Yields the stored trials, and then new ones. A search picks each as late as it can."""
         sweep, trials = self._sweep, self._state.trials
         points = sweep.first_points()
@@ -79,17 +79,17 @@ class _Scheduler:
                     from impala.sweeps import search
 
                     point = search.suggest(sweep, trials, point)
-                trials.append(Trial(f"trial-{index:03d}", point, []))
+                trials.append(SweepTrial(f"trial-{index:03d}", point, []))
             yield _with_runs(trials[index], sweep.shared.seed, sweep.seeds)
 
-    def confirmation_of(self, best: Trial) -> Trial:
+    def confirmation_of(self, best: SweepTrial) -> SweepTrial:
         name, known = best.name.replace("trial", "confirmation"), self._state.confirmations
         if not (trial := next((one for one in known if one.name == name), None)):
-            known.append(trial := Trial(name, best.settings, []))
+            known.append(trial := SweepTrial(name, best.settings, []))
         return _with_runs(trial, self._sweep.shared.seed + MOST_SEEDS, self._sweep.confirm_seeds)
 
-    def run(self, trials: Iterable[Trial]) -> None:
-        waiting, begun = iter(trials), list[Trial]()
+    def run(self, trials: Iterable[SweepTrial]) -> None:
+        waiting, begun = iter(trials), list[SweepTrial]()
         while True:
             while len(self._running) < self._runner.at_once:
                 if ready := next(self._ready(begun), None):
@@ -105,7 +105,7 @@ class _Scheduler:
                 self._record(*self._running.pop(future), result_of(future))
             begun = [trial for trial in begun if not (trial.finished or trial.pruned)]
 
-    def _ready(self, trials: list[Trial]) -> Iterator[tuple[Trial, TrialRun]]:
+    def _ready(self, trials: list[SweepTrial]) -> Iterator[tuple[SweepTrial, TrialRun]]:
         """Yields the runs that may go on. A trial's runs wait for each other at each stop."""
         busy = [id(run) for _, run in self._running.values()]
         for trial in trials:
@@ -113,7 +113,7 @@ class _Scheduler:
             stops = min((len(run.scores) for run in left), default=0)
             yield from ((trial, r) for r in left if len(r.scores) == stops and id(r) not in busy)
 
-    def _submit(self, trial: Trial, run: TrialRun) -> None:
+    def _submit(self, trial: SweepTrial, run: TrialRun) -> None:
         folder = self._state.folder / trial.name / f"seed-{run.seed}"
         folder.mkdir(parents=True, exist_ok=True)
         config = self._sweep.run_config(trial.settings).replace(logdir=folder, seed=run.seed)
@@ -121,10 +121,10 @@ class _Scheduler:
             config = stopping_after(_PRUNING_SHARES[len(run.scores)], config)
         self._running[self._runner.submit(Job(config, self._runner.cores))] = trial, run
 
-    def _may_prune(self, trial: Trial) -> bool:
+    def _may_prune(self, trial: SweepTrial) -> bool:
         return bool(self._sweep.search) and self._sweep.prune and trial in self._state.trials
 
-    def _record(self, trial: Trial, run: TrialRun, result: JobResult) -> None:
+    def _record(self, trial: SweepTrial, run: TrialRun, result: JobResult) -> None:
         run.error = result.error
         if not result.error:
             run.scores.append(result.score)
@@ -139,7 +139,7 @@ class _Scheduler:
         tables.log_result(f"{trial.name}/seed-{run.seed}", trial.settings, result, ending)
 
 
-def _with_runs(trial: Trial, first_seed: int, count: int) -> Trial:
+def _with_runs(trial: SweepTrial, first_seed: int, count: int) -> SweepTrial:
     """Adds the runs that a trial lacks, and gives those that failed another try."""
     trial.runs += [TrialRun(first_seed + index) for index in range(len(trial.runs), count)]
     for run in trial.runs:

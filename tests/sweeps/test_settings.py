@@ -110,8 +110,8 @@ def test_a_released_sweep_reports_as_it_did_and_goes_on(simulated, version):
     shutil.copytree(sample, simulated.folder, ignore=shutil.ignore_patterns("*.csv"))
     assert sweep.main([f"--logdir={simulated.folder}"]) == 0 and not simulated.jobs
     assert (simulated.folder / "results.csv").read_text() == (sample / "results.csv").read_text()
-    assert sweep.main([f"--logdir={simulated.folder}", "--trials=3"]) == 0
-    assert len(simulated.state.trials) == 3
+    assert sweep.main([f"--logdir={simulated.folder}", "--confirm_seeds=2"]) == 0
+    assert [(job.learning_rate, job.seed) for job in simulated.jobs] == [(1e-2, 1002)]
 
 
 @pytest.mark.parametrize(
