@@ -220,6 +220,21 @@ py_library(
     ],
 )
 
+py_library(
+    name = "sweeps",
+    srcs = ["impala/sweep.py"] + glob(["impala/sweeps/**/*.py"]),
+    deps = [
+        ":command_line",
+        ":config",
+        ":distributed",
+        ":environments",
+        ":py_process",
+        ":reporting",
+        ":runs",
+        ":storage",
+    ],
+)
+
 py_binary(
     name = "train",
     srcs = ["impala/train.py"],
@@ -244,6 +259,7 @@ py_library(
     deps = [
         ":agents",
         ":command_line",
+        ":sweeps",
     ],
 )
 
@@ -273,6 +289,7 @@ py_library(
         "remote",
         "distributed",
         "agents",
+        "sweeps",
     ]
 ]
 

@@ -14,6 +14,8 @@ from impala.agents.experiment import EXPERIMENT_FORMAT_VERSION
 from impala.agents.stored import AGENT_FORMAT_VERSION
 from impala.runs.export import EXPORT_FORMAT_VERSION
 from impala.storage.folder import FORMAT_VERSION
+from impala.storage.sweeps import SWEEP_FORMAT_VERSION
+from impala.sweeps.start import run_sweep
 from impala.train import train
 from tests import samples
 
@@ -94,6 +96,15 @@ def record_runner(folder):
     write_acts(folder, samples.runner_acts(runner))
 
 
+def record_sweep(folder):
+    settings = {"level_name": "tests.toy_levels:Match-v0", "total_environment_frames": 5000}
+    settings |= {"grid": {"learning_rate": [0, 1e-2]}, "confirm_seeds": 1, "num_workers": 1}
+    run_sweep(settings | {"logdir": "sweep"})
+    folder.mkdir()
+    for name in "sweep.json", "results.csv":
+        shutil.copy(Path("sweep", name), folder)
+
+
 def write_acts(folder, acted):
     (folder / "acted.json").write_text(json.dumps(acted) + "\n")
 
@@ -105,6 +116,7 @@ if __name__ == "__main__":
         f"agents_{AGENT_FORMAT_VERSION}": record_agents,
         f"experiment_{EXPERIMENT_FORMAT_VERSION}": record_experiment,
         f"runner_{STATE_FORMAT_VERSION}": record_runner,
+        f"sweep_{SWEEP_FORMAT_VERSION}": record_sweep,
     }.items():
         if not (DATA / name).exists():
             with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):

@@ -69,6 +69,13 @@ class Config:
     max_seconds: float | None = setting(
         None, RUN, "Save and stop after this much training, counted from each start.", above=0
     )
+    stop_at_frames: int | None = setting(
+        None,
+        RUN,
+        "Save and stop at this frame count, with the schedules of the whole run.",
+        low=1,
+        scope=Scope.START,
+    )
     target_return: float | None = setting(
         None, RUN, "Save and stop once the weights score this mean return over 100 episodes."
     )

@@ -61,7 +61,7 @@ def open_fleet_source(
     config, nodes = setup.config, None
     address = config.ray_address or cluster.PRIVATE
     with contextlib.ExitStack() as exits:
-        found = exits.enter_context(cluster.connected(address, _own_modules(config, setup.factory)))
+        found = exits.enter_context(cluster.connected(address, own_modules(config, setup.factory)))
         import ray
 
         from impala.distributed.nodes import Nodes
@@ -111,7 +111,7 @@ def _start_hub(run_info: dict[str, Any], name: str | None) -> Any:
             time.sleep(1)
 
 
-def _own_modules(config: Config, factory: Any) -> list[str]:
+def own_modules(config: Config, factory: Any) -> list[str]:
     """Returns the files and packages that settings or the factory name, unless installed."""
     names = [*config.level_name.split(","), *config.env_wrappers, *config.opponents]
     names = [name.strip() for name in (*names, config.torso, config.algorithm) if ":" in name]

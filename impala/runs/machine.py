@@ -29,6 +29,8 @@ from impala.networks.architecture import SMALLEST_SIDE
 from impala.storage.files import is_writable, open_for_appending
 from impala.storage.folder import RunFolder
 
+CORES_VARIABLE = "IMPALA_SHARE_OF_CORES"  # A sweep sets it for each of its runs.
+
 _EFFICIENT_INFERENCE_BATCH = 12
 _CORES_FOR_THE_TRAINER = 4
 _MOST_IMAGE_WORKERS = 60  # They outrun the trainer, and more would each bring it smaller rounds.
@@ -45,6 +47,7 @@ _PACKAGES = ("impala", "ale-py", "vizdoom")  # The trainer imports no simulator.
 def available_cores(cgroups: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> int:
     """Returns the cores that affinity and any container quota really allow."""
     cores = len(os.sched_getaffinity(0))
+    cores = min(cores, int(os.environ.get(CORES_VARIABLE, cores)))
     files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"], ["cpu.max"]
     for quota, period in _limits(cgroups, membership, *files):
         cores = min(cores, math.ceil(quota / period))

@@ -225,6 +225,8 @@ class _TrainingLoop:
             return f"Reached the target return of {config.target_return:g}"
         if self._learner.frames >= config.total_environment_frames:
             return "Finished"
+        if config.stop_at_frames and self._learner.frames >= config.stop_at_frames:
+            return "Stopped by --stop_at_frames"
         if self._stop.time_is_up():
             return f"Trained for {config.max_seconds:g} s"
         return None
