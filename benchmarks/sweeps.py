@@ -18,6 +18,7 @@ SOLVED = 200
 # All that decides learning is stated, so that the figures do not follow the presets.
 SETTINGS = {
     "level_name": "envpool:LunarLander-v3",
+    "algorithm": "impala",
     "torso": "mlp",
     "mlp_sizes": [64, 64],
     "mlp_activation": "tanh",

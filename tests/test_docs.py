@@ -1,17 +1,21 @@
 """Runs the manual's snippets and commands, and checks that it agrees with the code."""
 
 import argparse
+import csv
 import datetime
 import glob
 import importlib
 import re
 import runpy
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-from impala import plot, train
+import impala
+from impala import plot, sweep, train
 from impala.config.flags import parse_command, parse_flags
 from tests.pipeline import free_port
 
@@ -34,6 +38,7 @@ SMALLER = {
     "remote.md": ["--max_seconds=0.1", f"--serve=localhost:{free_port()}", "--num_workers=none"],
 }
 NEEDS_RAY = "cluster.md"  # tests/distributed/test_fleet.py runs its launches.
+HAS_ITS_OWN_TEST = "study.md"
 LOADS_A_RUN = '("runs/'  # A snippet with this needs the commands of its page to run first.
 
 
@@ -54,6 +59,16 @@ def trainings(page):
     return commands(page, r"impala-train|python -m impala\.train")
 
 
+def write_named_files(page):
+    for code in blocks(page, "python"):
+        if named := re.match(r"# (\w+\.py)\n", code):
+            Path(named[1]).write_text(code)
+
+
+def with_matches(flags):
+    return [match for flag in flags for match in glob.glob(flag) or [flag]]
+
+
 def write_candles(path):
     days = (datetime.date(2020, 1, 1) + datetime.timedelta(day) for day in range(1100))
     rows = (f"{day},2,3,1,2,9" for day in days)
@@ -66,7 +81,7 @@ def write_candles(path):
         pytest.param(code, id=page.name)
         for page in PAGES
         for code in blocks(page, "python")
-        if LOADS_A_RUN not in code
+        if LOADS_A_RUN not in code and page.name != HAS_ITS_OWN_TEST
     ],
 )
 def test_a_snippet_runs(code, tmp_path, monkeypatch):
@@ -77,23 +92,55 @@ def test_a_snippet_runs(code, tmp_path, monkeypatch):
 
 @pytest.mark.long
 @pytest.mark.parametrize(
-    "page", [pytest.param(p, id=p.name) for p in PAGES if trainings(p) and p.name != NEEDS_RAY]
+    "page",
+    [
+        pytest.param(p, id=p.name)
+        for p in PAGES
+        if trainings(p) and p.name not in (NEEDS_RAY, HAS_ITS_OWN_TEST)
+    ],
 )
 def test_a_pages_commands_run_in_order(page, tmp_path, monkeypatch, lab):
     monkeypatch.chdir(tmp_path)
     write_candles(tmp_path / "prices.csv")
-    for code in blocks(page, "python"):
-        if named := re.match(r"# (\w+\.py)\n", code):
-            Path(named[1]).write_text(code)
+    write_named_files(page)
     for flags in trainings(page):
         mode = parse_command(flags).config.mode
         smaller = SMALLER.get(page.name, []) if mode == "train" else []
         assert train.main([*flags, *SMALL[mode], *smaller]) == 0, flags
     for flags in commands(page, "impala-plot"):
-        assert plot.main([match for flag in flags for match in glob.glob(flag) or [flag]]) == 0
+        assert plot.main(with_matches(flags)) == 0
     for code in blocks(page, "python"):
         if LOADS_A_RUN in code:
             exec(code, {"__name__": "snippet"})
+
+
+@pytest.mark.long
+def test_the_study_goes_from_a_check_to_a_file_that_plays_alone(tmp_path, monkeypatch):
+    page = ROOT / "docs" / HAS_ITS_OWN_TEST
+    monkeypatch.chdir(tmp_path)
+    for name, value in {"WANDB_MODE": "offline", "HOME": tmp_path, "PYTHONPATH": ROOT}.items():
+        monkeypatch.setenv(name, str(value))
+    write_named_files(page)
+    (check, export), (search, seeds) = trainings(page), commands(page, "impala-sweep")
+    assert train.main([*check, *SMALL["check"]]) == 0
+    small = ["--total_environment_frames=4000", "--test_num_episodes=2", "--num_workers=1"]
+    assert sweep.main([*search, *small, "--trials=2", "--prune=false", "--confirm_seeds=0"]) == 0
+    assert sweep.main(seeds) == 0
+    assert len(glob.glob("sweeps/final/*/*/wandb/offline-run-*")) == 5
+    assert plot.main(with_matches(*commands(page, "impala-plot"))) == 0
+    (row,) = csv.DictReader(Path("heater.csv").read_text().splitlines())
+    assert row["runs"] == "5" and float(row["low"]) < float(row["iqm"]) < float(row["high"])
+    assert train.main(export) == 0
+
+    alone = "import sys; sys.modules['tensorflow'] = sys.modules['impala'] = None; import play"
+    played = subprocess.run([sys.executable, "-c", alone], check=True, stdout=subprocess.PIPE)
+    policy = impala.load("sweeps/final/trial-000/seed-11")
+    env = runpy.run_path("heater.py")["Heater"]()
+    observation, total = env.reset(seed=0)[0], 0.0
+    for _ in range(50):
+        observation, reward, *_ = env.step(policy.act(observation, greedy=True))
+        total += reward
+    assert float(played.stdout) == pytest.approx(total, rel=1e-4)
 
 
 def test_the_clusters_commands_parse():
