@@ -16,7 +16,10 @@ def check(name, **settings):
 
 
 def test_the_report_has_what_was_seen_and_what_to_do_about_it(tmp_path, capsys):
-    assert check("Unscaled", logdir=tmp_path / "run", test_num_episodes=3).mean_return == 10_000
+    settings = {"logdir": tmp_path / "run", "test_num_episodes": 3}
+    check("Unscaled", **settings)
+    assert capsys.readouterr().err == ""  # The default recipe takes any units.
+    assert check("Unscaled", algorithm="impala", **settings).mean_return == 10_000
     report, advice = capsys.readouterr()
     for row in (
         r"observation +Box\(-inf, inf, \(1,\), float32\), seen 0 to 4500",

@@ -23,7 +23,7 @@ def spoiled(tmp_path_factory):
     logdir = tmp_path_factory.mktemp("spoiled")
     settings = {"num_actors": 32, "batch_size": 32, "unroll_length": 4, "learning_rate": 0.005}
     settings |= {"keep_checkpoint_every": 2560, "total_environment_frames": 10_240}
-    train(Config(level_name=MATCH, logdir=logdir, **settings))
+    train(Config(level_name=MATCH, logdir=logdir, algorithm="impala", **settings))
     train(Config(logdir=logdir, total_environment_frames=25_600, entropy_cost=5))
     return logdir
 

@@ -141,7 +141,7 @@ def test_debug_lets_an_environments_own_error_through(tmp_path):
 def test_a_run_names_its_bottleneck(tmp_path, monkeypatch, capsys, settings, stage, setting):
     # Other tests may be using the cores.
     monkeypatch.setattr("impala.reporting.speed.idle_seconds", lambda: 1000 * time.monotonic())
-    settings = settings | {"num_workers": 2, "summary_seconds": 0.7}
+    settings = settings | {"algorithm": "impala", "num_workers": 2, "summary_seconds": 0.7}
     train(Config(logdir=tmp_path, max_seconds=3, num_actors=64, batch_size=16, **settings))
     last = read_lines(tmp_path / "metrics.jsonl")[-1]
     assert last["bottleneck"] == stage
