@@ -114,6 +114,7 @@ def _start_hub(run_info: dict[str, Any], name: str | None) -> Any:
 def own_modules(config: Config, factory: Any) -> list[str]:
     """Returns the files and packages that settings or the factory name, unless installed."""
     names = [*config.level_name.split(","), *config.env_wrappers, *config.opponents]
+    names += config.callbacks
     names = [name.strip() for name in (*names, config.torso, config.algorithm) if ":" in name]
     if factory and (module := getattr(factory, "func", factory).__module__) != "__main__":
         names.append(module)

@@ -66,7 +66,7 @@ def test_a_copy_goes_on_with_its_parents_weights_optimiser_and_schedule(tmp_path
     assert read_lines(winner / "starts.jsonl")[0]["settings"]["total_environment_frames"] == 6400
 
 
-@pytest.mark.long
+@pytest.mark.extended
 def test_a_job_that_fails_or_dies_costs_nothing_but_itself(tmp_path):
     def job(name, **settings):
         (tmp_path / name).mkdir()
