@@ -151,7 +151,8 @@ def _over_file(flags: Config, file: str) -> tuple[Config, Config]:
     written = read_settings(Path(file))
     _refuse_sections(file, written)
     if is_from_a_run := "format_version" in written:
-        written.pop("logdir", None)
+        for name in "logdir", "stop_at_frames", "tracker":  # They were for that start alone.
+            written.pop(name, None)
     try:
         from_file = Config(**{k: v for k, v in written.items() if k not in RECORD_KEYS})
     except UserError as error:

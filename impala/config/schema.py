@@ -547,8 +547,9 @@ class Config:
     tracker: str = setting(
         "none",
         REPORTS,
-        "Where to send the settings, the summaries and the videos of tests.",
+        "Where this start sends the settings, the summaries and the videos of tests.",
         choices=("none", "wandb", "mlflow"),
+        scope=Scope.START,
     )
     info_keys: tuple[str, ...] = setting(
         (), REPORTS, "Keys of a Gymnasium `info` whose last value in each episode is logged."

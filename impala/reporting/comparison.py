@@ -33,7 +33,7 @@ _LEGEND_WIDTH = 85  # Characters that fit the narrowest figure.
 # Runs that differ only in these are repeats of one experiment.
 _INCIDENTAL = {
     *("seed", "summary_seconds", "checkpoint_seconds", "keep_checkpoint_every", "max_seconds"),
-    *("tracker", *settings_with(scope=Scope.START)),
+    *settings_with(scope=Scope.START),
 }
 _METRICS = {"return": "Episode return", "length": "Episode length", "test_return": "Test return"}
 _STATISTICS = {"iqm": "Interquartile mean", "mean": "Mean", "median": "Median"}

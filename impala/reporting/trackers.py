@@ -20,6 +20,7 @@ from impala.py_process import ArraySpec, PyProcess, PyProcessError
 from impala.py_process.connection import ClosedError
 from impala.result import Result
 from impala.storage.files import is_own_json, write_json
+from impala.storage.sweeps import SWEEP_FILE
 
 logger = logging.getLogger("impala")
 
@@ -38,7 +39,7 @@ class _Wandb:
         private = {"save_code": False, "disable_git": True, "x_disable_meta": True}
         self._run = wandb.init(
             id=self.run_id,
-            name=None if run_id else folder.name,
+            name=None if run_id else _name(folder),
             dir=folder,
             resume="allow",
             settings=wandb.Settings(console="off", x_save_requirements=False, **private),  # type: ignore[arg-type]
@@ -66,7 +67,7 @@ class _Mlflow:
 
         self._mlflow = mlflow
         self.is_new = not run_id or not self._exists(run_id)
-        run = mlflow.start_run(run_name=folder.name) if self.is_new else mlflow.start_run(run_id)
+        run = mlflow.start_run(run_name=_name(folder)) if self.is_new else mlflow.start_run(run_id)
         self.run_id, known = run.info.run_id, run.data.params
         texts = {name: str(value) for name, value in settings.items()}
         mlflow.log_params({name: text for name, text in texts.items() if name not in known})
@@ -150,6 +151,12 @@ class _Sender:
         return ArraySpec([], bool)
 
 
+def _name(folder: Path) -> str:
+    """A sweep's runs have folders of the same few names, two below its own."""
+    is_in_a_sweep = (folder.parent.parent / SWEEP_FILE).exists()
+    return "/".join(folder.parts[-3:]) if is_in_a_sweep else folder.name
+
+
 def _numbers_in(line: bytes) -> dict[str, float]:
     try:
         return {name: x for name, x in json.loads(line).items() if isinstance(x, int | float)}
@@ -199,6 +206,9 @@ class Tracker:
         if self._kind != "none":
             logger.info("Sending the %s to %s.", "results" if self._test else "run", self._kind)
             self._thread.start()
+        elif not self._test:
+            for kind in _read_record(self._folder).keys() & {"wandb", "mlflow"}:
+                logger.info("This run was tracked before. Pass --tracker=%s to go on.", kind)
         return self
 
     def notify(self) -> None:
@@ -258,7 +268,7 @@ class Tracker:
 
 
 def track_test(config: Config, result: Result, videos: Path | None) -> None:
-    """Adds a test's scores and videos to the tracked run, if the run has a tracker."""
+    """Adds a test's scores and videos to the tracked run, if this start has a tracker."""
     if result.test:
         levels = result.test["levels"]
         scalars = {f"test/{name}/mean_return": level["mean"] for name, level in levels.items()}

@@ -82,7 +82,6 @@ class Setup:
     def prepare(cls, start: Start, factory: EnvFactory | None = None) -> Self:
         """Probes the levels, and checks the settings and the checkpoint against them."""
         config, checkpoint, videos = start.config, start.checkpoint, None
-        # A stored run may come from a machine that had the library. The tracker then only warns.
         if (tracker := start.given.tracker) != "none":
             require_extra(tracker, tracker)
         if checkpoint and config.video:

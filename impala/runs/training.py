@@ -73,7 +73,10 @@ def run_training(
                 config.logdir,
                 f"{config.total_environment_frames:,}",
             )
-            return Result(setup.folder.path, progress.frames, progress.seconds, reason="Finished")
+            with trackers.Tracker(config):  # It sends whatever is missing.
+                return Result(
+                    setup.folder.path, progress.frames, progress.seconds, None, "Finished"
+                )
         logger.info("Resuming from %s frames.", f"{progress.frames:,}")
         for name, (old, new) in setup.changes.items():
             logger.info("%s changes from %s to %s.", name, old, new)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 import statistics
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -85,6 +86,7 @@ class SweepState:
             )
             generations = [[Stage(**stage) for stage in row] for row in stored["generations"]]
             settings = dict(stored["settings"])
+            _require_own_names(settings, [*trials, *confirmations], generations)
             return cls(folder, settings, trials, confirmations, generations, stored["winner_score"])
 
     def save(self) -> None:
@@ -95,6 +97,24 @@ class SweepState:
 def write_schedule(run: Path, stages: list[Stage]) -> None:
     stored = list(map(dataclasses.asdict, stages))
     write_json(run / SCHEDULE_FILE, {"format_version": SWEEP_FORMAT_VERSION, "stages": stored})
+
+
+def _require_own_names(
+    settings: dict[str, Any], trials: list[SweepTrial], generations: list[list[Stage]]
+) -> None:
+    """The file may be a stranger's, and its names become folders and its points settings."""
+    stages = [stage for row in generations for stage in row]
+    numbers = [run.seed for trial in trials for run in trial.runs]
+    numbers += [number for stage in stages for number in (stage.member, stage.parent or 0)]
+    if not all(isinstance(number, int) for number in numbers):
+        raise ValueError("a seed or a member is not a whole number")
+    for trial in trials:
+        if not re.fullmatch(r"(trial|confirmation)-\d+", trial.name):
+            raise ValueError(f"no trial is named {trial.name}")
+    varied = {*settings.get("grid", ()), *settings.get("search", ())}
+    points = [trial.settings for trial in trials] + [stage.settings for stage in stages]
+    for name in {name for point in points for name in point} - varied:
+        raise ValueError(f"the sweep does not vary {name}")
 
 
 @contextmanager

@@ -70,7 +70,11 @@ def _train_generation(sweep: Sweep, state: SweepState, runner: Runner) -> None:
             f"Every member has failed. Each one's {OUTPUT_FILE} has the details, and the same "
             "command tries again."
         )
-    shutil.rmtree(_folder(state, generation - 1, 0).parent, ignore_errors=True)
+    earlier = _folder(state, generation - 1, 0).parent
+    for unsent in earlier.glob("*/wandb/offline-run-*"):
+        (state.folder / "wandb").mkdir(exist_ok=True)
+        unsent.rename(state.folder / "wandb" / unsent.name)
+    shutil.rmtree(earlier, ignore_errors=True)
 
 
 def _finish(state: SweepState, runner: Runner) -> None:
@@ -110,5 +114,5 @@ def _copy_once(source: Path, target: Path, *left_out: str) -> None:
     """The copy gets its name only once it is whole."""
     if not target.exists():
         shutil.rmtree(partial := target.with_name(".partial"), ignore_errors=True)
-        shutil.copytree(source, partial, ignore=shutil.ignore_patterns(*left_out))
+        shutil.copytree(source, partial, ignore=shutil.ignore_patterns("wandb", *left_out))
         partial.rename(target)

@@ -18,7 +18,7 @@ MOST_SEEDS = 1000  # Those of a confirmation start this far above the first, so 
 _MOST_POINTS = 10_000
 _EPISODES = 30  # A test's default of 10 would let luck pick the best.
 # The others belong to one start of one run.
-_OF_A_START_BUT_SHARED = {"checkpoint", "num_devices", "profile"}
+_OF_A_START_BUT_SHARED = {"checkpoint", "num_devices", "profile", "tracker"}
 _NOT_VARIED = {
     "seed": "Pass --seeds=N for several.",
     **dict.fromkeys(settings_with(scope=Scope.START), "It belongs to one start of one run."),
@@ -109,7 +109,9 @@ class Sweep:
             name: domain._asdict() if isinstance(domain, Interval) else domain
             for name, domain in self.search.items()
         }
-        return _plain(own | self.shared.given())
+        shared = self.shared.given()
+        shared.pop("tracker", None)  # Only the command may ask for something to be sent.
+        return _plain(own | shared)
 
     @property
     def varied(self) -> list[str]:
@@ -141,8 +143,11 @@ class Sweep:
         from impala.runs.settings import for_new_run  # Not above, so that --help answers at once.
 
         config = self.config_at(point)
-        # A preset grows with the machine only if none of its sizes is given.
-        return config.replace(num_actors=for_new_run(config, None).num_actors)
+        # Only IMPALA's presets grow with the machine, and only if none of their sizes is given.
+        filled = for_new_run(config, None)
+        return (
+            config.replace(num_actors=filled.num_actors) if filled.algorithm == "impala" else config
+        )
 
     def _refuse_what_is_unread(self) -> None:
         for name in self.shared.given().keys() - _OF_A_START_BUT_SHARED:

@@ -47,7 +47,8 @@ def _checked(
 ) -> Sweep:
     if not state and any(not path.name.startswith(".partial") for path in folder.path.glob("*")):
         raise UserError(f"{folder.path} has files, and holds no sweep. Pass another --logdir.")
-    sweep = Sweep.of(folder.path, (state.settings if state else {}) | given, ray_address)
+    stored = state.settings | {"tracker": "none"} if state else {}
+    sweep = Sweep.of(folder.path, stored | given, ray_address)
     # With absolute paths, it resumes from any directory and runs on any node.
     sweep = dataclasses.replace(sweep, shared=settings.checked(sweep.shared, has_factory=False))
     if sweep.population:
@@ -61,17 +62,23 @@ def _checked(
     first = next(iter(sweep.first_points()), {})
     points = [first, *(first | change for change in sweep.single_changes())]
     configs = [sweep.config_at(point).replace(logdir=folder.path) for point in points]
-    for config in configs:
-        settings.resolve(config, has_factory=False)
-    _make_levels(configs)
+    algorithms = {
+        settings.resolve(config, has_factory=False).config.algorithm for config in configs
+    }
+    made = _make_levels(configs)
+    # Runs that each measured it, beside each other, could get different recipes.
+    if algorithms == {"appo"} and made and not {"level_name", "step_cost"} & {*sweep.varied}:
+        return dataclasses.replace(sweep, shared=sweep.shared.replace(step_cost=made[0].step_cost))
     return sweep
 
 
-def _make_levels(configs: list[Config]) -> None:
-    """That is slow, so it is done only for the first config of each level."""
-    for config in {config.level_name: config for config in reversed(configs)}.values():
-        if not launch.prepare(config).can_start_copies:
-            raise UserError("A sweep starts its own environments, so it cannot serve remote ones.")
+def _make_levels(configs: list[Config]) -> list[Config]:
+    """Returns the first config of each level, filled in. That is too slow to do for all."""
+    firsts = {config.level_name: config for config in reversed(configs)}.values()
+    setups = list(map(launch.prepare, firsts))
+    if not all(setup.can_start_copies for setup in setups):
+        raise UserError("A sweep starts its own environments, so it cannot serve remote ones.")
+    return [setup.config for setup in setups]
 
 
 def _refuse_changes(before: Sweep, now: Sweep) -> None:

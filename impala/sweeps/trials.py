@@ -56,9 +56,11 @@ def run_trials(sweep: Sweep, state: SweepState) -> None:
 
 def _write_best(sweep: Sweep, best: SweepTrial) -> None:
     given = sweep.run_config(best.settings).given()
+    given.pop("tracker", None)
     with atomic_write(path := sweep.folder / BEST_FILE) as file:
         file.write(format_yaml(given).encode())
-    logger.info("The best is %s. To train with it: impala-train --config=%s", best.name, path)
+    command = f"impala-train --config={path} --logdir={sweep.folder / 'best'}"
+    logger.info("The best is %s. To train with it: %s", best.name, command)
 
 
 class _Scheduler:

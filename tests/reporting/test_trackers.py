@@ -46,8 +46,9 @@ def train_resume_and_test(logdir, tracker):
     record = json.loads((logdir / "tracker.json").read_text())
     record["runs"][tracker]["sent_bytes"] = (logdir / "metrics.jsonl").stat().st_size
     (logdir / "tracker.json").write_text(json.dumps(record))
-    train(Config(logdir=logdir, total_environment_frames=96))
-    train(Config(logdir=logdir, mode="test", video=True, test_num_episodes=1))
+    train(Config(logdir=logdir, tracker=tracker, total_environment_frames=96))
+    train(Config(logdir=logdir, mode="test", test_num_episodes=1))  # It asks for no tracker.
+    train(Config(logdir=logdir, tracker=tracker, mode="test", video=True, test_num_episodes=1))
     return read_lines(logdir / "metrics.jsonl")
 
 

@@ -50,5 +50,5 @@ def simulated(tmp_path, monkeypatch):
     simulation = Simulation(tmp_path / "sweep")
     runner = contextlib.nullcontext(Runner(simulation.submit, cores=1, at_once=2))
     monkeypatch.setattr("impala.sweeps.runners._here", lambda *_: runner)
-    monkeypatch.setattr("impala.sweeps.start._make_levels", lambda _: None)
+    monkeypatch.setattr("impala.sweeps.start._make_levels", lambda _: [])
     return simulation

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from impala import sweep
+from impala import UserError, sweep
 from impala.storage.folder import RunFolder
-from impala.storage.sweeps import SWEEP_FORMAT_VERSION
+from impala.storage.sweeps import SWEEP_FORMAT_VERSION, SweepState, SweepTrial
 from impala.sweeps.runners import _share
 from impala.sweeps.settings import Interval, Sweep
 from tests.test_docs import ROOT, blocks, commands
@@ -139,3 +139,20 @@ def test_the_manuals_sweeps_are_accepted(simulated, tmp_path, monkeypatch):
     assert len(lines) > 3
     for flags in lines:
         assert sweep.main([*flags, "--ray_address="]) == 0, flags
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"name": "../outside"}, {"settings": {"ray_address": "auto"}}, {"runs": [{"seed": "/"}]}],
+)
+def test_a_stored_sweep_cannot_name_folders_or_other_settings(tmp_path, change):
+    state = SweepState(
+        tmp_path, {"grid": {"epochs": [1]}}, [SweepTrial("trial-000", {"epochs": 1}, [])]
+    )
+    state.save()
+    assert SweepState.load(tmp_path) == state
+    stored = json.loads((tmp_path / "sweep.json").read_text())
+    stored["trials"][0] |= change
+    (tmp_path / "sweep.json").write_text(json.dumps(stored))
+    with pytest.raises(UserError, match="Cannot read"):
+        SweepState.load(tmp_path)
