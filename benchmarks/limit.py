@@ -14,7 +14,6 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import psutil
 
 from impala import launch
@@ -42,7 +41,8 @@ def cpu_microseconds(work: Callable[[], object], samples: int) -> float:
 
 def time_environment(run: setup.Setup, count: int) -> float:
     (spaces,) = run.spaces.values()
-    actions = np.random.default_rng(0).integers(spaces.action.n, size=200)
+    spaces.action.seed(0)
+    actions = [spaces.action.sample() for _ in range(200)]
     # As in training, Doom's engine shares a core with its caller, which is quickest.
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(cores)})
@@ -99,9 +99,9 @@ def time_networks(run: setup.Setup) -> tuple[float, float]:
     def act(inputs: tuple) -> tf.Tensor:
         # Inside a graph loop, as when training, so that the call itself is not counted.
         def body(draw: tf.Tensor, total: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            return draw + 1, total + actor.act(*inputs, tf.stack([draw, draw]))[0]
+            return draw + 1, total + actor.act(*inputs, tf.stack([draw, draw]))[1]
 
-        return tf.while_loop(lambda draw, _: draw < repeats, body, (0, tf.zeros([rows], tf.int32)))
+        return tf.while_loop(lambda draw, _: draw < repeats, body, (0, tf.zeros([rows])))
 
     update = compiled(Impala(agent, config).update, batch_of(config.batch_size))
     return (

@@ -65,6 +65,14 @@ def add(results: Record, run: Record, replaces_all: bool = False) -> None:
     results["runs"] = [*kept, run]
 
 
+def seeds(results: Record, workload: str, trainer: str) -> list[int]:
+    """Returns those of a trainer's runs that did not fail."""
+    own = (
+        run for run in results["runs"] if (run["workload"], run["trainer"]) == (workload, trainer)
+    )
+    return [run["seed"] for run in own if "error" not in run]
+
+
 def save(path: Path, results: Record) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(path.name + ".partial")

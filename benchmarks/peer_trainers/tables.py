@@ -25,34 +25,37 @@ def speed_tables(results: Record) -> str:
         groups = grouped(results["runs"], workload)
         speeds = {name: _values(runs, "steps_per_second") for name, runs in groups.items()}
         medians = {name: median(values) for name, values in speeds.items() if values}
-        best = max((medians[name] for name in medians if name in PEERS), default=None)
-        limit = medians.get("limit")
+        peers = {name: medians[name] for name in medians if name in PEERS}
+        same_simulator = [peers[name] for name in peers if not PEERS[name].on_envpool]
+        bests = max(same_simulator, default=None), max(peers.values(), default=None)
+        # Where our trainer has a row in float32 too, its default is bfloat16.
+        has_two = "impala-float32" in groups
+        labels = LABELS | ({OURS: "impala, bfloat16"} if has_two else {})
+        limits = {"impala-float32": "limit", OURS: "limit-bfloat16" if has_two else "limit"}
         rows = []
         for name, runs in groups.items():
             if name not in medians:
-                rows.append([LABELS[name], "failed", "", "0", "", "", "", "", ""])
+                rows.append([labels[name], "failed", "", "0", *[""] * 6])
                 continue
-            # The limit is for our compared entry's environment, network and precision.
-            share = f"{medians[name] / limit:.0%}" if limit and name == OURS else ""
+            limit = medians.get(limits.get(name, ""))
             rows.append(
                 [
-                    LABELS[name],
+                    labels[name],
                     f"{medians[name]:,.0f}",
                     f"{min(speeds[name]):,.0f} to {max(speeds[name]):,.0f}",
-                    str(len(speeds[name])),
-                    f"{medians[name] / best:.2f}" if best else "",
-                    share,
+                    str(len(speeds[name])) if runs[0]["seed"] else "sweep",
+                    *(f"{medians[name] / best:.2f}" if best else "" for best in bests),
+                    f"{medians[name] / limit:.0%}" if limit else "",
                     _median_text(runs, "startup_seconds", ".1f"),
                     _median_text(runs, "peak_megabytes", ",.0f"),
                     ", ".join(f"{key} {value}" for key, value in runs[0]["layout"].items()),
                 ]
             )
-        header = (
-            "Trainer|Steps/s|Range|Runs|x best peer|Of limit|Start-up, s|Peak PSS, MB|RowLayout"
-        )
+        header = "Trainer|Steps/s|Range|Runs|x best peer on the same simulator|x best of all peers"
+        header += "|Of limit|Start-up, s|Peak PSS, MB|Layout"
         lines += ["", f"### {workload}", "", *_table(header.split("|"), rows)]
-        if len({run["began"] for runs in groups.values() for run in runs}) > 1:
-            lines += ["", "These rows come from separate calls, so they were not interleaved."]
+        if len({run["began"] for runs in groups.values() for run in runs if run["seed"]}) > 1:
+            lines += ["", "These rows come from more than one call."]
     return "\n".join(lines) + "\n"
 
 

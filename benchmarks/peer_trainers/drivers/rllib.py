@@ -18,9 +18,7 @@ from ray.tune.registry import register_env
 from peer_trainers.drivers.bare import make_bare
 from peer_trainers.job import Job
 from peer_trainers.journal import Journal
-from peer_trainers.workloads import MLP_SIZES, Workload
-
-_NATURE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))  # Channels, kernel, stride.
+from peer_trainers.workloads import MLP_SIZES, NATURE, Workload
 
 
 class CountingLearner(IMPALATorchLearner):
@@ -68,9 +66,9 @@ def network(workload: Workload) -> DefaultModelConfig:
         )
     # RLlib's encoder has no dense layer; a convolution over the whole map is the same function.
     sides = workload.frame
-    for _, kernel, stride in _NATURE:
+    for _, kernel, stride in NATURE:
         sides = tuple((side - kernel) // stride + 1 for side in sides)
-    filters = [[*layer, "valid"] for layer in (*_NATURE, (512, sides, 1))]
+    filters = [[*layer, "valid"] for layer in (*NATURE, (512, sides, 1))]
     return DefaultModelConfig(conv_filters=filters, conv_activation="relu", vf_share_layers=True)
 
 

@@ -4,6 +4,7 @@ Options: `threads`, and `subprocesses` for the common work or `algorithm` for pu
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import gymnasium
 import torch
@@ -11,7 +12,7 @@ from stable_baselines3 import A2C, PPO
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecFrameStack
 
 from peer_trainers.drivers.bare import make_bare
 from peer_trainers.job import Job
@@ -60,24 +61,28 @@ def make_environment(job: Job) -> gymnasium.Env:
     return make_bare(workload.level)
 
 
-def common_model(job: Job) -> BaseAlgorithm:
+def common_environments(job: Job) -> VecEnv:
     factories = [lambda: make_environment(job)] * job.workload.environments
     if job.options["subprocesses"]:
         # By default every one of the workers would import torch again.
         environments = SubprocVecEnv(factories, start_method="fork")
     else:
         environments = DummyVecEnv(factories)
-    if job.name == "pong":
-        environments = VecFrameStack(environments, 4)
-    return A2C(
-        "CnnPolicy" if job.workload.frame else "MlpPolicy",
-        environments,
-        n_steps=job.workload.unroll,
-        use_rms_prop=False,
-        ent_coef=0.01,
-        policy_kwargs=None if job.workload.frame else {"net_arch": list(MLP_SIZES)},
-        seed=job.seed,
-    )
+    return VecFrameStack(environments, 4) if job.name == "pong" else environments
+
+
+def common_settings(job: Job) -> dict[str, Any]:
+    return {
+        "policy": "CnnPolicy" if job.workload.frame else "MlpPolicy",
+        "n_steps": job.workload.unroll,
+        "ent_coef": 0.01,
+        "policy_kwargs": None if job.workload.frame else {"net_arch": list(MLP_SIZES)},
+        "seed": job.seed,
+    }
+
+
+def common_model(job: Job, environments: VecEnv) -> BaseAlgorithm:
+    return A2C(env=environments, use_rms_prop=False, **common_settings(job))
 
 
 def published_model(job: Job) -> BaseAlgorithm:
@@ -119,12 +124,17 @@ def falling(initial: float, steps: int) -> Callable[[float], float]:
     return lambda remaining: initial * max(0.0, 1 - (1 - remaining) * _FOREVER / steps)
 
 
+def train(job: Job, model: BaseAlgorithm) -> None:
+    print(model.observation_space, model.action_space, model.policy, flush=True)
+    model.learn(_FOREVER, callback=Progress(job), log_interval=None)
+
+
 def main() -> None:
     job = Job.from_command_line()
     torch.set_num_threads(job.options["threads"])
-    model = published_model(job) if job.published else common_model(job)
-    print(model.observation_space, model.action_space, model.policy, flush=True)
-    model.learn(_FOREVER, callback=Progress(job), log_interval=None)
+    train(
+        job, published_model(job) if job.published else common_model(job, common_environments(job))
+    )
 
 
 if __name__ == "__main__":

@@ -19,10 +19,11 @@ from sample_factory.train import make_runner
 from peer_trainers.drivers.bare import make_bare
 from peer_trainers.job import Job
 from peer_trainers.journal import Journal
-from peer_trainers.workloads import MLP_SIZES
+from peer_trainers.workloads import DEEP_WIDTH, MLP_SIZES
 
 # Sample Factory's doom_basic scales rewards inside the environment, and so its reported returns.
 _DOOM_REWARD_SCALE = 0.01
+_ARCHITECTURES = {"nature": "convnet_atari", "deep": "resnet_impala"}
 
 
 def make_environment(
@@ -39,7 +40,7 @@ def make_environment(
             settings = {"game": "pong", "frameskip": 1, "repeat_action_probability": 0.0}
             gymnasium.register(name, AtariEnv, kwargs=settings)
         return make_atari_env("atari_pong", cfg, env_config)
-    if job.name == "doom":
+    if job.workload.is_doom:
         import vizdoom
         from sf_examples.vizdoom.doom.doom_utils import DoomSpec, make_doom_env_impl
 
@@ -47,7 +48,8 @@ def make_environment(
         scenario = os.path.join(vizdoom.scenarios_path, "basic.cfg")
         spec = DoomSpec("doom_basic", scenario, gymnasium.spaces.Discrete(4), _DOOM_REWARD_SCALE)
         return make_doom_env_impl(spec, cfg, env_config)
-    return make_bare(job.workload.level)
+    # Its Gymnasium ends at Hopper-v4, which is the same robot on the same MuJoCo.
+    return make_bare(job.workload.level.replace("Hopper-v5", "Hopper-v4"))
 
 
 def common_settings(job: Job) -> dict[str, Any]:
@@ -74,8 +76,16 @@ def common_settings(job: Job) -> dict[str, Any]:
             "nonlinearity": "tanh",
             "actor_critic_share_weights": False,
         }
+    if workload.torso == "deep":
+        settings |= {
+            "encoder_conv_mlp_layers": [DEEP_WIDTH],
+            "use_rnn": True,
+            "rnn_type": "lstm",
+            "rnn_size": DEEP_WIDTH,
+            "recurrence": workload.unroll,
+        }
     return settings | {
-        "encoder_conv_architecture": "convnet_atari",
+        "encoder_conv_architecture": _ARCHITECTURES[workload.torso],
         "nonlinearity": "relu",
         "obs_scale": 255.0,
         "env_framestack": 4 if job.name == "pong" else 1,
@@ -104,7 +114,7 @@ def published_settings(job: Job) -> dict[str, Any]:
 def configure(job: Job) -> argparse.Namespace:
     arguments = [f"--env={job.name}", f"--train_dir={job.folder}", f"--seed={job.seed}"]
     parser, _ = parse_sf_args(arguments)
-    if job.name == "doom":
+    if job.workload.is_doom:
         from sf_examples.vizdoom.doom.doom_params import add_doom_env_args, doom_override_defaults
 
         add_doom_env_args(parser)
@@ -128,7 +138,7 @@ def main() -> int:
     register_env(job.name, functools.partial(make_environment, job))
     _, runner = make_runner(configure(job))
     journal = Journal(job.folder)
-    scale = _DOOM_REWARD_SCALE if job.name == "doom" else 1.0
+    scale = _DOOM_REWARD_SCALE if job.workload.is_doom else 1.0
 
     def on_update(_runner: Any, message: dict[str, Any], _policy: int) -> None:
         # The learner sends this after every update, and a count of 0 when it starts.
