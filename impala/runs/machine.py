@@ -135,6 +135,10 @@ def _hides_gpus() -> bool:
 
 
 def cpu_has_bfloat16() -> bool:
+    """Heeds the variable that keeps oneDNN to older instructions, with which it has none."""
+    cap = os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA", "")
+    if re.fullmatch(r"SSE41|AVX|AVX2.*|AVX512_CORE(_VNNI)?", cap.upper()):
+        return False
     return not {"avx512_bf16", "amx_bf16"}.isdisjoint(Path("/proc/cpuinfo").read_text().split())
 
 
