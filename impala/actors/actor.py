@@ -31,6 +31,8 @@ from impala.workers.step_buffer import RowOutputs, RowStatus
 
 # The longest that the loop stays in its graph, so that its caller can stop it.
 _PATIENCE_SECONDS = 0.25
+# In lockstep, a worker that takes longer than this is not waited for, for so many rounds.
+_LOCKSTEP_SECONDS, _ROUNDS_OUT_OF_STEP = 0.05, 50
 _SEEDS_FOR_A_POLICY = 1024  # One for each of its players.
 _IDLE, _CONTINUES, _STARTS, _RESTS = map(int, RowStatus)
 Arrays = list[np.ndarray]
@@ -51,6 +53,7 @@ class _Thread:
     steps: Round | None = None  # Those that it is inferring for.
     deadline: float = 0.0
     waited_seconds: float = 0.0  # For workers. Op determinism forbids a clock in the graph.
+    rounds_out_of_step: int = 0  # Still to go.
     error: BaseException | None = None
 
 
@@ -62,6 +65,7 @@ class Actor:
         seed: Keys the sampling of actions.
         is_test: Keeps no unrolls, and obeys `settings.greedy`.
         num_threads: How many may be in `act` at once. They take turns among the devices.
+        lockstep: A round waits a moment for all the workers, which gives one large batch.
 
     Attributes:
         rows: By policy. They may load weights, in a graph or not, while `act` runs.
@@ -79,6 +83,7 @@ class Actor:
         use_xla: bool = False,
         is_test: bool = False,
         num_threads: int = 1,
+        lockstep: bool = False,
     ) -> None:
         self.pool, self.num_threads = pool, num_threads
         self._seed = seed
@@ -86,6 +91,9 @@ class Actor:
         self._in_order = is_test or settings.graphs.deterministic
         # Each thread takes a share of the workers, which leaves one more share stepping meanwhile.
         self._receive_size = -(-pool.num_workers // (num_threads + 1))
+        self._lockstep = lockstep and not self._in_order
+        if self._lockstep:
+            self._receive_size = pool.num_workers
         self._rounds = tf.Variable(0, dtype=tf.int64)
         self._lock = threading.Lock()
         sizes = None if is_test else (settings.unroll_length, settings.batch_size)
@@ -184,7 +192,13 @@ class Actor:
 
     def _receive(self, thread: _Thread) -> Round | None:
         while (asked := time.monotonic()) < thread.deadline and not self.pool.has_played_plans():
-            steps = self.pool.receive(self._receive_size, thread.deadline - asked, self._in_order)
+            if self._lockstep and not thread.rounds_out_of_step:
+                steps = self.pool.receive(self._receive_size, _LOCKSTEP_SECONDS, in_order=True)
+                thread.rounds_out_of_step = 0 if len(steps.workers) else _ROUNDS_OUT_OF_STEP
+            else:
+                seconds = thread.deadline - asked
+                steps = self.pool.receive(self._receive_size, seconds, self._in_order)
+                thread.rounds_out_of_step = max(0, thread.rounds_out_of_step - 1)
             thread.waited_seconds += time.monotonic() - asked
             with self._lock:
                 if not len(steps.workers):

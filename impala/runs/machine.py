@@ -123,6 +123,16 @@ def count_inference_threads(config: Config, workers: int) -> int:
     return max(1, min(config.num_inference_threads or wanted, workers - 1))
 
 
+def steps_in_lockstep(config: Config, workers_are_pinned: bool) -> bool:
+    """Whether one inference for all the workers beats overlapping it with their steps.
+
+    Each inference reads the Nature network's megabytes of weights afresh, and on two cores the
+    learner fills any gap. A pinned worker would wait behind the learner while the other core idles.
+    """
+    is_crowded = available_cores() <= 2 and not has_gpu_device()
+    return is_crowded and config.torso == "nature" and not workers_are_pinned
+
+
 def has_gpu_device() -> bool:
     """Guesses whether TensorFlow will use a GPU, for the time before it is imported."""
     if not any(Path("/dev").glob("nvidia[0-9]*")) or _hides_gpus():

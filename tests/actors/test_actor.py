@@ -1,12 +1,16 @@
 """The wiring from real workers to the learner's targets."""
 
+import contextlib
 import logging
+import os
+import signal
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
 from impala import RunError
+from impala.runs import machine
 from impala.specs.packing import Packed
 from impala.workers.plan import Seeds
 from tests.pipeline import batches, learn, pipeline, set_weights
@@ -200,3 +204,36 @@ def test_recurrent_states_are_written_before_any_action_leaves(tmp_path):
     # Each result passes through an identity that waits for the whole function; skip that one.
     assert len(writes) == 4
     assert all(writes <= set(result.op.inputs[0].op.control_inputs) for result in graph.outputs)
+
+
+def workers_by_round(tmp_path, monkeypatch, seconds, rounds, within):
+    """Acts in lockstep with two workers, and returns those that each round served."""
+    monkeypatch.setattr(machine, "steps_in_lockstep", lambda *_: True)
+    monkeypatch.setattr("impala.actors.actor._LOCKSTEP_SECONDS", seconds)
+    sizes = {"num_actors": 4, "num_workers": 2, "batch_size": 2, "unroll_length": 4}
+    served = []
+    with pipeline(tmp_path, level_name=level("Echo"), **sizes) as (trainer, pool, _):
+        send = pool.send
+        monkeypatch.setattr(pool, "send", lambda ids, x: (served.append(set(ids)), send(ids, x)))
+        with within(pool):
+            while len(served) < rounds:
+                trainer.actor.act()
+    return served
+
+
+def test_in_lockstep_a_round_serves_every_worker(tmp_path, monkeypatch):
+    served = workers_by_round(tmp_path, monkeypatch, 60, 30, contextlib.nullcontext)
+    assert all(workers == {0, 1} for workers in served)
+
+
+def test_in_lockstep_a_stalled_worker_holds_up_nobody(tmp_path, monkeypatch):
+    @contextlib.contextmanager
+    def stalling(pool):
+        os.kill(pool._workers[1].pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.kill(pool._workers[1].pid, signal.SIGCONT)
+
+    served = workers_by_round(tmp_path, monkeypatch, 0.01, 120, stalling)
+    assert served.count({0}) >= 119  # The other's first reply may have come before it stopped.

@@ -64,3 +64,29 @@ def test_memory_follows_limits(tmp_path, monkeypatch, membership, files, expecte
     monkeypatch.setattr(os, "sysconf", lambda _: 2**18)
     write_files(tmp_path, {"membership": membership, **files})
     assert machine.memory_bytes(tmp_path, tmp_path / "membership") == expected
+
+
+@pytest.mark.parametrize(
+    ("cap", "expected"),
+    [("", True), ("AVX2", False), ("avx512_core", False), ("AVX512_CORE_BF16", True)],
+)
+def test_bfloat16_heeds_onednns_cap(monkeypatch, cap, expected):
+    monkeypatch.setattr(machine.Path, "read_text", lambda _: "flags : avx2 avx512_bf16")
+    monkeypatch.delenv("DNNL_MAX_CPU_ISA", raising=False)
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", cap)
+    assert machine.cpu_has_bfloat16() is expected
+
+
+@pytest.mark.parametrize(
+    ("cores", "torso", "pinned", "expected"),
+    [
+        (2, "nature", False, True),
+        (8, "nature", False, False),
+        (2, "mlp", False, False),
+        (2, "nature", True, False),
+    ],
+)
+def test_lockstep_is_for_wide_networks_on_two_cores(monkeypatch, cores, torso, pinned, expected):
+    monkeypatch.setattr(machine, "available_cores", lambda: cores)
+    monkeypatch.setattr(machine, "has_gpu_device", lambda: False)
+    assert machine.steps_in_lockstep(Config(torso=torso), pinned) is expected
