@@ -63,3 +63,37 @@ def test_rllib_needs_a_wrapper_of_its_own_or_ours(peer_trainers):
     assert command("rllib", job, Path("peers"), ["confine"]).wrapper == ["confine"]
     # A wrapper's exit status fails the run, and RLlib's own is 1 once its workers are killed.
     assert not command("rllib", job, Path("peers"), guarded=True).wrapper
+
+
+def test_peers_on_envpool_have_a_ratio_of_their_own(peer_trainers):
+    speeds = {"impala-float32": 600, "impala": 900, "limit": 800, "sbx": 200, "sb3-envpool": 300}
+    common = {"workload": "pong", "layout": {}, "seed": 1, "began": ""}
+    results = peer_trainers("results").resume(Path("absent.json"))
+    results["runs"] = [{"trainer": k, "steps_per_second": v, **common} for k, v in speeds.items()]
+    table = peer_trainers("tables").speed_tables(results)
+    assert "| impala, float32 | 600 | 600 to 600 | 1 | 3.00 | 2.00 | 75% |" in table
+    assert "| impala, bfloat16 | 900 | 900 to 900 | 1 | 4.50 | 3.00 |  |" in table
+
+
+def test_a_stopped_benchmark_goes_on_and_repeats_the_closest_peers(
+    peer_trainers, monkeypatch, tmp_path
+):
+    peers, made = importlib.import_module("peers"), []
+    speeds = {"impala": 9, "sb3-a2c": 4, "sbx": 1, "sb3-envpool": 20}
+
+    def run_once(_, workload, trainer, layout, seed):
+        made.append((trainer, seed))
+        run = {"workload": workload, "trainer": trainer, "layout": layout, "seed": seed}
+        return run | {"steps_per_second": speeds[trainer]}
+
+    monkeypatch.setattr(peers, "run_once", run_once)
+    monkeypatch.setattr(peers.venvs, "install", lambda *_: None)
+    flags = "--workloads hopper --ours impala --peers sb3-a2c sbx sb3-envpool --repeats 2"
+    flags += f" --layouts 1 --closest 0.5 --resume --stop_after 1e-9 --results {tmp_path}/r.json"
+    monkeypatch.setattr("sys.argv", ["peers.py", *flags.split()])
+    for calls in range(1, 12):
+        assert peers.main() == 0
+        assert len(made) == min(calls, 9)
+    repeated = [(name, seed) for seed in (1, 2) for name in ("impala", "sb3-a2c", "sb3-envpool")]
+    assert made == [("sb3-a2c", 0), ("sbx", 0), ("sb3-envpool", 0), *repeated]
+    assert "| SBX PPO | 1 | 1 to 1 | sweep |" in (tmp_path / "r.md").read_text()
