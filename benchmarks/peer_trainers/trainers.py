@@ -92,12 +92,13 @@ def our_variants(workload: Workload, has_bfloat16: bool = False) -> dict[str, di
     """Returns the flags of our rows. `OURS` leaves the precision to the trainer."""
     flags = our_flags(workload)
     variants = {OURS: flags}
+    batched = flags | {"native_vector_env": "true"}
     if workload.frame is None:
-        variants["impala-envpool"] = flags | {"level_name": f"envpool:{workload.level}"}
+        variants["impala-envpool"] = batched | {"level_name": f"envpool:{workload.level}"}
     elif has_bfloat16:
         variants["impala-float32"] = flags | {"precision": "float32"}
     if workload.level == "CartPole-v1":
-        variants["impala-native"] = flags | {"native_vector_env": "true"}
+        variants["impala-native"] = batched
     return variants
 
 

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import torch
 from rl_games.common.algo_observer import AlgoObserver
 from rl_games.torch_runner import Runner
 
@@ -117,8 +118,10 @@ def parameters(job: Job) -> dict[str, Any]:
 
 def main() -> None:
     job = Job.from_command_line()
-    # Compiled kernels would otherwise go with the run's temporary folder.
-    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(Path(sys.prefix, "inductor"))
+    # Compiled kernels would otherwise go with the run's temporary folder. Those cached for
+    # one vector width give NaNs at another.
+    cache = Path(sys.prefix, "inductor", torch.backends.cpu.get_cpu_capability())
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(cache)
     runner = Runner(Progress(job))
     runner.load({"params": parameters(job)})
     runner.run({"train": True})
