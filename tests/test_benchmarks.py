@@ -75,6 +75,17 @@ def test_peers_on_envpool_have_a_ratio_of_their_own(peer_trainers):
     assert "| impala, bfloat16 | 900 | 900 to 900 | 1 | 4.50 | 3.00 |  |" in table
 
 
+def test_a_ratio_compares_runs_of_the_same_round(peer_trainers):
+    results = peer_trainers("results").resume(Path("absent.json"))
+    common = {"workload": "hopper", "layout": {}, "began": ""}
+    results["runs"] = [
+        {"trainer": trainer, "seed": seed, "steps_per_second": speed, **common}
+        for trainer, speeds in {"impala": (20, 30, 80), "sbx": (10, 30, 40)}.items()
+        for seed, speed in enumerate(speeds, 1)
+    ]
+    assert "| impala | 30 | 20 to 80 | 3 | 2.00 |" in peer_trainers("tables").speed_tables(results)
+
+
 def test_a_stopped_benchmark_goes_on_and_repeats_the_closest_peers(
     peer_trainers, monkeypatch, tmp_path
 ):

@@ -25,9 +25,9 @@ def speed_tables(results: Record) -> str:
         groups = grouped(results["runs"], workload)
         speeds = {name: _values(runs, "steps_per_second") for name, runs in groups.items()}
         medians = {name: median(values) for name, values in speeds.items() if values}
-        peers = {name: medians[name] for name in medians if name in PEERS}
-        same_simulator = [peers[name] for name in peers if not PEERS[name].on_envpool]
-        bests = max(same_simulator, default=None), max(peers.values(), default=None)
+        peers = sorted((name for name in medians if name in PEERS), key=lambda name: -medians[name])
+        same_simulator = [name for name in peers if not PEERS[name].on_envpool]
+        bests = [groups[names[0]] if names else [] for names in (same_simulator, peers)]
         # Where our trainer has a row in float32 too, its default is bfloat16.
         has_two = "impala-float32" in groups
         labels = LABELS | ({OURS: "impala, bfloat16"} if has_two else {})
@@ -44,7 +44,7 @@ def speed_tables(results: Record) -> str:
                     f"{medians[name]:,.0f}",
                     f"{min(speeds[name]):,.0f} to {max(speeds[name]):,.0f}",
                     str(len(speeds[name])) if runs[0]["seed"] else "sweep",
-                    *(f"{medians[name] / best:.2f}" if best else "" for best in bests),
+                    *(f"{_speed_ratio(runs, best):.2f}" if best else "" for best in bests),
                     f"{medians[name] / limit:.0%}" if limit else "",
                     _median_text(runs, "startup_seconds", ".1f"),
                     _median_text(runs, "peak_megabytes", ",.0f"),
@@ -98,6 +98,18 @@ def scores_table(results: Record) -> str:
     header = ["Task", "Seconds", "Frames", "Test scores, by seed", "Target"]
     title = f"After the preset's training, start-up included; medians. {hardware(results)}."
     return "\n".join([title, "", *_table(header, rows)]) + "\n"
+
+
+def _speed_ratio(runs: Sequence[Record], others: Sequence[Record]) -> float:
+    """Compares runs of the same round, which cancels much of a machine's drift, or else medians."""
+    key = "steps_per_second"
+    rounds = {(run["began"], run["seed"]): run[key] for run in others if run["seed"] and key in run}
+    ratios = [
+        run[key] / rounds[own]
+        for run in runs
+        if key in run and (own := (run.get("began"), run["seed"])) in rounds
+    ]
+    return median(ratios or [median(_values(runs, key)) / median(_values(others, key))])
 
 
 def _time_ratio(seconds: float, best: float, caps: Sequence[float]) -> str:

@@ -139,7 +139,7 @@ def candidates(name: str, workload: Workload, cores: int) -> list[dict[str, Any]
         layouts = [first, second]
         if name == "rl-games-envpool":
             eager = {"compile": False}
-            layouts = [first | eager, first | {"compile": True}, second | eager]
+            layouts = [first | {"compile": True}, first | eager, second | eager]
     else:
         layouts = [
             {"runners": few if images else many, "threads": max(cores - few, 1)},
