@@ -83,6 +83,7 @@ def run_once(arguments: argparse.Namespace, name: str, trainer: str, seed: int) 
             flags = {"level_name": workload.level, "logdir": folder, "seed": seed}
             # The peers step single environments too, and play Atari without sticky actions.
             flags |= {"target_return": target, "native_vector_env": "false", "sticky_actions": 0}
+            flags |= {"algorithm": "impala"}  # The suite measures the default recipe.
             command = trainers.our_command(flags)
         else:
             cores = results.available_cores()

@@ -85,8 +85,8 @@ def learning_table(results: Record) -> str:
 
 def scores_table(results: Record) -> str:
     rows = []
-    for workload in workloads(results):
-        runs = grouped(results["runs"], workload)[OURS]
+    groups = ((w, *one) for w in workloads(results) for one in grouped(results["runs"], w).items())
+    for workload, trainer, runs in groups:
         scores = [run["scores"] for run in runs if "scores" in run]
         by_seed = [
             f"{name}: {', '.join(f'{own[name]:.3g}' for own in scores)}"
@@ -94,9 +94,9 @@ def scores_table(results: Record) -> str:
         ]
         by_seed += [f"seed {run['seed']} failed" for run in runs if "error" in run]
         costs = (_median_text(runs, key, ",.0f") for key in ("seconds", "frames"))
-        rows.append([workload, *costs, "; ".join(by_seed), runs[0]["target"]])
-    header = ["Task", "Seconds", "Frames", "Test scores, by seed", "Target"]
-    title = f"After the preset's training, start-up included; medians. {hardware(results)}."
+        rows.append([workload, trainer, *costs, "; ".join(by_seed), runs[0]["target"]])
+    header = ["Task", "Trainer", "Seconds", "Frames", "Test scores, by seed", "Target"]
+    title = f"Start-up included; medians. {hardware(results)}."
     return "\n".join([title, "", *_table(header, rows)]) + "\n"
 
 

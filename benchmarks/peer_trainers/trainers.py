@@ -72,6 +72,7 @@ def our_flags(workload: Workload) -> dict[str, Any]:
     """Returns the flags that give our trainer the common work."""
     flags = {
         "level_name": workload.level,
+        "algorithm": "impala",
         "num_actors": workload.environments,
         "batch_size": workload.environments,
         "unroll_length": workload.unroll,

@@ -9,10 +9,20 @@ from pathlib import Path
 _COMMON = ("torch==2.13.0", "ale-py==0.12.1", "vizdoom==1.3.3", "mujoco==3.11.0", "imageio")
 _OPENCV = "opencv-python-headless==5.1.0.95"
 _CURRENT = (*_COMMON, "gymnasium==1.4.0", _OPENCV, "envpool==1.2.5")
+_SB3 = ("stable-baselines3==2.9.2", "sbx-rl==0.28.0", "jax==0.10.2")
 
 REQUIREMENTS = {
     "sample-factory": (*_COMMON, "sample-factory==2.1.1", "gymnasium==0.29.1"),
-    "stable-baselines3": (*_CURRENT, "stable-baselines3==2.9.2", "sbx-rl==0.28.0", "jax==0.10.2"),
+    "stable-baselines3": (*_CURRENT, *_SB3),
+    "rl-zoo": (
+        *_CURRENT,
+        *_SB3,
+        "rl_zoo3==2.9.2",
+        "box2d==2.3.10",
+        "pygame-ce",
+        "minigrid",
+        "minatar",
+    ),
     "rl-games": (*_CURRENT, "rl-games==1.6.5"),
     "rllib": (*_COMMON, "ray[rllib]==2.61.0", _OPENCV),
 }

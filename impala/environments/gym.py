@@ -36,6 +36,7 @@ class FromGymnasium(CheckedEnvironment):
             env.close()
             raise
         self.observation_space, self.action_space = env.observation_space, env.action_space
+        gym_packages.stop_mujoco_timers()
         self._env = self.adapted = env
         self._seed: int | None = int(seed)
         self._closed = False

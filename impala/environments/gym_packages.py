@@ -93,6 +93,13 @@ def prepare_to_draw() -> None:
         os.environ.setdefault("MUJOCO_GL", "egl")
 
 
+def stop_mujoco_timers() -> None:
+    """Each new simulation has MuJoCo time its stages, at a tenth of a small robot's step."""
+    mujoco = sys.modules.get("mujoco")
+    if mujoco and not mujoco.get_mjcb_time():  # It returns only a user's own timer.
+        mujoco.set_mjcb_time(None)
+
+
 def draw(env: gymnasium.Env) -> np.ndarray:
     """Returns the environment's picture as bytes."""
     # Of several MuJoCo environments in a process, each would draw in the context of the last.

@@ -220,7 +220,10 @@ class Setup:
             with tf.device(name):
                 networks[policy][name] = self._networks(policy, device.precision)
         settings, seed = self.config.select(ActorSettings), seeds.for_sampling()
-        return Actor(pool, networks, settings, seed, device.use_xla, seeds.is_test, threads)
+        lockstep = machine.steps_in_lockstep(self.config, self.levels.family.shares_a_core)
+        return Actor(
+            pool, networks, settings, seed, device.use_xla, seeds.is_test, threads, lockstep
+        )
 
     def new_curriculum(self, seed: int, stops: Callable[[], bool]) -> Curriculum:
         """`stops` says when to cut short any episodes that it plays for itself."""

@@ -4,12 +4,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gymnasium
+import numpy as np
 import pytest
 from gymnasium.spaces import Text
 
 from impala import Config, UserError
 from impala.environments.families import find_levels, preset
-from impala.environments.gym import PyProcessGym
+from impala.environments.gym import FromGymnasium, PyProcessGym
 
 
 def maker_of(level, **settings):
@@ -82,3 +84,19 @@ def test_a_stored_setting_cannot_have_highway_env_import_a_library():
     kwargs = {"config": {"other_vehicles_type": "this.Vehicle"}}
     with pytest.raises(UserError, match="standard library"):
         PyProcessGym("highway-fast-v0", {"kwargs": kwargs})
+
+
+def test_mujoco_plays_the_same_without_its_timers():
+    def play(env, step):
+        return [step(np.full(3, 0.3, np.float32))[0] for _ in range(5)], env.unwrapped.data.timer
+
+    plain = gymnasium.make("Hopper-v5")
+    plain.reset(seed=3)
+    expected, timers = play(plain, plain.step)
+    assert timers[0].duration > 0
+    hosted = gymnasium.make("Hopper-v5")
+    ours = FromGymnasium("Hopper-v5", hosted, seed=3)
+    ours.reset()
+    actual, timers = play(hosted, ours.advance)
+    assert timers[0].duration == 0
+    np.testing.assert_array_equal(actual, expected)
