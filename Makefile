@@ -30,7 +30,7 @@ test-extended: $(VENV)/.installed-dev
 # For the owner of a GPU: checks that it gives the CPU's results, then times an update and a run.
 test-gpu: $(VENV)/.installed-gpu
 	$(BIN)/python -c 'import tensorflow as tf; assert tf.config.list_physical_devices("GPU"), "No GPU"'
-	$(BIN)/python -m tests.learner.devices transfers impala-text ppo-box dqn-mlp reinforce-deep
+	$(BIN)/python -m tests.learner.devices transfers impala-text appo-mlp ppo-box dqn-mlp sac-mlp reinforce-deep
 	$(BIN)/python benchmarks/learner_bench.py --precision bfloat16
 	$(BIN)/impala-train --level_name=ALE/Pong-v5 --max_seconds=60 --summary_seconds=20 --logdir=$$(mktemp -d)
 

@@ -133,7 +133,8 @@ def steps_in_lockstep(config: Config, workers_are_pinned: bool) -> bool:
     learner fills any gap. A pinned worker would wait behind the learner while the other core idles.
     """
     is_crowded = available_cores() <= 2 and not has_gpu_device()
-    return is_crowded and config.torso == "nature" and not workers_are_pinned
+    acts_otherwise = workers_are_pinned or config.has_fleet or config.num_inference_threads
+    return is_crowded and config.torso == "nature" and not acts_otherwise
 
 
 def has_gpu_device() -> bool:
