@@ -17,9 +17,9 @@ from impala.agents.stored import AgentType, Arrays
 from impala.config.schema import Config
 from impala.errors import RunError, UserError
 from impala.learner.algorithms import build_network, find_algorithm
-from impala.learner.algorithms.base import Tensors
 from impala.learner.algorithms.policy_gradient import actor_critic_objective, reinforce_objective
 from impala.learner.losses import ActionStatistics, Objective
+from impala.learner.minibatches import Tensors
 from impala.learner.replay import MaskedObservation, ReplayBuffer, Transition
 from impala.networks.actions import draw_specs
 from impala.networks.architecture import NetworkSettings, choose_torso

@@ -21,8 +21,9 @@ from impala.agents.stored import AgentData, AgentType, Arrays, FilePath, Saveabl
 from impala.config.schema import Config
 from impala.environments.level_checks import require_known_keys
 from impala.errors import RunError, UserError
-from impala.learner.algorithms.base import GradientDescent, Tensors
+from impala.learner.algorithms.base import GradientDescent
 from impala.learner.losses import Objective
+from impala.learner.minibatches import Tensors
 from impala.learner.optimizers import OptimizerSettings
 from impala.learner.replay import ReplayBuffer
 from impala.networks.graphs import CompiledOnFirstCall, GraphSettings

@@ -11,8 +11,9 @@ import tensorflow as tf
 
 from impala.actors.source import TrajectorySource, policy_of
 from impala.errors import RunError
-from impala.learner.algorithms.base import Algorithm, Metrics
+from impala.learner.algorithms.base import Algorithm
 from impala.learner.metrics import MetricSums, joined
+from impala.learner.minibatches import Metrics
 from impala.networks.graphs import GraphSettings, compile_step, through_one_tensor
 from impala.specs.trajectory import Array, PolicyState, Step, Trajectory, Weights
 

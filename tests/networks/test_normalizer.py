@@ -7,7 +7,8 @@ from impala.networks.layers import WeightStore
 
 
 def test_it_standardises_by_all_that_it_was_shown():
-    normalizer = Normalizer(WeightStore(0), "normalizer", Box(-np.inf, np.inf, (2,)), tf.float32)
+    space = Box(-np.inf, np.inf, (2,))
+    normalizer = Normalizer(WeightStore(0), "normalizer", space, tf.float32, epsilon=1e-6)
     values = np.random.default_rng(0).normal([1000, 0], [5, 0.1], (90, 2)).astype(np.float32)
     values[:, 0].sort()  # So that the pieces differ.
     for piece in np.split(values, [10, 15]):

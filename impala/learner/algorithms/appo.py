@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from impala.config.schema import Config
-from impala.learner.algorithms.base import Algorithm, Metrics, StepsInTurn, Tensors, averaged
+from impala.learner.algorithms.base import Algorithm
 from impala.learner.algorithms.ppo import PpoTargets, ppo_objective, standardised
 from impala.learner.controllers import EntropyController, StepSizeController
 from impala.learner.losses import (
@@ -23,6 +23,7 @@ from impala.learner.losses import (
     log_ratios,
     vtrace_returns,
 )
+from impala.learner.minibatches import Metrics, StepsInTurn, Tensors, averaged
 from impala.learner.popart import PopArt
 from impala.networks.architecture import VALUE_HEAD
 from impala.networks.graphs import GraphSettings

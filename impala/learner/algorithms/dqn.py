@@ -8,9 +8,10 @@ import numpy as np
 import tensorflow as tf
 
 from impala.config.schema import Config
-from impala.learner.algorithms.base import Algorithm, Metrics, Tensors, averaged, counter
+from impala.learner.algorithms.base import Algorithm, counter
 from impala.learner.algorithms.off_policy import OffPolicyAlgorithm, read_steps
 from impala.learner.losses import Objective
+from impala.learner.minibatches import Metrics, Tensors, averaged
 from impala.learner.replay import ReplayBuffer, Transition
 from impala.networks.policy_network import AgentOutputs, Heads, PolicyNetwork
 from impala.specs.trajectory import Array, Trajectory

@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from impala.config.schema import Config
-from impala.learner.algorithms.base import Algorithm, Metrics, Tensors, averaged, take_columns
+from impala.learner.algorithms.base import Algorithm
 from impala.learner.losses import (
     ActionStatistics,
     LossSettings,
@@ -22,6 +22,7 @@ from impala.learner.losses import (
     policy_objective,
     vtrace_returns,
 )
+from impala.learner.minibatches import Metrics, Tensors, averaged, take_columns
 from impala.networks.policy_network import AgentOutputs, PolicyNetwork
 from impala.specs.trajectory import Array, Trajectory
 

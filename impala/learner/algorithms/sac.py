@@ -10,16 +10,10 @@ import tensorflow as tf
 import tree
 
 from impala.config.schema import Config
-from impala.learner.algorithms.base import (
-    Algorithm,
-    Metrics,
-    StepsInTurn,
-    Tensors,
-    averaged,
-    row_of,
-)
+from impala.learner.algorithms.base import Algorithm
 from impala.learner.algorithms.off_policy import OffPolicyAlgorithm, read_steps
 from impala.learner.losses import Objective
+from impala.learner.minibatches import Metrics, StepsInTurn, Tensors, averaged, row_of
 from impala.learner.replay import MaskedObservation, Transition
 from impala.networks.critics import TwinCritics
 from impala.networks.graphs import GraphSettings
