@@ -1,8 +1,9 @@
 """Checks that sweeps recover from poor settings on LunarLander, which a return of 200 solves.
 
-`search` starts Optuna from a learning rate that is far too low. `population` trains four poorly
-set members, and then the same four alone. Both compare scores at equal frames, so the machine need
-not be idle, and the same command resumes them. Needs the envpool, optuna and tune extras.
+`search` starts Optuna from a learning rate that is far too low for the default recipe.
+`population` trains four poorly set members, and then the same four alone. Both compare scores at
+equal frames, so the machine need not be idle, and the same command resumes them. Needs the envpool,
+optuna and tune extras.
 """
 
 import argparse
@@ -15,9 +16,9 @@ from impala.sweeps.start import run_sweep
 from impala.sweeps.tables import mean_and_error, rank
 
 SOLVED = 200
-# All that decides learning is stated, so that the figures do not follow the presets.
-SETTINGS = {
-    "level_name": "envpool:LunarLander-v3",
+SHARED = {"level_name": "envpool:LunarLander-v3", "test_num_episodes": 30, "num_workers": 1}
+# The population's. All that decides learning is stated, so that it does not follow the presets.
+PLAIN_IMPALA = {
     "algorithm": "impala",
     "torso": "mlp",
     "mlp_sizes": [64, 64],
@@ -38,8 +39,6 @@ SETTINGS = {
     "optimizer": "adam",
     "learning_rate_schedule": "linear",
     "max_gradient_norm": 0.5,
-    "test_num_episodes": 30,
-    "num_workers": 1,
 }
 RATES = {"low": 1e-5, "high": 2e-2, "log": True}
 POOR_RATE = 1e-5
@@ -47,7 +46,7 @@ POOR_SETTINGS = {"learning_rate": [3e-5, 1e-4], "entropy_cost": [1e-3, 1e-2]}
 
 
 def sweep(folder: Path, **settings: object) -> SweepState:
-    run_sweep(SETTINGS | settings | {"logdir": folder})
+    run_sweep(SHARED | settings | {"logdir": folder})
     state = SweepState.load(folder)
     assert state
     return state
@@ -57,10 +56,11 @@ def search(folder: Path, **given: object) -> bool:
     state = sweep(
         folder / "search",
         **given,
-        total_environment_frames=1e6,
+        step_cost="low",
+        total_environment_frames=8e5,
         learning_rate=POOR_RATE,
         search={"learning_rate": RATES},
-        trials=8,
+        trials=6,
     )
     first, found = state.trials[0], state.confirmations[-1]
     print(f"A learning rate of {POOR_RATE} scores {first.score():.1f}.")
@@ -70,7 +70,7 @@ def search(folder: Path, **given: object) -> bool:
 
 
 def population(folder: Path, **given: object) -> bool:
-    shared = given | {"total_environment_frames": 4e5, "grid": POOR_SETTINGS}
+    shared = PLAIN_IMPALA | given | {"total_environment_frames": 4e5, "grid": POOR_SETTINGS}
     together = sweep(
         folder / "population",
         **shared,
