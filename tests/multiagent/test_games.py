@@ -230,7 +230,7 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch, settings, module, extra
 def test_with_a_teacher_one_easy_level_does_not_reach_the_target(tmp_path):
     names = ",".join(map(level, ["Match", "RichMatch"]))  # They pay up to 1 and 1,000.
     settings = {"progress_signal": "random", "switch_tasks_every_k_frames": 1000}
-    config = Config(level_name=names, logdir=tmp_path, **settings)
+    config = Config(level_name=names, logdir=tmp_path, algorithm="impala", **settings)
     # Random play earns half, so the mean over the levels stays near 250.
     result = train(config.replace(target_return=400, learning_rate=0, total_environment_frames=1e4))
     assert result.reason == "Finished"

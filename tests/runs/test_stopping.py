@@ -81,7 +81,7 @@ def test_a_kill_in_the_middle_of_a_save_costs_only_that_checkpoint(tmp_path):
         with contextlib.suppress(FileExistsError):  # A save is under way.
             return os.mkfifo(partial) is None
 
-    with running(tmp_path, *OFTEN) as run:
+    with running(tmp_path, *OFTEN, "--algorithm=impala") as run:
         wait_until(lambda: latest(tmp_path))
         with pytest.raises(UserError, match="Another trainer"):
             train(Config(logdir=tmp_path))
