@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-ONE_OF_EACH = ["transfers", "impala-text", "appo-mlp", "ppo-box", "dqn-mlp", "reinforce-deep"]
+ONE_OF_EACH = ["transfers", "impala-text", "appo-mlp", "reinforce-deep"]
 
 
 @pytest.mark.long

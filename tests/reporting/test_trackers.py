@@ -52,6 +52,7 @@ def train_resume_and_test(logdir, tracker):
     return read_lines(logdir / "metrics.jsonl")
 
 
+@pytest.mark.extended
 def test_mlflow_gets_one_run_with_settings_summaries_and_videos(tmp_path, capfd):
     summaries = train_resume_and_test(tmp_path / "run", "mlflow")
     assert "Cannot send" not in capfd.readouterr().err

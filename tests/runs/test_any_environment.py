@@ -15,7 +15,13 @@ from tests.toy_levels import Everything, Match, Witness, level
 
 pytestmark = pytest.mark.long
 
-QUICK = {"num_actors": 32, "batch_size": 32, "unroll_length": 4, "learning_rate": 0.003}
+QUICK = {
+    "algorithm": "impala",
+    "num_actors": 32,
+    "batch_size": 32,
+    "unroll_length": 4,
+    "learning_rate": 0.003,
+}
 
 
 @pytest.mark.parametrize("core", [pytest.param("none", marks=pytest.mark.extended), "lstm"])

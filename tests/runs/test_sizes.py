@@ -39,7 +39,7 @@ def test_a_resume_changes_its_batch_only_for_many_more_actors(tmp_path):
 
 @pytest.mark.long
 def test_cartpole_learns_with_2000_actors(tmp_path):
-    config = Config(level_name="CartPole-v1", logdir=tmp_path, num_actors=2000)
+    config = Config(level_name="CartPole-v1", logdir=tmp_path, algorithm="impala", num_actors=2000)
     assert train(config).mean_return > 50  # Random play gets 22.
 
 

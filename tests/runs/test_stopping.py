@@ -20,7 +20,7 @@ from tests.toy_levels import level
 pytestmark = pytest.mark.long
 
 OFTEN = ["--level_name=CartPole-v1", "--checkpoint_seconds=0.3", "--summary_seconds=0.05"]
-OFTEN += ["--total_environment_frames=1e9"]
+OFTEN += ["--total_environment_frames=1e9", "--algorithm=impala"]
 
 
 @contextlib.contextmanager
@@ -81,7 +81,7 @@ def test_a_kill_in_the_middle_of_a_save_costs_only_that_checkpoint(tmp_path):
         with contextlib.suppress(FileExistsError):  # A save is under way.
             return os.mkfifo(partial) is None
 
-    with running(tmp_path, *OFTEN, "--algorithm=impala") as run:
+    with running(tmp_path, *OFTEN) as run:
         wait_until(lambda: latest(tmp_path))
         with pytest.raises(UserError, match="Another trainer"):
             train(Config(logdir=tmp_path))

@@ -18,7 +18,7 @@ from tests.processes import wait_until, wait_until_gone
 from tests.toy_levels import level
 
 SMALL = "--num_actors=8", "--batch_size=4", "--unroll_length=8", "--num_workers=1"
-MATCH = f"--level_name={level('Match')}", "--optimizer=adam", *SMALL
+MATCH = f"--level_name={level('Match')}", "--algorithm=impala", *SMALL
 
 
 def start(folder, *flags):
