@@ -21,7 +21,7 @@ test: $(VENV)/.installed-dev
 
 test-long: $(VENV)/.installed-dev
 	$(PYTEST) -m 'long and not extended'
-	$(GUARD) env $(PYTEST) -n0 -m 'ray and not extended' tests/distributed/test_fleet.py tests/sweeps/test_runs.py
+	$(GUARD) env $(PYTEST) -n0 -m 'ray and not extended' tests/distributed/test_fleet.py
 
 # Slow learning checks, and further cases of long tests. Run them before a release.
 test-extended: $(VENV)/.installed-dev

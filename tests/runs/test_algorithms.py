@@ -22,7 +22,10 @@ def small(algorithm, **settings):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize(
+    "algorithm",
+    ["appo", *(pytest.param(name, marks=pytest.mark.extended) for name in ALGORITHMS[1:])],
+)
 def test_it_learns_cartpole_and_tests_exports_and_resumes(tmp_path, algorithm):
     config = Config(level_name="CartPole-v1", logdir=tmp_path, algorithm=algorithm)
     result = train(config.replace(target_return=150))

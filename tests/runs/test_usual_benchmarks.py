@@ -28,6 +28,7 @@ WITH_TEXT = [("BabyAI-GoToRedBall-v0", "board", {}), ("envpool:BabyAI-GoToRedBal
 
 def start(folder, level, torso, kwargs):
     settings = {"num_actors": 4, "num_workers": 1, "batch_size": 4, "unroll_length": 32}
+    settings |= {"epochs": 1, "minibatches": 2}
     run = Config(level_name=level, logdir=folder, env_kwargs=kwargs, **settings)
     train(run.replace(summary_seconds=0.01), lambda summary: summary["frames"] >= 2000)
     assert impala.load(folder).config.torso == torso

@@ -99,6 +99,7 @@ def test_max_seconds_count_over_all_of_a_runs_starts(tmp_path):
 
 
 @pytest.mark.ray
+@pytest.mark.extended
 def test_runs_spread_over_a_cluster_with_the_users_module(tmp_path, monkeypatch):
     root = Path(__file__).parents[2]
     monkeypatch.syspath_prepend(root / "benchmarks")
