@@ -106,6 +106,20 @@ py_library(
 )
 
 py_library(
+    name = "recovery",
+    srcs = glob(["impala/recovery/**/*.py"]),
+    deps = [
+        ":actors",
+        ":config",
+        ":environments",
+        ":py_process",
+        ":specs",
+        ":storage",
+        ":workers",
+    ],
+)
+
+py_library(
     name = "reporting",
     srcs = glob(["impala/reporting/**/*.py"]),
     deps = [
@@ -128,6 +142,7 @@ py_library(
         ":environments",
         ":learner",
         ":networks",
+        ":recovery",
         ":reporting",
         ":specs",
         ":storage",

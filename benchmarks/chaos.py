@@ -1,7 +1,9 @@
 """Trains Doom while its workers, its engines and the trainer itself are killed or hung at random.
 
 Exits with 1 unless every fault is counted, every resume restores the last checkpoint exactly,
-nothing is left behind, and the agent still reaches the demo's score. Needs Linux.
+nothing is left behind, and the agent still reaches the demo's score. With --deterministic, the run
+must instead end with the weights, optimiser state and episodes of an undisturbed one, and may be
+of another level. Needs Linux.
 """
 
 import argparse
@@ -35,6 +37,23 @@ FLAGS = {
     "checkpoint_seconds": 2,
     "summary_seconds": 0.2,
     "step_timeout": 2,
+}
+# For --deterministic, in place of Doom's.
+WORKLOADS = {
+    "doom": {},
+    "cartpole-lstm": {
+        "level_name": "CartPole-v1",
+        "core": "lstm",
+        "core_size": 16,
+        "batch_size": 6,
+    },
+    "cartpole-dqn": {"level_name": "CartPole-v1", "algorithm": "dqn", "priority_exponent": 0.6},
+    "atari": {
+        "level_name": "ALE/Breakout-v5",
+        "torso": "shallow",
+        "num_actors": 4,
+        "batch_size": 3,
+    },
 }
 FAULTS = {"kill": signal.SIGKILL, "hang": signal.SIGSTOP}
 FRAMES_IN_AN_UPDATE = 8 * 8 * 4  # The preset's batch and unroll, and the action repeat.
@@ -75,7 +94,8 @@ def doom_files() -> set[Path]:
 class Life:
     """One start of the trainer."""
 
-    def __init__(self, tree: ProcessTree, logdir: Path, dice: random.Random) -> None:
+    def __init__(self, tree: ProcessTree, logdir: Path, dice: random.Random, is_doom: bool) -> None:
+        self._is_doom = is_doom
         self._tree = tree
         self._logdir = logdir
         self._dice = dice
@@ -89,10 +109,9 @@ class Life:
     def strike(self) -> str:
         """Injects one fault, and returns its name once the run has counted it and gone on."""
         before = self.summaries()[-1]
-        engines = self._wait_for_every_engine()
-        kind, target = self._dice.choice(list(FAULTS)), self._dice.choice(["engine", "worker"])
-        engine = self._dice.choice(engines)
-        victim = engine if target == "engine" else engine.parent()
+        engines, kind = self._wait_for_every_engine(), self._dice.choice(list(FAULTS))
+        target = self._dice.choice(["engine", "worker"]) if self._is_doom else "worker"
+        victim = self._dice.choice(engines if target == "engine" else self._workers())
         victim.send_signal(FAULTS[kind])
         name = f"{kind}: {target}"
         self._wait_for(lambda: self._latest("restarts") > before["restarts"], f"the {name}")
@@ -117,13 +136,22 @@ class Life:
     def _latest(self, key: str) -> int:
         return self.summaries()[-1][key]
 
+    def _workers(self) -> list[psutil.Process]:
+        """Their shared arrays tell them from the trainer's other children."""
+        return [
+            child
+            for child in self._trainer.children()
+            if "impala-arrays" in Path(f"/proc/{child.pid}/maps").read_text()
+        ]
+
     def _wait_for_every_engine(self) -> list[psutil.Process]:
         def engines() -> list[psutil.Process]:
             with contextlib.suppress(psutil.Error):
                 return [process for process in alive(self._tree) if process.name() == "vizdoom"]
             return []
 
-        self._wait_for(lambda: len(engines()) == FLAGS["num_actors"], "one engine for each row")
+        count = FLAGS["num_actors"] if self._is_doom else 0
+        self._wait_for(lambda: len(engines()) == count, "one engine for each row")
         return engines()
 
     def _wait_for(self, condition: Callable[[], object], what: str) -> None:
@@ -150,33 +178,54 @@ def check_time_axis(logdir: Path) -> None:
             require(values == sorted(values), f"{key} runs backwards in {name}.")
 
 
+def outcome(logdir: Path) -> dict[str, object]:
+    keys = "frames", "return", "length"
+    episodes = [[line[key] for key in keys] for line in read_log(logdir / "episodes.jsonl")]
+    require(episodes, "No episode has ended.")
+    return last_checkpoint(logdir).policies["default"]._asdict() | {"episodes": episodes}
+
+
+def run_to_the_end(flags: dict, log: Path) -> None:
+    with launch(trainers.our_command(flags), log) as tree:
+        while tree.watch(0.2):
+            pass
+        require(not alive(tree), "Processes outlived the finished run.")
+
+
 def train_through_chaos(arguments: argparse.Namespace, logdir: Path) -> None:
     dice, faults, frames = random.Random(arguments.seed), collections.Counter[str](), 0
-    command = trainers.our_command(FLAGS | {"logdir": logdir})
+    is_exact = arguments.deterministic
+    flags = FLAGS | WORKLOADS[arguments.workload] | {"logdir": logdir, "deterministic": is_exact}
     log, shared_before = logdir.with_name("output.log"), doom_files()
     for number in range(1, arguments.kills + 1):
-        with launch(command, log) as tree:
-            life = Life(tree, logdir, dice)
+        with launch(trainers.our_command(flags), log) as tree:
+            life = Life(tree, logdir, dice, arguments.workload == "doom")
             gained = life.summaries()[0]["frames"] - frames
-            require(0 < gained <= FRAMES_IN_AN_UPDATE, f"Resuming moved the frames by {gained}.")
+            is_whole = is_exact or 0 < gained <= FRAMES_IN_AN_UPDATE
+            require(is_whole, f"Resuming moved the frames by {gained}.")
             while faults.total() < arguments.faults * number / arguments.kills:
                 faults[life.strike()] += 1
             life.kill()
             require(doom_files() <= shared_before, "Shared memory was left behind.")
             reached = life.summaries()[-1]["frames"]
-        check_restoring(logdir)
+        if not is_exact:
+            check_restoring(logdir)
         frames = last_checkpoint(logdir).progress.frames
-        print(f"Kill {number} at {reached:,} frames; {frames:,} restored exactly.", flush=True)
+        print(f"Kill {number} at {reached:,} frames, with {frames:,} saved.", flush=True)
 
-    budget = {"logdir": logdir, "total_environment_frames": frames + _LAST_FRAMES}
-    with launch(trainers.our_command(FLAGS | budget), log) as tree:
-        while tree.watch(0.5):
-            pass
-        require(not alive(tree), "Processes outlived the finished run.")
-    check_time_axis(logdir)
-    result = train(Config(logdir=logdir, mode="test", test_num_episodes=100))
     print(f"{faults.total()} faults {dict(faults)} and {arguments.kills} kills of the trainer.")
-    require(result.mean_return >= DEMO_SCORE, f"The agent scores less than {DEMO_SCORE}.")
+    if is_exact:
+        flags |= {"stop_at_frames": reached + _FRAMES_BETWEEN_FAULTS}
+        run_to_the_end(flags, log)
+        run_to_the_end(flags | {"logdir": (calm := logdir.with_name("undisturbed"))}, log)
+        np.testing.assert_equal(outcome(logdir), found := outcome(calm))
+        count, frames = len(found["episodes"]), last_checkpoint(calm).progress.frames
+        print(f"After {frames:,} frames and {count:,} episodes, it equals the undisturbed run.")
+    else:
+        run_to_the_end(flags | {"total_environment_frames": frames + _LAST_FRAMES}, log)
+        result = train(Config(logdir=logdir, mode="test", test_num_episodes=100))
+        require(result.mean_return >= DEMO_SCORE, f"The agent scores less than {DEMO_SCORE}.")
+    check_time_axis(logdir)
 
 
 def main() -> int:
@@ -186,7 +235,11 @@ def main() -> int:
     parser.add_argument("--faults", type=int, default=100, help="of workers and engines")
     parser.add_argument("--kills", type=int, default=20, help="of the trainer")
     parser.add_argument("--seed", type=int, default=1, help="picks the faults")
+    parser.add_argument("--deterministic", action="store_true", help="compare with a calm run")
+    parser.add_argument("--workload", choices=WORKLOADS, default="doom", help="what to train")
     arguments = parser.parse_args()
+    if arguments.workload != "doom" and not arguments.deterministic:
+        parser.error("only doom has a score to reach, so the others need --deterministic")
     if arguments.kills < 1:
         parser.error("--kills must be at least 1")
     with tempfile.TemporaryDirectory() as folder:

@@ -128,6 +128,13 @@ class Actor:
             self.pool.episodes.clear()
         return episodes
 
+    def named_state(self) -> dict[str, Any]:
+        """Returns the variables and arrays that it goes on from. No thread may be in `act`."""
+        state = {"rounds": self._rounds}
+        for policy, rows in self.rows.items():
+            state |= {f"{policy}/{name}": part for name, part in rows.named_state().items()}
+        return state
+
     def _loop(self, index: int) -> None:
         specs = [spec for rows in self.rows.values() for spec in rows.received_specs]
         callback = functools.partial(self._exchange, self._threads[index], specs)
@@ -263,6 +270,14 @@ class PolicyRows:
             network.load_weights(weights)
         self._version.assign(version)
 
+    def named_state(self) -> dict[str, Any]:
+        weights = {"version": self._version, **self.networks[0].named_weights()}
+        parts = self._inference.variables() + (self._unrolls.arrays() if self._unrolls else [])
+        if self._state_slots:
+            parts.append(self._newest_state_slots)
+        state = {f"weights/{name}": weight for name, weight in weights.items()}
+        return state | {str(index): part for index, part in enumerate(parts)}
+
     def assign_state_slots(self, record: np.ndarray) -> None:
         """Tells `decide` where to keep the recurrent state of each row that begins an unroll."""
         if self._unrolls and self._state_slots:
@@ -395,7 +410,11 @@ class UnrollBuffer:
         self._cursors = self._first_cursors.copy()
         self._fields = self._allocate(num_rows)
         self._batch = self._allocate(batch_size)
-        self._filled = 0
+        self._filled = np.zeros((), int)  # An array, so that it is restored like the others.
+
+    def arrays(self) -> Arrays:
+        """Returns all that changes, besides `batches`."""
+        return [self._cursors, self._filled, *self._fields, *self._batch]
 
     def restart(self, rows: np.ndarray) -> None:
         """Drops these rows' partial unrolls."""
@@ -449,17 +468,17 @@ class UnrollBuffer:
 
     def _finish_batch(self) -> None:
         self.batches.append(self._batch)
-        self._batch, self._filled = self._allocate(self._batch_size), 0
+        self._batch, self._filled[...] = self._allocate(self._batch_size), 0
 
     def _add_to_batches(self, rows: np.ndarray) -> None:
         while len(rows):
-            room = self._batch_size - self._filled
+            room = self._batch_size - (filled := int(self._filled))
             taken, rows = rows[:room], rows[room:]
-            places = slice(self._filled, self._filled + len(taken))
+            places = slice(filled, filled + len(taken))
             for target, stored in zip(self._batch, self._fields, strict=True):
                 target[:, places] = stored.take(taken, 1)
-            self._filled = places.stop
-            if self._filled == self._batch_size:
+            self._filled[...] = places.stop
+            if places.stop == self._batch_size:
                 self._finish_batch()
 
     def _allocate(self, size: int) -> Arrays:

@@ -100,6 +100,9 @@ class Inference:
             decided = _change_if(tf.size(asking) > 0, fill_in, decided)
         return decided
 
+    def variables(self) -> list[tf.Variable]:
+        return tf.nest.flatten((self._states, self._kept))
+
     def kept_states(self, slots: np.ndarray) -> Nest:
         with tf.device(self._devices[0]):
             return _take(self._kept, slots)

@@ -6,7 +6,7 @@ import functools
 import queue
 import threading
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -187,7 +187,14 @@ class LocalSource(TrajectorySource):
         self.actor, self.batch_specs = actor, self._staging.specs
         self.num_workers = actor.pool.num_workers
         # One waiting batch keeps the learner busy; more would only add policy lag.
-        self._queue: queue.Queue[Delivery] = queue.Queue(maxsize=1 if concurrent else 0)
+        self._queue: queue.Queue[tuple[int, Delivery]] = queue.Queue(maxsize=int(concurrent))
+        self._waiting: dict[int, Delivery] = {}  # By id, as played, until `get` returns them.
+        self._restored: list[Delivery] = []
+        # A thread holds its lock while it changes the actor, and takes it only past the gate.
+        self._gate, self._locks = (
+            threading.Lock(),
+            [threading.Lock() for _ in range(actor.num_threads)],
+        )
         self._turn = threading.Semaphore(1)
         self._is_learning = False
         self._stop = threading.Event()
@@ -220,10 +227,24 @@ class LocalSource(TrajectorySource):
         if self._error:
             raise self._error
         with contextlib.suppress(queue.Empty):
-            delivery = self._queue.get(timeout=_POLL_SECONDS)
+            key, delivery = self._queue.get(timeout=_POLL_SECONDS)
+            del self._waiting[key]
             self._is_learning = True
             return delivery
         return None
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[list[Delivery] | None]:
+        """Holds the actor between rounds. Yields the waiting deliveries, or None after a failure."""
+        with self._gate, contextlib.ExitStack() as locks:
+            for lock in self._locks:
+                locks.enter_context(lock)
+            yield None if self._error else list(self._waiting.values())
+
+    def deliver_first(self, delivery: Delivery) -> None:
+        """Takes one that an earlier start had played, before it is entered."""
+        self._restored.append(delivery)
+        self._waiting[id(delivery)] = delivery
 
     def read(self, policy: str, batch: Trajectory) -> Trajectory:
         return self._staging.read(policy, batch)
@@ -254,10 +275,28 @@ class LocalSource(TrajectorySource):
             self._error = self._error or error
 
     def _act(self, thread: int) -> None:
-        batches = self.actor.act(thread) if thread else self._act_and_time()
-        while batches:
-            batch = self._staging.stage(policy_of(batches[0], self.batch_specs), batches.pop(0))
-            self._put(Delivery(batch, self.actor.take_episodes()), thread)
+        if self._restored and not thread:
+            played, self._restored = self._restored, []
+        else:
+            played = self._play(thread)
+        while played:
+            key, (batch, episodes) = id(played[0]), played.pop(0)
+            batch = self._staging.stage(policy_of(batch, self.batch_specs), batch)
+            self._put(key, Delivery(batch, episodes), thread)
+
+    def _play(self, thread: int) -> list[Delivery]:
+        with self._gate:
+            self._locks[thread].acquire()
+        try:
+            batches = self.actor.act(thread) if thread else self._act_and_time()
+            played = [Delivery(batch, self.actor.take_episodes()) for batch in batches]
+            self._waiting.update({id(delivery): delivery for delivery in played})
+            return played
+        except BaseException as error:
+            self._error = self._error or error  # Before a pause can find half a round.
+            raise
+        finally:
+            self._locks[thread].release()
 
     def _act_and_time(self) -> list[Trajectory]:
         """All threads spend their time alike, so the first stands for them."""
@@ -271,18 +310,19 @@ class LocalSource(TrajectorySource):
         self._seconds = ActorSeconds(environments + waited, inference + busy, learner)
         return batches
 
-    def _put(self, delivery: Delivery, thread: int) -> None:
+    def _put(self, key: int, delivery: Delivery, thread: int) -> None:
         takes_turns = self._threads and (self.between_batches or self.waits_for_learner)
         while takes_turns and not self._stop.is_set():
             if self._turn.acquire(timeout=_POLL_SECONDS):
                 if self.between_batches:
-                    self.between_batches()
+                    with self._locks[thread]:
+                        self.between_batches()
                 break
             if not thread:
                 self._count_wait_for_learner()
         while not self._stop.is_set():
             with contextlib.suppress(queue.Full):
-                return self._queue.put(delivery, timeout=_POLL_SECONDS)
+                return self._queue.put((key, delivery), timeout=_POLL_SECONDS)
             if not thread:
                 self._count_wait_for_learner()
 

@@ -23,7 +23,7 @@ class Teacher:
         self.tasks = list(tasks)
         self.log_weights = np.zeros(len(self.tasks))
         self._gamma = gamma
-        self._random = np.random.default_rng(seed)
+        self.random = np.random.default_rng(seed)
 
     @property
     def task_probabilities(self) -> np.ndarray:
@@ -31,7 +31,7 @@ class Teacher:
         return (1 - self._gamma) * weights / weights.sum() + self._gamma / len(self.tasks)
 
     def get_task(self) -> str:
-        return self.tasks[self._random.choice(len(self.tasks), p=self.task_probabilities)]
+        return self.tasks[self.random.choice(len(self.tasks), p=self.task_probabilities)]
 
     def update(self, task: str, progress: float) -> None:
         """`progress` lies in [0, 1]."""
@@ -60,6 +60,8 @@ class LevelScheduler(Curriculum):
         self._settings = settings
         self._teacher = Teacher(levels, settings.gamma, seed)
         self._teacher.log_weights[:] = facts.get("log_weights", 0.0)
+        if "random" in facts:
+            self._teacher.random.bit_generator.state = facts["random"]
         self._baselines: dict[str, float] = dict(facts.get("baselines", dict.fromkeys(levels, 0.0)))
         self._recent: dict[str, list[float]] = dict(facts.get("recent", {}))  # By signal.
         self._level: str = facts.get("level", min(levels))
@@ -102,6 +104,7 @@ class LevelScheduler(Curriculum):
     def state(self) -> CurriculumState:
         facts = {
             "log_weights": self._teacher.log_weights.tolist(),
+            "random": self._teacher.random.bit_generator.state,
             "baselines": self._baselines,
             "recent": self._recent,
             "level": self._level,

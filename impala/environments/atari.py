@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -45,7 +45,7 @@ class PyProcessAtari(Environment):
             `terminal_on_life_loss`, as in `Config`; frames default to 84x84.
         num_action_repeats: Frames for which an action is held. Without `seed`, this argument is
             the seed and the repeat is 4, as in the original's `(env_id, config, seed)`.
-        seed: Seeds the emulator and the number of starting no-ops.
+        seed: Seeds the sticky actions and the number of starting no-ops.
     """
 
     has_lives = True
@@ -67,21 +67,19 @@ class PyProcessAtari(Environment):
         self._noop_max = settings["noop_max"]
         self._report_lost_lives = settings["terminal_on_life_loss"]
         rom = ale_py.roms.get_rom_path(_rom_name(env_id))
+        self._sticky_chance = _sticky_actions(env_id, settings["sticky_actions"])
 
-        # The seed is split as ale-py's own environment splits it, so that both play the same games.
-        noop_seed, emulator_seed = np.random.SeedSequence(seed).generate_state(2)
-        self._random = np.random.default_rng(int(noop_seed))
         # The banner is printed by the constructor, unless this comes first.
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
         ale: Any = ale_py.ALEInterface()
-        ale.setInt("random_seed", int(emulator_seed.astype(np.int32)))
+        ale.setInt("random_seed", 0)
         ale.setInt("max_num_frames_per_episode", MAX_EPISODE_FRAMES)
-        ale.setFloat(
-            "repeat_action_probability", _sticky_actions(env_id, settings["sticky_actions"])
-        )
+        # Actions stick here instead. The emulator takes a new seed only with a ROM, in 100 ms.
+        ale.setFloat("repeat_action_probability", 0.0)
         ale.loadROM(rom)
-        self._ale = ale
-        self._noop = ale_py.Action.NOOP
+        self._ale, self._switched_on = ale, ale.cloneState(include_rng=True)
+        self._joystick = self._noop = ale_py.Action.NOOP
+        self._seed(seed)
         self._actions = (
             ale.getLegalActionSet() if settings["full_action_space"] else ale.getMinimalActionSet()
         )
@@ -100,7 +98,9 @@ class PyProcessAtari(Environment):
     def reset(self) -> tuple[np.ndarray, Info]:
         ale = self._ale
         ale.reset_game()
+        self._joystick = self._noop
         for _ in range(self._random.integers(1, self._noop_max + 1) if self._noop_max else 0):
+            next(self._obeys)
             ale.act(self._noop)
             if ale.game_over():
                 ale.reset_game()
@@ -112,7 +112,9 @@ class PyProcessAtari(Environment):
         ale, joystick, screen = self._ale, self._actions[action], self._screen
         reward = 0.0
         for frames_left in reversed(range(self._repeats)):
-            reward += ale.act(joystick)
+            if next(self._obeys):
+                self._joystick = joystick
+            reward += ale.act(self._joystick)
             if over := ale.game_over():
                 break
             if frames_left == 1:
@@ -127,11 +129,30 @@ class PyProcessAtari(Environment):
         info = {"life_lost": True} if self._report_lost_lives and self._lives < lives_before else {}
         return self._stack.push(screen), reward, terminated, over and not terminated, info
 
+    def seed_episode(self, seed: int, gently: bool = False) -> bool:
+        self._ale.restoreState(self._switched_on)  # Some games keep memory through a reset.
+        self._seed(seed)
+        return True
+
     def picture(self) -> np.ndarray:
         return self._ale.getScreenRGB()
 
     def close(self) -> None:
         self._ale = None  # The emulator is freed with its last reference.
+
+    def _seed(self, seed: int) -> None:
+        # The seed is split as ale-py's own environment splits it, so that both play the same games.
+        noop_seed, sticky_seed = np.random.SeedSequence(seed).generate_state(2).tolist()
+        self._random = np.random.default_rng(noop_seed)
+        self._obeys = _frames_that_obey(self._sticky_chance, sticky_seed)
+
+
+def _frames_that_obey(sticky_chance: float, seed: int) -> Iterator[bool]:
+    """Makes the emulator's own draws: one of a Mersenne Twister for each player, in each frame."""
+    random = np.random.RandomState(seed)
+    while True:
+        draws = random.randint(2**32, size=(1024, 2), dtype=np.uint32)[:, 0]
+        yield from (draws >= sticky_chance * 2**32).tolist()
 
 
 class FrameStack:

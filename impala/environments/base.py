@@ -58,6 +58,13 @@ class Environment(abc.ABC):
     def close(self) -> None:
         """Frees the simulator. Calling it again does nothing."""
 
+    def seed_episode(self, seed: int, gently: bool = False) -> bool:
+        """Has the next episode follow from `seed` and its actions alone. Returns whether it can.
+
+        With `gently`, a user's `reset` gets the arguments that it would have had anyway.
+        """
+        return False
+
     def uses_action_masks(self) -> bool:
         """Whether `info` carries action masks. It may reset and step, so ask a spare instance."""
         return False

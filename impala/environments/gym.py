@@ -69,6 +69,14 @@ class FromGymnasium(CheckedEnvironment):
             reward = _as_number(reward)
         return observation, reward, terminated, truncated, info
 
+    def seed_episode(self, seed: int, gently: bool = False) -> bool:
+        # A seed in `reset` may reload a simulator, or send it back to the start of its data.
+        if gently and self._seed is None:
+            self._env.unwrapped.np_random = gymnasium.utils.seeding.np_random(seed)[0]
+        else:
+            self._seed = seed
+        return True
+
     def uses_action_masks(self) -> bool:
         # Later masks are for the probe to find, which plays an episode.
         return self.reset()[1].get("action_mask") is not None
@@ -143,9 +151,12 @@ class Wrapped(FromGymnasium):
     """A level of any family, inside the user's Gymnasium wrappers."""
 
     def __init__(self, name: str, maker: EnvMaker, wrappers: Sequence[str], seed: int) -> None:
-        inner = maker.build(seed)
+        self._inner = inner = maker.build(seed)
         super().__init__(name, wrap(_AsGymnasium(inner), wrappers), seed)
         self.has_lives = inner.has_lives
+
+    def seed_episode(self, seed: int, gently: bool = False) -> bool:
+        return self._inner.seed_episode(seed, gently) and super().seed_episode(seed, gently)
 
 
 def _as_number(reward: Any) -> Any:

@@ -159,6 +159,9 @@ class Recorded(Environment):
     def uses_action_masks(self) -> bool:
         return self.without_recording().uses_action_masks()
 
+    def seed_episode(self, seed: int, gently: bool = False) -> bool:
+        return self._inner.seed_episode(seed, gently)
+
     def without_recording(self) -> Environment:
         """Returns the level itself, to try it at start-up. Refuses one that cannot draw."""
         self._inner.reset()

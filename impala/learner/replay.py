@@ -71,7 +71,7 @@ class ReplayBuffer:
         self.store = FrameStore()
         self._example = example
         self._exponent = priority_exponent
-        self._added = 0
+        self.added = 0
         self._columns: list[Any] = [
             FrameColumn(self.store, capacity, part.shape[1:], part.dtype)
             if part[0].nbytes >= SMALLEST_SHARED_BYTES
@@ -83,14 +83,14 @@ class ReplayBuffer:
         self._highest = 1.0
 
     def __len__(self) -> int:
-        return min(self._added, self.capacity)
+        return min(self.added, self.capacity)
 
     def add(self, items: Nest) -> None:
         parts = [part[-self.capacity :] for part in tree.flatten(items)]
-        places = np.arange(self._added, self._added + len(parts[0])) % self.capacity
+        places = np.arange(self.added, self.added + len(parts[0])) % self.capacity
         for column, part in zip(self._columns if len(places) else (), parts, strict=False):
             column[places] = part
-        self._added += len(places)
+        self.added += len(places)
         if self._exponent:
             self._set_priorities(places, self._highest)
 
@@ -120,7 +120,7 @@ class ReplayBuffer:
 
     def contents(self) -> tuple[dict[str, np.ndarray], list[bytes]]:
         """Returns arrays that depend only on the items, and each frame once, without a copy."""
-        size, arrays = len(self), {"added": np.array(self._added)}
+        size, arrays = len(self), {"added": np.array(self.added)}
         arrays["priorities"] = np.append(self._priorities.flat[:size], self._highest)
         renumbered: dict[int, int] = {}
         for index, column in enumerate(self._columns):
@@ -144,11 +144,11 @@ class ReplayBuffer:
 
     def fill(self, arrays: Mapping[str, np.ndarray], frames: Sequence[bytes]) -> None:
         """Fills an empty replay with the newest of another's `contents` that fit."""
-        self._added, saved = int(arrays["added"]), len(arrays["column_0"])
+        self.added, saved = int(arrays["added"]), len(arrays["column_0"])
         kept = np.arange(saved)
         if len(self) != saved:
-            kept = np.roll(kept, -self._added)[-self.capacity :]
-            self._added = len(kept)
+            kept = np.roll(kept, -self.added)[-self.capacity :]
+            self.added = len(kept)
         for index, column in enumerate(self._columns):
             stored = arrays[f"column_{index}"][kept]
             if isinstance(column, FrameColumn):

@@ -134,8 +134,9 @@ class Exchange:
         close_all(self.processes, timeout)
         self._poll.close()
 
-    def has_calls_in_flight(self) -> bool:
-        return bool(self._in_flight)
+    def in_flight(self) -> list[int]:
+        """Returns the processes whose replies have yet to be received, oldest call first."""
+        return list(self._in_flight)
 
     def error(self, index: int) -> PyProcessError | None:
         return self._connections[index].error
@@ -161,13 +162,18 @@ class Exchange:
     def receive(self, size: int, timeout: float, in_order: bool = False) -> Replies:
         """Waits up to `timeout` for one reply, and returns all that are in, `size` at most.
 
-        With `in_order` it waits for the `size` oldest calls, so that timing decides nothing.
+        With `in_order` it waits for the `size` oldest calls, so that timing decides nothing. If
+        any has failed, it returns only those, which keep their places for their replacements.
         """
         with self._receiving:
             ready = self._wait(size, time.monotonic() + timeout, in_order)
+            failed = [index for index in ready if self._connections[index].error]
+            if keep_places := bool(failed and in_order):
+                ready = failed
             for index in ready:
-                del self._arrived[index], self._in_flight[index]
-        failed = [index for index in ready if self._connections[index].error]
+                del self._arrived[index]
+                if not keep_places:
+                    del self._in_flight[index]
         ids = np.array([index for index in ready if index not in failed] if failed else ready, int)
         numeric, results, strings = iter(self._results), [], []
         for spec in self.result_specs:

@@ -21,7 +21,7 @@ class RecentReturns:
     """The returns of the last training episodes, in all and by level."""
 
     def __init__(self, levels: Sequence[str]) -> None:
-        self.count = 0  # Of all the episodes of this start.
+        self.count = 0  # Of all the episodes that it has had.
         self._all: collections.deque[float] = collections.deque(maxlen=RECENT_EPISODES)
         self._lengths = self._all.copy()
         self.by_level = {level: self._all.copy() for level in levels}
@@ -36,6 +36,17 @@ class RecentReturns:
         self.by_level[level].append(episode.episode_return)
         for name, value in episode.statistics().items():
             self._statistics[name].append(value)
+
+    def state(self) -> list[Any]:
+        return [self.count, *map(list, self._queues())]
+
+    def restore(self, state: Sequence[Any]) -> None:
+        self.count = state[0]
+        for queue, values in zip(self._queues(), state[1:], strict=True):
+            queue.extend(values)
+
+    def _queues(self) -> list[collections.deque[float]]:
+        return [self._all, self._lengths, *self.by_level.values()]
 
     def statistics(self) -> dict[str, float]:
         return {name: statistics.fmean(last) for name, last in self._statistics.items()}

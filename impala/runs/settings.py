@@ -20,6 +20,7 @@ from impala.environments import families
 from impala.environments.families import FACTORY_LEVEL, expand, preset
 from impala.errors import UserError
 from impala.networks.architecture import SMALLEST_SIDE
+from impala.recovery import points
 from impala.runs import machine
 from impala.runs.checks import refuse_contradictions
 from impala.specs.spaces import continuous_values
@@ -88,6 +89,8 @@ def resolve(given: Config, has_factory: bool) -> Start:
         config = for_new_run(config, source.config if source else None)
     refuse_contradictions(config)
     config = config.replace(logdir=str(folder.path))
+    if checkpoint and config.mode == "train":
+        checkpoint = points.resume_from(folder.checkpoints, config, checkpoint)
     return Start(
         given, config, folder, checkpoint, checkpoint_files, changes, source, before is None
     )

@@ -27,6 +27,7 @@ from impala.environments.level_checks import require_extra
 from impala.environments.suites import ScoreSettings
 from impala.errors import RunError, UserError
 from impala.networks.architecture import VALUE_HEAD, NetworkSettings, choose_torso
+from impala.recovery.pool import RecordingPool
 from impala.reporting import scores
 from impala.reporting.scores import Evaluation, PlayedEpisodes, Results
 from impala.runs import checks, machine
@@ -134,6 +135,8 @@ class Setup:
         )
         # A vector environment cannot give `info` or masks, or reset, row by row.
         needs_rows = config.info_keys or spaces.has_action_mask or config.max_episode_steps
+        # And its rows share a generator, so their episodes cannot be rebuilt.
+        needs_rows = needs_rows or (config.deterministic and levels.family is not envpool.FAMILY)
         return cls(
             config=config,
             levels=levels,
@@ -202,8 +205,15 @@ class Setup:
         if len(names) > 1 and level_id is None and not seeds.is_test:
             steps = self.checkpoint and self.checkpoint.progress.level_steps
             balancer = LevelBalancer([plan.levels[0] for plan in plans], steps or [0] * len(names))
-        host = self._host(seeds)
-        return EnvironmentPool(host, *self._pool_arguments(plans, seeds), level_id, balancer)
+        host, arguments = (
+            self._host(seeds),
+            (*self._pool_arguments(plans, seeds), level_id, balancer),
+        )
+        # EnvPool takes a seed only when it starts.
+        if host is not SerialHost or self.levels.family is envpool.FAMILY or self.config.has_fleet:
+            return EnvironmentPool(host, *arguments)
+        stored = self.checkpoint.acting if self.checkpoint and not seeds.is_test else {}
+        return RecordingPool(*arguments, stored)
 
     def new_actor(self, pool: EnvironmentPool, seeds: Seeds, device: machine.Device) -> "Actor":
         import tensorflow as tf
@@ -219,7 +229,8 @@ class Setup:
         for policy, name in itertools.product(self.spaces, names or [device.name]):
             with tf.device(name):
                 networks[policy][name] = self._networks(policy, device.precision)
-        settings, seed = self.config.select(ActorSettings), seeds.for_sampling()
+        draws = pool.episode_seeds if isinstance(pool, RecordingPool) else seeds
+        settings, seed = self.config.select(ActorSettings), draws.for_sampling()
         lockstep = machine.steps_in_lockstep(self.config, self.levels.family.shares_a_core)
         return Actor(
             pool, networks, settings, seed, device.use_xla, seeds.is_test, threads, lockstep

@@ -5,12 +5,13 @@ import gc
 import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from impala.actors.curriculum import Curriculum
 from impala.config.paths import unused
 from impala.config.schema import Config
 from impala.errors import UserError
+from impala.recovery import points
 from impala.reporting import curves, trackers
 from impala.reporting.learning import TaskFacts
 from impala.result import Result, SummaryCallback
@@ -33,6 +34,7 @@ logger = logging.getLogger("impala")
 
 _CURVE_SECONDS = 300.0
 _WARM_UP_STEPS = 200  # Gradient steps.
+_SCHEDULE = {"learning_rate", "learning_rate_schedule", "total_environment_frames"}
 
 # Starts the actors and then TensorFlow. Its last argument is a teacher's first level, if any.
 OpenSource = Callable[
@@ -80,8 +82,6 @@ def run_training(
         logger.info("Resuming from %s frames.", f"{progress.frames:,}")
         for name, (old, new) in setup.changes.items():
             logger.info("%s changes from %s to %s.", name, old, new)
-        if config.deterministic:
-            logger.warning("After this resume, the run differs from one that was never stopped.")
 
     seeds = Seeds(config.seed, progress.resumes, is_test=False)
     stop = StopRequest(config.max_seconds)
@@ -170,8 +170,14 @@ class _TrainingLoop:
         with self._stop, profiling(folder.path, config.profile) as count_update:
             try:
                 self._callbacks.begin(self._learner, self._reporter, self._snapshot)
-                self._source.set_calls(self._callbacks.calls)
+                goes_on_exactly = self._restore_acting()
+                if not goes_on_exactly:
+                    self._source.set_calls(self._callbacks.calls)
+                if config.deterministic and not goes_on_exactly:
+                    self._save_resume_point()  # A best checkpoint may come before the first save.
                 with self._source, contextlib.closing(self._validator):
+                    if goes_on_exactly:
+                        self._validator.poll()
                     reason = self._train(count_update)
                     if self._is_worth_saving():
                         self._save_weights_at_once()
@@ -189,6 +195,22 @@ class _TrainingLoop:
             self._callbacks.tell("on_end")
         seconds = self._reporter.progress().seconds
         return Result(folder.path, frames, seconds, self._reporter.returns.mean(), reason)
+
+    def _restore_acting(self) -> bool:
+        """Returns whether the run goes on just as if it had never stopped."""
+        from impala.recovery import acting
+
+        setup, is_exact = self._setup, self._setup.config.deterministic
+        if not setup.checkpoint:
+            return False
+        is_restored = acting.restore(
+            self._source, next(iter(setup.batch_specs().values())), is_exact
+        )
+        if is_exact and is_restored:
+            self._validator.restore(points.facts_of(setup.checkpoint)["validator"])
+        elif is_exact:
+            logger.warning("After this resume, the run differs from one that was never stopped.")
+        return is_exact and is_restored
 
     def _train(self, count_update: Callable[[], None]) -> str:
         """Returns why it stopped."""
@@ -239,16 +261,34 @@ class _TrainingLoop:
         if flush:
             self._reporter.flush()
         spaces = {policy: own.to_json() for policy, own in self._setup.spaces.items()}
-        progress = self._reporter.progress()._replace(callbacks=self._callbacks.state())
+        progress = self._reporter.progress()._replace(
+            callbacks=self._callbacks.state(),
+            warm_up=next(iter(self._learner.algorithms.values())).warming or (),
+        )
         return Checkpoint(policies, spaces, progress, curriculum=curriculum)
 
     def _follow_checkpoint(self) -> None:
+        self._save_resume_point()
+        if not self._has_failed:
+            paths = checkpoints.newest_first(self._setup.folder.checkpoints)
+            self._callbacks.tell("on_checkpoint", max(paths, key=lambda x: x.stat().st_mtime))
+
+    def _save_resume_point(self) -> None:
+        from impala.recovery import acting
         from impala.storage import replays
 
-        replays.save(folder := self._setup.folder.checkpoints, self._learner.algorithms)
-        if not self._has_failed:
-            saved = max(checkpoints.newest_first(folder), key=lambda path: path.stat().st_mtime)
-            self._callbacks.tell("on_checkpoint", saved)
+        folder, algorithms = self._setup.folder.checkpoints, self._learner.algorithms
+        config = self._setup.config
+        if (state := None if self._has_failed else acting.state_of(self._source)) is None:
+            if not config.deterministic:  # That needs the replay of its last resume point.
+                replays.save(folder, algorithms)
+            return
+        facts = {
+            "validator": self._validator.state(),
+            "has_replay": any(one.replay or one.saved_replay for one in algorithms.values()),
+        }
+        point = self._snapshot()._replace(acting=state)
+        points.save(folder, config, point, facts, lambda: replays.save(folder, algorithms))
 
     def _is_worth_saving(self) -> bool:
         # Untrained weights are worth nothing, and would stop the user from correcting the
@@ -324,7 +364,10 @@ def build_learner(
 
 
 def _plan_warm_up(setup: Setup) -> tuple[float, int, int] | None:
-    """Returns what `Algorithm.warm_up` takes, if resuming would make the learning rate jump."""
+    """Returns what `Algorithm.warm_up` takes, if resuming would make the learning rate jump.
+
+    Otherwise any earlier warm-up goes on.
+    """
     if not setup.checkpoint:
         return None
     config, progress = setup.config.replace(**changed_settings(setup)), setup.checkpoint.progress
@@ -332,8 +375,8 @@ def _plan_warm_up(setup: Setup) -> tuple[float, int, int] | None:
     if before is None:  # Format 3 does not store it.
         stored = config.replace(**{name: old for name, (old, _) in setup.changes.items()})
         before = _scheduled_rate(stored, progress.frames)
-    if now <= 2 * before:
-        return None
+    if now <= 2 * before or (progress.warm_up and not setup.changes.keys() & _SCHEDULE):
+        return cast(tuple[float, int, int], tuple(progress.warm_up)) or None
     in_an_update = config.batch_size * config.unroll_length * config.num_action_repeats
     frames_left = config.total_environment_frames - progress.frames
     steps_in_an_update = config.epochs * config.minibatches if config.algorithm == "appo" else 1

@@ -10,7 +10,8 @@ import dataclasses
 import logging
 import math
 import time
-from typing import cast
+from collections.abc import Sequence
+from typing import Any, cast
 
 import numpy as np
 
@@ -67,16 +68,30 @@ class Validator:
         self._episodes_for_target = 0  # The count that training must reach before another try.
         self._episodes_for_evaluation = self._tries = 0
         self._can_confirm = self._has_second_copies = True
+        self._owes_evaluation = False  # A stop has cut it short.
         self._evaluators: dict[Purpose, Evaluator] = {}
 
     def close(self) -> None:
         for evaluator in self._evaluators.values():
             evaluator.close()
 
+    def state(self) -> list[Any]:
+        """Returns, as JSON, what decides when a deterministic run evaluates and stops."""
+        counts = self._tries, self._episodes_for_target, self._episodes_for_evaluation
+        return [self._returns.state(), self._owes_evaluation, *counts]
+
+    def restore(self, state: Sequence[Any]) -> None:
+        returns, self._owes_evaluation, *counts = state
+        self._tries, self._episodes_for_target, self._episodes_for_evaluation = counts
+        self._returns.restore(returns)
+
     def poll(self) -> None:
         if self.callbacks.calls and self._has_second_copies:
             self._in_place = False  # Those calls may have made the training environments easier.
-        evaluated = self._evaluate() if self._evaluations.passed(self.learner.frames) else None
+        evaluated = None
+        if self._evaluations.passed(self.learner.frames) or self._owes_evaluation:
+            evaluated = self._evaluate()
+            self._owes_evaluation = not evaluated and self.stop.is_due()
         target = self._config.target_return
         if not self.setup.returns_show_progress:
             if evaluated and target is not None and evaluated.mean_return >= target:
@@ -147,8 +162,7 @@ class Validator:
 
     def _evaluate(self) -> Evaluation | None:
         setup = self.setup.evaluation
-        assert setup is not None
-        if self._returns.count < self._episodes_for_evaluation:
+        if setup is None or self._returns.count < self._episodes_for_evaluation:
             return None
         self.reporter.pause()
         if not (played := self._play_apart(setup, Purpose.EVALUATION)):
@@ -163,12 +177,14 @@ class Validator:
 
     def _confirm(self, target: float) -> None:
         result = self._validate(RECENT_EPISODES) if self._can_confirm else None
-        self._tries += 1
-        self._episodes_for_target = self._returns.count + self._tries * RECENT_EPISODES
         if result:
             # Without a margin, one of many tries would pass by luck.
             self.has_reached_target = result.mean_return - result.standard_error >= target
-        if result and not self.has_reached_target:
+        if self.has_reached_target or (not result and self.stop.is_due()):
+            return  # A resume makes this try again.
+        self._tries += 1
+        self._episodes_for_target = self._returns.count + self._tries * RECENT_EPISODES
+        if result:
             logger.info("That does not confirm the target of %g, so training goes on.", target)
 
     def _validate(self, episodes: int) -> Evaluation | None:
@@ -218,7 +234,14 @@ class Validator:
             engines = engines_beside(self._config.num_actors)
             setup = setup.with_settings(num_actors=engines)
         evaluator = self._evaluators.get(purpose)
-        if evaluator is None or evaluator.setup.config != setup.config:
+        # A used one's seeds depend on what it has played, which must not steer a repeatable run.
+        config = self._config
+        steers = config.target_return is not None or config.progress_signal != "none"
+        if (
+            not evaluator
+            or evaluator.setup.config != setup.config
+            or (config.deterministic and steers)
+        ):
             if evaluator:
                 evaluator.close()
             evaluator = self._evaluators[purpose] = Evaluator(setup, (purpose, self.learner.frames))

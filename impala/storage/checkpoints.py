@@ -34,6 +34,7 @@ class Progress(NamedTuple):
     restarts: int = 0
     log_sizes: Mapping[str, int] = {}  # Bytes of each log that these weights account for.
     learning_rate: float | None = None  # Where the schedule stood.
+    warm_up: Sequence[float] = ()  # What `Algorithm.warm_up` was given, if anything.
     level_steps: Sequence[int] = ()  # The steps of each level's finished episodes.
     learning: Mapping[str, Any] = {}  # What the advice on learning goes by, as JSON.
     callbacks: Mapping[str, Any] = {}  # Their states, and what they have changed, as JSON.
@@ -66,6 +67,7 @@ class Checkpoint(NamedTuple):
     score: Score | None = None  # What made it the best.
     curriculum: CurriculumState = CurriculumState()
     format_version: int = FORMAT_VERSION
+    acting: Mapping[str, Any] = {}  # Arrays, in a resume point: see `recovery/points.py`.
 
     def weights(self) -> Weights:
         return {policy: state.weights for policy, state in self.policies.items()}
@@ -94,7 +96,7 @@ class Saver:
 
     folder: Path
     snapshot: Callable[[], Checkpoint]  # Returns the run as it is now.
-    save_more: Callable[[], object]  # Writes the replay buffers, after each latest checkpoint.
+    save_more: Callable[[], object]  # Writes what only a resume needs, after each latest one.
     frames_at_start: int
     settings: SaveSettings
 
@@ -105,7 +107,7 @@ class Saver:
 
     def poll(self, frames: int) -> None:
         if self._to_keep.passed(frames):
-            _write(self.folder / _HISTORY / _name(now := self.snapshot()), now)
+            write(self.folder / _HISTORY, self.snapshot())
         if frames and time.monotonic() >= self._due:
             self.save()
 
@@ -117,8 +119,8 @@ class Saver:
     def offer(self, score: Score) -> None:
         """Saves the present weights as the best, unless an earlier score of this kind beats it."""
         if self._best and self._best.measured_on != score.measured_on:
-            former, self._best = _load(self.folder / _BEST), None
-            _write(path := self.folder / _FORMER_BEST / _name(former), former)
+            former, self._best = read(self.folder / _BEST), None
+            path = write(self.folder / _FORMER_BEST, former)
             logger.info("Scores are measured another way now. The best so far stays as %s.", path)
         if self._best is None or score.beats(self._best):
             _write(self.folder / _BEST, self.snapshot()._replace(score=score))
@@ -127,11 +129,15 @@ class Saver:
 
 def save(folder: Path, checkpoint: Checkpoint) -> None:
     """Writes a checkpoint, and only then removes the oldest."""
-    path = folder / _name(checkpoint)
-    _write(path, checkpoint)
+    path = write(folder, checkpoint)
     # Any newer file was found damaged on resuming. It must not push out a good one.
     for old in [other for other in newest_first(folder) if other <= path][KEPT:]:
         old.unlink()
+
+
+def write(folder: Path, checkpoint: Checkpoint) -> Path:
+    _write(path := folder / _name(checkpoint), checkpoint)
+    return path
 
 
 def load(folder: Path, which: str) -> Checkpoint | None:
@@ -148,7 +154,7 @@ def load(folder: Path, which: str) -> Checkpoint | None:
         frames = _parse_frames(which)
         path = min(paths, key=lambda path: abs(_frames_of(path) - frames), default=folder)
     try:
-        return _load(path) if path.is_file() else None
+        return read(path) if path.is_file() else None
     except DAMAGE as error:
         raise UserError(f"{path} is damaged ({error!r}). Pick another --checkpoint.") from None
 
@@ -158,7 +164,7 @@ def load_latest(folder: Path) -> Checkpoint | None:
     paths = _all_newest_first(folder)
     for path in paths:
         try:
-            return _load(path)
+            return read(path)
         except DAMAGE as error:
             if not os.path.lexists(path):  # A trainer has moved on meanwhile.
                 return load_latest(folder)
@@ -170,13 +176,23 @@ def load_latest(folder: Path) -> Checkpoint | None:
 
 def best_score(folder: Path) -> Score | None:
     try:
-        best = _load(folder / _BEST)
+        best = read(folder / _BEST)
     except DAMAGE:
         return None  # Any score may then replace it.
     # In format 3 it was picked on a test's own episodes, or by the mean of earlier weights.
     if best.score and best.format_version == 3:
         return best.score._replace(measured_on="an earlier format")
     return best.score
+
+
+def replay_path(folder: Path, policy: int) -> Path:
+    return folder / f"replay-{policy}.npz"
+
+
+def frames_of_replay(folder: Path) -> int | None:
+    """Returns the frames at which the first policy's replay was saved, if its file says."""
+    path = replay_path(folder, 0)
+    return read_description(path).get("frames") if path.exists() else None
 
 
 def newest_first(folder: Path) -> list[Path]:
@@ -213,7 +229,7 @@ def _parse_frames(which: str) -> float:
 
 
 def _write(path: Path, checkpoint: Checkpoint) -> None:
-    arrays: dict[str, Any] = {}
+    arrays = {f"acting/{name}": array for name, array in checkpoint.acting.items()}
     for policy, state in checkpoint.policies.items():
         for part, named in state._asdict().items():
             arrays |= {f"policies/{policy}/{part}/{name}": array for name, array in named.items()}
@@ -232,7 +248,7 @@ def _write(path: Path, checkpoint: Checkpoint) -> None:
     write_archive(path, description, arrays)
 
 
-def _load(path: Path) -> Checkpoint:
+def read(path: Path) -> Checkpoint:
     description, arrays = read_archive(path)
     policies = {
         policy: PolicyState(
@@ -248,4 +264,5 @@ def _load(path: Path) -> Checkpoint:
         for index in range(description["archived"])
     )
     curriculum = CurriculumState(description["guide"], members)
-    return Checkpoint(policies, spaces, progress, score and Score(**score), curriculum, version)
+    score, acting = score and Score(**score), under("acting/", arrays)
+    return Checkpoint(policies, spaces, progress, score, curriculum, version, acting)

@@ -5,11 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from impala.learner.algorithms import Algorithm
+from impala.storage.checkpoints import replay_path
 from impala.storage.files import DAMAGE, read_archive, read_chunks, write_archive
 
 logger = logging.getLogger("impala")
-
-_NAME = "replay-{}.npz"  # With the index of the policy.
 
 
 def save(folder: Path, algorithms: Mapping[str, Algorithm]) -> None:
@@ -19,11 +18,12 @@ def save(folder: Path, algorithms: Mapping[str, Algorithm]) -> None:
             settings = {
                 name: getattr(algorithm.config, name) for name in algorithm.replay_depends_on
             }
-            write_archive(folder / _NAME.format(index), settings, arrays, chunks=frames)
+            description = settings | {"frames": int(algorithm.frames)}
+            write_archive(replay_path(folder, index), description, arrays, chunks=frames)
 
 
 def restore(folder: Path, index: int, algorithm: Algorithm) -> None:
-    if not (algorithm.has_minibatches and (path := folder / _NAME.format(index)).exists()):
+    if not (algorithm.has_minibatches and (path := replay_path(folder, index)).exists()):
         return
     config = algorithm.config
     try:

@@ -136,12 +136,7 @@ class Host(abc.ABC):
             arguments, before, self._passes = arguments[:-1], self._passes, int(arguments[-1])
             for hosted in self._hosted if before not in (None, self._passes) else ():
                 hosted.episodes_done = 0
-        if (size := self._assignment.calls.released(self._assignment.worker)) > self._call_bytes:
-            first = len(self._calls)
-            self._calls += self._assignment.calls.read(self._call_bytes, size)
-            self._call_bytes = size
-            for env in self._adapted():
-                self._make_calls(env, first)
+        self._read_new_calls()
         actions, rest = arguments[: self._num_actions], arguments[self._num_actions :]
         for free_slots, given in zip(self._free_slots, rest, strict=False):
             free_slots[:] = given
@@ -197,6 +192,14 @@ class Host(abc.ABC):
                 self._beat(index)
                 yield hosted.environment.adapted
 
+    def _read_new_calls(self) -> None:
+        if (size := self._assignment.calls.released(self._assignment.worker)) > self._call_bytes:
+            first = len(self._calls)
+            self._calls += self._assignment.calls.read(self._call_bytes, size)
+            self._call_bytes = size
+            for env in self._adapted():
+                self._make_calls(env, first)
+
     def _make_calls(self, env: Any, first: int) -> None:
         for number in range(first, len(self._calls)):
             try:
@@ -237,14 +240,18 @@ class Host(abc.ABC):
         if not hosted.playing:  # It failed between two episodes, so none is lost.
             self.report_playing(hosted.plan.row)
         self.report_lost(hosted.plan.row)
+        self._report_fault(index, error)
+        for buffer in self._buffers:
+            buffer.set_idle(index)
+        self._discard(hosted)
+
+    def _report_fault(self, index: int, error: Exception) -> None:
+        hosted = self._hosted[index]
         summary = cause = str(error)
         if not isinstance(error, SpaceError):  # Its traceback would show only our own code.
             summary = f"{type(error).__name__}: {error}"
             cause = "".join(traceback.format_exception(error))
         self.report("faults", (hosted.plan.row, hosted.level, summary, cause))
-        for buffer in self._buffers:
-            buffer.set_idle(index)
-        self._discard(hosted)
 
     def _discard(self, hosted: Hosted) -> None:
         environment, hosted.environment, hosted.playing = hosted.environment, None, None
@@ -302,6 +309,9 @@ class SerialHost(OnePlayerHost):
         self._level_ids: Any = assignment.level_ids
         self._has_new_rows = False
         self._draws = random.Random(self._seed)
+        self._open()
+
+    def _open(self) -> None:
         # Building now overlaps with the trainer's own start-up.
         self._for_each(range(len(self._hosted)), self._prepare)
 
@@ -326,7 +336,11 @@ class SerialHost(OnePlayerHost):
                     self._begin_episode(index)
                     continue
                 beat(index)
-                observation, rewards[index], terminated, truncated, info = env.advance(action)
+                try:
+                    outcome = env.advance(action)
+                except Exception as error:
+                    outcome = self._advance_after(error, index, action)
+                observation, rewards[index], terminated, truncated, info = outcome
                 if info:
                     self._read_info(index, env, info, terminated)
                 if terminated:
@@ -352,6 +366,16 @@ class SerialHost(OnePlayerHost):
             self._for_each(ended, self._end_episode)
             self._fail_bad_values()
 
+    def _advance_after(self, error: Exception, index: int, action: Nest) -> tuple:
+        """Takes a step that has failed in some other way, if there is one."""
+        raise error
+
+    def _reset(self, index: int) -> tuple[Nest, Info]:
+        return self._hosted[index].environment.reset()
+
+    def _draw_level(self, index: int, count: int) -> int:
+        return self._draws.randrange(count)
+
     def _cut_short(self, index: int) -> None:
         if environment := self._hosted[index].playing:
             self._step.truncated[index] = True
@@ -372,13 +396,13 @@ class SerialHost(OnePlayerHost):
     def _begin_episode(self, index: int) -> None:
         hosted = self._hosted[index]
         self._beat(index)
-        if (environment := self._prepare(index)) is None:
+        if self._prepare(index) is None:
             self._status[index] = RowStatus.IDLE
             self.report_playing(hosted.plan.row)
             return
         self._forget_episode(index)
         self._beat(index)
-        observation, info = environment.reset()
+        (observation, info), environment = self._reset(index), hosted.environment
         hosted.write(observation)
         self._buffer.forget_earlier_frames(index)
         self._step.action_mask[index] = True
@@ -397,7 +421,11 @@ class SerialHost(OnePlayerHost):
         hosted, ids = self._hosted[index], self._level_ids
         level = hosted.plan.level(hosted.episodes_done) if ids is None else ids[index]
         if level == ANY_LEVEL:
-            level = self._draws.randrange(len(self._assignment.makers))
+            level = self._draw_level(index, len(self._assignment.makers))
+        return self._environment_for(index, level)
+
+    def _environment_for(self, index: int, level: int | None) -> Any:
+        hosted = self._hosted[index]
         if level != hosted.level:
             self._discard(hosted)
         if level is not None and hosted.environment is None:

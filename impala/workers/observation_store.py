@@ -102,21 +102,28 @@ class FreeSlots:
         taken, self._free = self._free[:count], self._free[count:]
         return taken
 
-    def _collect(self, count: int) -> None:
-        is_free, searched = np.ones(self._end, bool), 0
+    def held(self) -> np.ndarray:
+        return np.flatnonzero(~self._search()[0])
+
+    def _search(self) -> tuple[np.ndarray, int]:
+        """Returns whether each slot is free, and how many numbers it has read."""
+        is_free, searched = np.ones(self._capacity, bool), 0
         is_free[: self._reserved] = False
         for holder in self.holders:
             for slots in holder():
                 is_free[slots] = False
                 searched += slots.size
-        free = is_free.nonzero()[0]
+        return is_free, searched
+
+    def _collect(self, count: int) -> None:
+        is_free, searched = self._search()
+        used_before = np.count_nonzero(is_free[: self._end])
         # Enough that a search costs little for each slot that it finds.
-        wanted = max(4 * count, (self._end - len(free)) // 2, searched // 16)
-        end = min(self._capacity, self._end + max(0, wanted - len(free)))
-        self._free = np.concatenate([free, np.arange(self._end, end)], dtype=np.int32)
-        self._end = end
+        wanted = max(4 * count, (self._end - used_before) // 2, searched // 16, used_before)
+        self._free = is_free.nonzero()[0][:wanted].astype(np.int32)
         if len(self._free) < count:
             raise RunError("Too many batches are held at once: no slot is free for a new step.")
+        self._end = max(self._end, int(self._free[-1]) + 1)
 
 
 def capacity_for(rows: int, unroll_length: int, batch_size: int, frames: int = 4) -> int:

@@ -111,6 +111,10 @@ class Seeds(NamedTuple):
     def for_row(self, row: int, builds: int) -> int:
         return 2 * (self._mix(self.worker_restarts, row, builds) >> 2) + self.is_test
 
+    def for_episode(self, row: int, number: int) -> int:
+        """No restart of a worker changes it."""
+        return 2 * (self._mix(0, row, 0, number + 1) >> 2) + self.is_test
+
     def _mix(self, *numbers: int) -> int:
         entropy = [self.seed, self.resumes, *numbers]
         return int(np.random.SeedSequence(entropy, spawn_key=self.evaluation).generate_state(1)[0])

@@ -147,7 +147,7 @@ class EnvironmentPool:
         self.send(np.array(workers), self._no_actions(len(workers)))
 
     def has_played_plans(self) -> bool:
-        return self.follows_test_plans and not self._exchange.has_calls_in_flight()
+        return self.follows_test_plans and not self._exchange.in_flight()
 
     def play_plans_again(self) -> None:
         """Starts a test's plans afresh, once they have been played. The seeds go on, so are new."""
@@ -300,22 +300,24 @@ class EnvironmentPool:
             # It alone takes the blame, or its neighbours' episodes would keep clearing it.
             rows = [rows[index]]
             name += f", while in environment {rows[0]},"
-        self._lose_episodes_of(worker)
-        cause = str(self._exchange.error(worker))
-        self._count_fault(name, rows, cause.partition("\n")[0], cause)
+        self._count_death(worker, name, rows, str(self._exchange.error(worker)))
         self._exchange.replace(worker, self._new_worker(worker))
         self._last_events[worker] = b""
         if self._scratch and old_pid:
             self._scratch.clear(old_pid)
+        self._start_again(worker)
+
+    def _start_again(self, worker: int) -> None:
         self.begin([worker])
 
-    def _lose_episodes_of(self, worker: int) -> None:
+    def _count_death(self, worker: int, name: str, rows: Sequence[int], cause: str) -> None:
         if not self._host.reports_ends_apart:
             for row, *_ in json.loads(self._last_events[worker] or "{}").get("episodes", ()):
                 self._in_progress[row] = ()
         for plan in self._plans[worker]:
             if group := self._in_progress.pop(plan.row, None):
                 self.lost_episodes[tuple(group)] += 1
+        self._count_fault(name, rows, cause.partition("\n")[0], cause)
 
     def _count_fault(self, name: str, rows: Sequence[int], summary: str, cause: str) -> None:
         if not any(self._episodes_done):  # Later, a new environment may well fit again.
@@ -323,15 +325,19 @@ class EnvironmentPool:
         self._log.fault(name, summary, cause)
         for row in rows:
             self._causes.setdefault(row, []).append(summary)
-        causes = min((self._causes[row] for row in rows), key=len)
+        causes = min((self._causes[row] for row in rows), key=len, default=[])
         if len(causes) >= MAX_FAULTS_IN_A_ROW:
             raise RunError(
                 f"{name} failed {len(causes)} times without finishing an episode. "
                 f"The first cause: {causes[0]}"
             )
         self.restarts += 1
-        if self._settings.deterministic and self.restarts == 1:
-            logger.warning("After this restart, the run is no longer repeatable bit for bit.")
+        self._warn_of_difference()
+
+    def _warn_of_difference(self) -> None:
+        if self._settings.deterministic and not self._seeds.is_test:
+            text = "After this restart, the run is no longer repeatable bit for bit."
+            self._log.warn("deterministic", text)
 
     def _core_for(self, worker: int) -> int | None:
         cores = sorted(os.sched_getaffinity(0))

@@ -190,4 +190,4 @@ def test_check_accepts_games_that_share_all_actions():
 def test_an_id_has_the_sticky_actions_that_it_has_elsewhere(given, chance):
     config = settings.for_new_run(Config(**given), None)
     env = find_levels(config, is_test=False).makers[0].build(1)
-    assert env._ale.getFloat("repeat_action_probability") == chance
+    assert env._sticky_chance == chance

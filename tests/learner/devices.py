@@ -70,6 +70,8 @@ def compare(case, names):
     settings = {**SMALL, "algorithm": algorithm, **NETWORKS[network], **ALGORITHMS[algorithm]}
     if algorithm == "sac":
         settings |= {"level_name": "Pendulum-v1", "learning_rate": 0.03}
+    if case == "reinforce-mlp":  # With no critic, CartPole's equal returns give it no gradient.
+        settings["level_name"] = "Pendulum-v1"
     with tempfile.TemporaryDirectory() as folder:
         with (
             mock.patch.object(graphs, "has_gpu", lambda: False),

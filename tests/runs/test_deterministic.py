@@ -45,7 +45,7 @@ def test_neither_load_nor_cores_change_the_result(tmp_path, flags):
     np.testing.assert_equal(outcome(tmp_path / "one"), outcome(tmp_path / "all"))
 
 
-def test_only_the_seed_matters_and_evaluation_feeds_no_gradient(tmp_path, capsys):
+def test_only_the_seed_matters_and_evaluation_feeds_no_gradient(tmp_path):
     def run(name, **changes):
         settings = {**SMALL, "batch_size": 4, "total_environment_frames": 320, **changes}
         train(
@@ -59,18 +59,6 @@ def test_only_the_seed_matters_and_evaluation_feeds_no_gradient(tmp_path, capsys
     # An unroll's first decision was made at the end of the one before, one version earlier.
     lags = [line["policy_lag"] for line in read_lines(tmp_path / "plain" / "metrics.jsonl")]
     assert lags[0] == 0 and all(1 <= lag < 1.2 for lag in lags[2:])
-
-    capsys.readouterr()
-    run("plain", total_environment_frames=400)
-    assert "differs from one that was never stopped" in "".join(capsys.readouterr())
-
-
-def test_a_restart_is_said_to_end_repeatability(tmp_path, capsys):
-    (tmp_path / "token").touch()
-    settings = {"env_kwargs": {"fault": "die", "token": str(tmp_path / "token")}, **SMALL}
-    settings |= {"deterministic": True, "total_environment_frames": 160}
-    train(Config(level_name=level("Faulty"), logdir=tmp_path, **settings))
-    assert "no longer repeatable" in "".join(capsys.readouterr())
 
 
 def test_a_run_trains_and_exports_under_the_op_determinism_that_a_gpu_needs(tmp_path):

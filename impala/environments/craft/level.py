@@ -393,6 +393,10 @@ class PyProcessCraftLab(Environment):
                 break
         return self._observe(), reward, terminated, truncated, {}
 
+    def seed_episode(self, seed: int, gently: bool = False) -> bool:
+        self._random = np.random.default_rng(seed)
+        return True
+
     def initial(self, task_name: Any = None) -> Nest:
         self._ask_for(task_name)
         return super().initial()

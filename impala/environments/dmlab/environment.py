@@ -79,8 +79,7 @@ class PyProcessDmLab(Environment):
         )
         self._closed = False
         self._num_action_repeats = num_action_repeats
-        # Two streams, so that benchmark mode plays the same maps as training does.
-        self._level_seeds, self._random_actions = np.random.default_rng(seed).spawn(2)
+        self.seed_episode(seed)
 
         shape = (int(settings.get("height", 240)), int(settings.get("width", 320)), 3)
         self._observation: Observation = (np.zeros(shape, np.uint8), "")
@@ -111,6 +110,11 @@ class PyProcessDmLab(Environment):
         if not terminated:
             self._observe()
         return self._observation, reward, terminated, False, {}
+
+    def seed_episode(self, seed: int, gently: bool = False) -> bool:
+        # Two streams, so that benchmark mode plays the same maps as training does.
+        self._level_seeds, self._random_actions = np.random.default_rng(seed).spawn(2)
+        return True
 
     def picture(self) -> np.ndarray:
         return self._observation[0]

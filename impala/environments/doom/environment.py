@@ -88,6 +88,10 @@ class PyProcessDoom(Environment):
             return self._observer.latest, reward, True, False, {}
         return self._observe(), reward, False, self._tics_left == 0, {}
 
+    def seed_episode(self, seed: int, gently: bool = False) -> bool:
+        self._game.set_seed(seed)
+        return True
+
     def uses_action_masks(self) -> bool:
         return bool(self._info)
 

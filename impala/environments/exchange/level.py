@@ -141,6 +141,10 @@ class PyProcessExchEnv(Environment):
             info["portfolio_value"] = self._value()
         return self._observe(), reward, False, is_over, info
 
+    def seed_episode(self, seed: int, gently: bool = False) -> bool:
+        self._random = np.random.default_rng(seed)
+        return True
+
     def picture(self) -> np.ndarray:
         """Draws the episode's prices so far, in bold where the asset was held."""
         import cv2  # Slow to import, and most workers draw nothing.

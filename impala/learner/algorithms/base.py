@@ -84,6 +84,7 @@ class Algorithm:
         updates: int64, the batches trained on.
         has_minibatches: Whether the gradient steps are taken in `run_minibatches`, several for
             each batch. `update` then only counts.
+        warming: What `warm_up` was given.
         replay: It takes its form from the first batch, and then takes in any `saved_replay`.
 
     A run with several policies has an algorithm for each. They share the counts of steps and
@@ -110,7 +111,7 @@ class Algorithm:
         self.has_minibatches = config.replayed_unrolls > 0
         self.replay: ReplayBuffer | None = None
         self.saved_replay: tuple[dict[str, np.ndarray], list[bytes]] | None = None
-        self._warm_up: tuple[float, int, int] | None = None
+        self.warming: tuple[float, int, int] | None = None
         self._failed_on: Callable[[], Objective] | None = None
         self._step_on_batch = self._compiled(self._descend_on_batch)
 
@@ -186,7 +187,7 @@ class Algorithm:
 
         Call it before `update` is compiled.
         """
-        self._warm_up = start_rate, start, frames
+        self.warming = start_rate, start, frames
 
     def scheduled_rate(self) -> tf.Tensor:
         config = self.config
@@ -194,9 +195,9 @@ class Algorithm:
         if config.learning_rate_schedule == "linear":
             frames_left = tf.cast(config.total_environment_frames - self.frames, tf.float32)
             rate *= tf.nn.relu(frames_left) / config.total_environment_frames
-        if self._warm_up is None:
+        if self.warming is None:
             return rate
-        start_rate, start, frames = self._warm_up
+        start_rate, start, frames = self.warming
         done = tf.minimum(tf.cast(self.frames - start, tf.float32) / frames, 1.0)
         return tf.minimum(rate, start_rate + done * (rate - start_rate))
 

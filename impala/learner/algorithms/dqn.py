@@ -73,8 +73,7 @@ class Dqn(OffPolicyAlgorithm):
 
     def run_minibatches(self, batch: Trajectory) -> Metrics:
         config, random = self.config, self._random()
-        replay = self._store(batch)
-        count = self._take_steps_due()
+        replay, count = self._store(batch)
         done = min(1.0, int(self.frames) / config.total_environment_frames)
         importance = config.importance_exponent + done * (1 - config.importance_exponent)
         history, first = [], int(self.gradient_steps)

@@ -20,25 +20,22 @@ class OffPolicyAlgorithm(Algorithm):
     ) -> None:
         super().__init__(model, config, counts_with)
         self.has_minibatches = True
-        self._samples_owed = 0.0
         self._rewards = self._compiled(lambda steps: training_rewards(steps, self.loss_settings))
 
-    def _store(self, batch: Trajectory) -> ReplayBuffer:
+    def _store(self, batch: Trajectory, at_a_time: int = 1) -> tuple[ReplayBuffer, int]:
+        """Returns the replay, and how many groups of `at_a_time` gradient steps are now due."""
         config = self.config
         steps, actions = tf.nest.map_structure(np.asarray, (batch.steps, batch.decisions.action))
         rewards = self._rewards(batch.steps).numpy()
         fresh = n_step_transitions(steps, actions, rewards, config.discounting, config.n_step)
         replay = self._open_replay(fresh, config.replay_size)
         replay.add(fresh)
-        if len(replay) >= config.replay_start:
-            self._samples_owed += config.replay_ratio * len(fresh.reward)
-        return replay
-
-    def _take_steps_due(self, at_a_time: int = 1) -> int:
-        """Returns how many groups of `at_a_time` gradient steps are due, and counts them done."""
-        size = at_a_time * self.config.replay_batch_size
-        count, self._samples_owed = divmod(self._samples_owed, size)
-        return int(count)
+        # It follows from the count of steps, so a resume has no remainder to restore.
+        before, after = (
+            int(config.replay_ratio * added // (at_a_time * config.replay_batch_size))
+            for added in (replay.added - len(fresh.reward), replay.added)
+        )
+        return replay, after - before if len(replay) >= config.replay_start else 0
 
 
 def read_steps(rows: list[MaskedObservation]) -> Step:

@@ -82,9 +82,9 @@ class Sac(OffPolicyAlgorithm):
         self._target_critics.move_towards(self._critics, tf.constant(1.0))
 
     def run_minibatches(self, batch: Trajectory) -> Metrics:
-        random, replay, history = self._random(), self._store(batch), []
+        random, history = self._random(), []
         shape = _STEPS_IN_A_CALL, self.config.replay_batch_size
-        count = self._take_steps_due(_STEPS_IN_A_CALL)
+        replay, count = self._store(batch, _STEPS_IN_A_CALL)
         # With none due, samples are only measured, so that every summary has its losses.
         for _ in range(max(count, 1)):
             items = replay.sample(shape[0] * shape[1], random).items
