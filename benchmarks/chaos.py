@@ -45,6 +45,7 @@ WORKLOADS = {
         "level_name": "CartPole-v1",
         "core": "lstm",
         "core_size": 16,
+        "algorithm": "impala",
         "batch_size": 6,
     },
     "cartpole-dqn": {"level_name": "CartPole-v1", "algorithm": "dqn", "priority_exponent": 0.6},
@@ -57,7 +58,6 @@ WORKLOADS = {
 }
 FAULTS = {"kill": signal.SIGKILL, "hang": signal.SIGSTOP}
 FRAMES_IN_AN_UPDATE = 8 * 8 * 4  # The preset's batch and unroll, and the action repeat.
-_FRAMES_BETWEEN_FAULTS = 2000
 _LAST_FRAMES = 100_000
 _PATIENCE_SECONDS = 180.0
 
@@ -106,7 +106,7 @@ class Life:
         lines = read_log(self._logdir / "metrics.jsonl")
         return [line for line in lines if line["time"] > self._tree.launched]
 
-    def strike(self) -> str:
+    def strike(self, frames_after: int) -> str:
         """Injects one fault, and returns its name once the run has counted it and gone on."""
         before = self.summaries()[-1]
         engines, kind = self._wait_for_every_engine(), self._dice.choice(list(FAULTS))
@@ -117,7 +117,7 @@ class Life:
         self._wait_for(lambda: self._latest("restarts") > before["restarts"], f"the {name}")
         self._wait_for(lambda: victim not in alive(self._tree), f"the end of the {target}")
         self._wait_for_every_engine()
-        frames = self._latest("frames") + _FRAMES_BETWEEN_FAULTS
+        frames = self._latest("frames") + frames_after
         self._wait_for(lambda: self._latest("frames") > frames, "more training")
         return name
 
@@ -204,7 +204,7 @@ def train_through_chaos(arguments: argparse.Namespace, logdir: Path) -> None:
             is_whole = is_exact or 0 < gained <= FRAMES_IN_AN_UPDATE
             require(is_whole, f"Resuming moved the frames by {gained}.")
             while faults.total() < arguments.faults * number / arguments.kills:
-                faults[life.strike()] += 1
+                faults[life.strike(arguments.frames_between)] += 1
             life.kill()
             require(doom_files() <= shared_before, "Shared memory was left behind.")
             reached = life.summaries()[-1]["frames"]
@@ -215,7 +215,7 @@ def train_through_chaos(arguments: argparse.Namespace, logdir: Path) -> None:
 
     print(f"{faults.total()} faults {dict(faults)} and {arguments.kills} kills of the trainer.")
     if is_exact:
-        flags |= {"stop_at_frames": reached + _FRAMES_BETWEEN_FAULTS}
+        flags |= {"stop_at_frames": reached + arguments.frames_between}
         run_to_the_end(flags, log)
         run_to_the_end(flags | {"logdir": (calm := logdir.with_name("undisturbed"))}, log)
         np.testing.assert_equal(outcome(logdir), found := outcome(calm))
@@ -234,6 +234,7 @@ def main() -> int:
     )
     parser.add_argument("--faults", type=int, default=100, help="of workers and engines")
     parser.add_argument("--kills", type=int, default=20, help="of the trainer")
+    parser.add_argument("--frames_between", type=int, default=2000, help="two faults")
     parser.add_argument("--seed", type=int, default=1, help="picks the faults")
     parser.add_argument("--deterministic", action="store_true", help="compare with a calm run")
     parser.add_argument("--workload", choices=WORKLOADS, default="doom", help="what to train")

@@ -235,7 +235,7 @@ class LocalSource(TrajectorySource):
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[list[Delivery] | None]:
-        """Holds the actor between rounds. Yields the waiting deliveries, or None after a failure."""
+        """Holds the actor between rounds. Yields waiting deliveries, or None after a failure."""
         with self._gate, contextlib.ExitStack() as locks:
             for lock in self._locks:
                 locks.enter_context(lock)

@@ -51,7 +51,8 @@ def restore(source: TrajectorySource, specs: Trajectory, is_exact: bool) -> bool
             part.assign(tf.cast(stored[f"actor/{name}"], part.dtype))
     if is_exact:
         pool.restore_level()
-    store, held = pool.stores[0], []
+    store = pool.stores[0]
+    held: list[weakref.ref[np.ndarray]] = []
     for index, episodes in enumerate(json.loads(str(stored["waiting"]))):
         batch = tf.nest.pack_sequence_as(specs, list(under(f"batch_{index}/", stored).values()))
         held += map(weakref.ref, store.slots_in(batch.steps.observation))

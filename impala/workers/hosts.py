@@ -358,7 +358,8 @@ class SerialHost(OnePlayerHost):
         self._lengths += step.valid
         self._fail_bad_values()
         if self._settings.max_episode_steps:
-            at_limit = (self._lengths == self._settings.max_episode_steps).nonzero()[0].tolist()
+            lengths = self._lengths[: len(self._hosted)]  # Further rows are padding.
+            at_limit = (lengths == self._settings.max_episode_steps).nonzero()[0].tolist()
             cut = [index for index in at_limit if index not in ended]
             self._for_each(cut, self._cut_short)
             ended += cut

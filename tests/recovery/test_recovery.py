@@ -66,14 +66,17 @@ class Runs:
             TEACHER | LSTM | IMAGES | {"callbacks": ["tests.recovery.levels:Weather"]},
             id="teacher, memory, images and calls",
         ),
-        pytest.param({"level_name": BOTH, "algorithm": "ppo", "minibatches": 2}, id="list and ppo"),
+        pytest.param(
+            {"level_name": BOTH, "algorithm": "ppo", "minibatches": 2, "max_episode_steps": 9},
+            id="list, ppo and a time limit",
+        ),
         *(
             pytest.param(settings, id=name, marks=extended)
             for name, settings in {
-                "appo": {"algorithm": "appo", "step_cost": "high"} | IMAGES,
+                "appo": {"algorithm": "appo", "step_cost": "high", "epochs": 2} | IMAGES,
                 "dqn": {"algorithm": "dqn", "priority_exponent": 0.6} | REPLAY | IMAGES,
                 "sac": {"algorithm": "sac", "env_kwargs": {"box": True}} | REPLAY,
-                "actor_critic": {"algorithm": "actor_critic", "max_episode_steps": 9},
+                "actor_critic": {"algorithm": "actor_critic"},
                 "reinforce": {"algorithm": "reinforce"},
                 "evaluations": TEACHER | {"eval_every": 140, "test_num_episodes": 2},
                 "any level": TEACHER | {"progress_signal": "random", "actors_same_task": False},
@@ -208,4 +211,4 @@ def test_an_episode_follows_from_its_seed_alone(level, settings, gently):
 def test_a_short_form_of_the_chaos_benchmark(workload):
     script = Path(__file__).parents[2] / "benchmarks" / "chaos.py"
     flags = ["--deterministic", f"--workload={workload}", "--faults=2", "--kills=1"]
-    subprocess.run([sys.executable, script, *flags], check=True)
+    subprocess.run([sys.executable, script, *flags, "--frames_between=200"], check=True)
