@@ -298,6 +298,7 @@ py_library(
         "actors",
         "learner",
         "storage",
+        "recovery",
         "reporting",
         "runs",
         "multiagent",

@@ -71,10 +71,14 @@ class FromGymnasium(CheckedEnvironment):
 
     def seed_episode(self, seed: int, gently: bool = False) -> bool:
         # A seed in `reset` may reload a simulator, or send it back to the start of its data.
-        if gently and self._seed is None:
-            self._env.unwrapped.np_random = gymnasium.utils.seeding.np_random(seed)[0]
-        else:
+        if not gently or self._seed is not None:
             self._seed = seed
+        elif isinstance(own := self._env.unwrapped.np_random, np.random.RandomState):
+            own.seed(seed)
+        elif isinstance(getattr(own, "bit_generator", None), np.random.PCG64):
+            own.bit_generator.state = np.random.PCG64(seed).state
+        else:
+            return False
         return True
 
     def uses_action_masks(self) -> bool:
@@ -113,7 +117,7 @@ class PyProcessGym(FromGymnasium):
             number of values that an observation must have. MiniGrid also reads `small_grids` and
             `missions`, as in `Config`.
         num_action_repeats: Steps of the environment for which an action is held.
-        seed: Seeds the first reset; later episodes continue the environment's own sequence.
+        seed: Seeds the first reset. Without `seed_episode`, later ones continue that sequence.
     """
 
     def __init__(

@@ -28,7 +28,7 @@ _DOES_NOT_REPEAT = (
 _Result = TypeVar("_Result")
 
 
-class Recording(NamedTuple):
+class RecordingSettings(NamedTuple):
     journal: Journal
     seeds: Seeds  # For the episodes.
     is_exact: bool  # As in a test or a deterministic run, where no fault may cost an episode.
@@ -41,7 +41,7 @@ class _Lost(Exception):
 class RecordingHost(SerialHost):
     """A new one goes on from the last step in the journal, and is then sent the next again."""
 
-    def __init__(self, assignment: Assignment, recording: Recording) -> None:
+    def __init__(self, assignment: Assignment, recording: RecordingSettings) -> None:
         self._journal, self._episode_seeds, self._is_exact = recording
         self._logs = [log[assignment.worker] for log in self._journal.logs]
         self._deadline = math.inf if self._is_exact else time.monotonic() + _MOST_SECONDS
@@ -82,7 +82,22 @@ class RecordingHost(SerialHost):
         super()._report_episode(index, level)
 
     def _draw_level(self, index: int, count: int) -> int:
+        if not self._is_exact:
+            return super()._draw_level(index, count)
         return int(np.random.default_rng([self._next_seed(index), 1]).integers(count))
+
+    def _prepare(self, index: int) -> Environment | None:
+        prepare = super()._prepare
+        try:
+            return prepare(index)
+        except Exception as error:
+            if not self._journal.received[self._assignment.worker]:  # It may never be able to.
+                raise
+            return self._try_again(index, error, lambda: prepare(index))
+
+    def _fail(self, index: int, error: Exception) -> None:
+        super()._fail(index, error)
+        self.report("dropped", self._hosted[index].plan.row)
 
     def _next_seed(self, index: int) -> int:
         row, number = self._hosted[index].plan.row, self._episodes["number"].item(index)

@@ -64,8 +64,9 @@ def resume_from(folder: Path, config: Config, latest: Checkpoint) -> Checkpoint:
             # A later one belongs to checkpoints that the user has taken away.
             if frames > latest.progress.frames or facts["layout"] != _layout(config):
                 continue
-            if not config.deterministic:
-                return latest._replace(acting=point.acting)
+            if not config.deterministic:  # An earlier one would count its episodes twice.
+                is_current = frames == latest.progress.frames
+                return latest._replace(acting=point.acting) if is_current else latest
             if not facts["has_replay"] or checkpoints.frames_of_replay(folder) == frames:
                 return point
         except DAMAGE as error:

@@ -10,7 +10,7 @@ import numpy as np
 
 from impala.environments.families import Levels
 from impala.py_process import PyProcess
-from impala.recovery.host import TRIES, Recording, RecordingHost
+from impala.recovery.host import TRIES, RecordingHost, RecordingSettings
 from impala.recovery.journal import Journal
 from impala.specs.trajectory import Episode
 from impala.storage.files import under
@@ -109,7 +109,7 @@ class RecordingPool(EnvironmentPool):
             self.episodes.extend(Episode(*values) for values in self._facts["episodes"])
 
     def _new_process(self, assignment: Assignment) -> PyProcess:
-        recording = Recording(self._journal, self.episode_seeds, self._is_exact)
+        recording = RecordingSettings(self._journal, self.episode_seeds, self._is_exact)
         process = PyProcess(RecordingHost, assignment, recording)
         process.inherit(self._journal.memory.descriptor)
         return process
@@ -122,7 +122,7 @@ class RecordingPool(EnvironmentPool):
             name = self.levels.names[level]
             text = f"{name} {reason}. So a fault or a resume costs it the episodes in progress."
             self._log.warn(f"{name} {reason}", text)
-        if "lost" in events:
+        if "lost" in events or "dropped" in events:
             super()._warn_of_difference()
 
     def _warn_of_difference(self) -> None:
@@ -131,10 +131,11 @@ class RecordingPool(EnvironmentPool):
     def _count_death(self, worker: int, name: str, rows: Sequence[int], cause: str) -> None:
         self._failures[step := (worker, int(self._journal.received[worker]))] += 1
         tries, episodes = self._failures[step], self._journal.last(worker)[0]
-        if not self._is_exact or tries > TRIES:
-            episodes["is_recorded"] = False
-        elif tries == TRIES:
-            episodes["is_recorded"][np.array(rows) % len(episodes)] = False
+        if not self._is_exact or tries >= TRIES:
+            is_blamed = self._is_exact and tries == TRIES
+            dropped = np.array(rows) % len(episodes) if is_blamed else slice(None)
+            episodes["is_recorded"][dropped] = False
+            episodes["number"][dropped] += 1  # The next seed may be what ended the worker.
         is_counted = not (self._is_exact and 1 < tries <= TRIES)
         self._count_fault(name, rows if is_counted else (), cause.partition("\n")[0], cause)
 

@@ -75,7 +75,7 @@ class Run:
 
     @property
     def mean_return(self) -> float | None:
-        """Of this start's last 100 episodes."""
+        """Of the last 100 episodes: those of this start, unless the run is deterministic."""
         return self._owner.reporter.returns.mean()
 
     @property

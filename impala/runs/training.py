@@ -210,6 +210,7 @@ class _TrainingLoop:
             self._validator.restore(points.facts_of(setup.checkpoint)["validator"])
         elif is_exact:
             logger.warning("After this resume, the run differs from one that was never stopped.")
+        cast(dict, setup.checkpoint.acting).clear()  # It holds many observations.
         return is_exact and is_restored
 
     def _train(self, count_update: Callable[[], None]) -> str:

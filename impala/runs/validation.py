@@ -236,7 +236,7 @@ class Validator:
         evaluator = self._evaluators.get(purpose)
         # A used one's seeds depend on what it has played, which must not steer a repeatable run.
         config = self._config
-        steers = config.target_return is not None or config.progress_signal != "none"
+        steers = purpose != Purpose.VALIDATION or config.target_return is not None
         if (
             not evaluator
             or evaluator.setup.config != setup.config

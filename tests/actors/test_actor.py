@@ -183,7 +183,8 @@ def test_an_atari_stack_is_stored_once_a_frame_and_read_as_the_game_gave_it(tmp_
         (batch,) = batches(run, 1)
         steps = run.source.read("default", batch).steps
     assert len(np.unique(batch.steps.observation)) == 31 and batch.steps.first.sum() == 2
-    game = pool.levels.makers[0].build(Seeds(config.seed, 0, False).for_row(0, builds=1))
+    game = pool.levels.makers[0].build(0)
+    game.seed_episode(Seeds(config.seed, 0, False).for_episode(row=0, number=0))
     for stack, first, (action,) in zip(
         steps.observation, steps.first, steps.last_action, strict=True
     ):

@@ -104,7 +104,7 @@ def test_an_endless_episode_is_named_and_training_goes_on(tmp_path, monkeypatch,
 
 
 def test_a_test_that_loses_episodes_counts_them_and_fails(tmp_path, capsys):
-    fault = {"fault": "raise", "token": str(tmp_path / "token")}
+    fault = {"fault": "nan", "token": str(tmp_path / "token")}
     settings = {"env_kwargs": fault, "total_environment_frames": 16, **SMALL}
     train(Config(level_name=level("Faulty"), logdir=tmp_path / "run", **settings))
     (tmp_path / "token").touch()

@@ -69,8 +69,8 @@ def test_the_probe_and_a_flow_environment_are_seeded():
     assert first == same != other
 
 
-@pytest.mark.parametrize(("fault", "lost"), [("raise", 1), ("nan", 1), ("die", 2)])
-def test_a_test_counts_lost_episodes_and_plays_others(tmp_path, fault, lost):
+@pytest.mark.parametrize(("fault", "lost"), [("raise", 0), ("nan", 1), ("die", 0)])
+def test_a_test_rebuilds_episodes_or_counts_them_lost_and_plays_others(tmp_path, fault, lost):
     (tmp_path / "token").touch()
     kwargs = {"fault": fault, "token": str(tmp_path / "token")}
     settings = {"env_kwargs": kwargs, "test_num_episodes": 2, **IN_WORKERS}
@@ -84,6 +84,7 @@ def test_a_dead_worker_loses_only_episodes_in_progress():
     settings = {"seeds": TRAINING._replace(is_test=True), "test_num_episodes": 1, **IN_WORKERS}
     with new_pool(names, rows=3, **settings) as pool:
         advance(steps := rounds(pool), 5)
+        pool._journal.last(0)[0]["is_recorded"] = False  # As if they could not be rebuilt.
         kill(pool)
         advance(steps, 1)
     assert list(pool.lost_episodes.elements()) == [(1,)]
