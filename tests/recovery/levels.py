@@ -71,6 +71,32 @@ class Drift(Toy):
             raise ZeroDivisionError("the simulator broke")
 
 
+@register
+class BadMaps(Toy):
+    """Its worker dies on every fifth map."""
+
+    def begin(self):
+        if self.np_random_seed and self.np_random.random() < 0.2:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def play(self, action):
+        return 0.0, self.time == 100, False
+
+
+@register
+class OldGenerator(Toy):
+    def reset(self, *, seed=None, options=None):
+        if seed is not None:
+            self.np_random = np.random.RandomState(seed)
+        return super().reset()
+
+    def show(self):
+        return self.np_random.randn(1).astype(np.float32)
+
+    def play(self, action):
+        return 0.0, False, False
+
+
 gymnasium.register("BriefDrift-v0", Drift, kwargs={"chance": 0.1})
 
 

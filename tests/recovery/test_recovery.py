@@ -1,3 +1,4 @@
+import itertools
 import json
 import subprocess
 import sys
@@ -8,10 +9,12 @@ import pytest
 
 from impala import Config
 from impala.environments.families import find_levels
-from impala.recovery import journal
-from impala.storage import replays
+from impala.recovery import journal, points
+from impala.storage import checkpoints, replays
 from impala.train import train
+from impala.workers.plan import ANY_LEVEL
 from tests.pipeline import latest, read_lines
+from tests.workers.pools import new_pool, play, rounds
 
 DRIFT = "tests.recovery.levels:Drift-v0"
 BOTH = f"{DRIFT},tests.recovery.levels:BriefDrift-v0"
@@ -171,6 +174,27 @@ def test_ordinary_runs_and_tests_keep_their_episodes(tmp_path):
 
     assert scores("die-50", "raise-90") == scores()
 
+    folder, config = tmp_path / "run" / "checkpoints", Config(**runs.settings)
+    saved = checkpoints.load_latest(folder)
+    (point,) = map(checkpoints.read, checkpoints.newest_first(folder / "resume"))
+    config = config.replace(**dict(zip(points._LAYOUT, points.facts_of(point)["layout"])))  # noqa: B905
+    assert points.resume_from(folder, config, saved).acting
+    later = saved._replace(progress=saved.progress._replace(frames=5000))
+    assert not points.resume_from(folder, config, later).acting
+
+
+@pytest.mark.parametrize("deterministic", [False, pytest.param(True, marks=extended)])
+def test_a_seed_that_ends_its_worker_is_left_behind(deterministic):
+    level = "tests.recovery.levels:BadMaps-v0"
+    pool, _ = play(level, 1200, rows=1, debug=False, deterministic=deterministic)
+    assert pool.restarts and len(pool.episodes) > 8
+
+
+def test_each_short_episode_draws_its_level():
+    with new_pool(BOTH, rows=1) as pool:
+        pool.level_id, pool._balancer = ANY_LEVEL, None
+        assert {int(step.level[0]) for step in itertools.islice(rounds(pool), 200)} == {0, 1}
+
 
 @pytest.mark.parametrize(
     ("level", "settings"),
@@ -181,6 +205,7 @@ def test_ordinary_runs_and_tests_keep_their_episodes(tmp_path):
         ("craft_get_wood", {}),
         ("exchange", {"num_action_repeats": 1}),
         ("Hopper-v5", {"num_action_repeats": 1}),
+        ("tests.recovery.levels:OldGenerator-v0", {"num_action_repeats": 1}),
     ],
 )
 @pytest.mark.parametrize("gently", [False, True])

@@ -15,7 +15,8 @@ from tests.toy_levels import level
 def test_a_task_with_a_thousandth_of_the_reward_learns_only_with_popart(tmp_path, popart):
     poor, rich = level("Match"), level("RichMatch")
     settings = {"num_actors": 32, "batch_size": 32, "unroll_length": 4, "learning_rate": 0.003}
-    settings |= {"total_environment_frames": 20_000, "deterministic": True, "entropy_cost": 0.1}
+    # With less entropy the shared policy often saturates on the rich task, which it learns first.
+    settings |= {"total_environment_frames": 16_000, "deterministic": True, "entropy_cost": 0.3}
     settings |= {"algorithm": "impala", "popart": popart}
     train(Config(level_name=f"{poor},{rich}", logdir=tmp_path, **settings))
     last = read_lines(tmp_path / "metrics.jsonl")[-1]

@@ -86,7 +86,7 @@ def test_a_dead_worker_loses_only_episodes_in_progress():
         advance(steps := rounds(pool), 5)
         pool._journal.last(0)[0]["is_recorded"] = False  # As if they could not be rebuilt.
         kill(pool)
-        advance(steps, 1)
+        advance(steps, 2)
     assert list(pool.lost_episodes.elements()) == [(1,)]
 
 
