@@ -56,6 +56,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--keep", type=Path, metavar="DIR", help="keep the run folders here")
     add("--results", type=Path, default=Path("build/learning.json"), help="gets a .md beside it")
     add("--plot", type=Path, help="where to draw, if not beside --results")
+    add("--follow", action="store_true", help="train on past a target, to look for a collapse")
     add("--go_on", action="store_true", help="skip the runs that --results already has")
     add("--report", action="store_true", help="only redraw the plot and table of --results")
     arguments = parser.parse_args()
@@ -108,7 +109,7 @@ def score_once(arguments: argparse.Namespace, name: str, trainer: str, seed: int
         try:
             run = Path(folder), seed, cap
             if trainer == OURS:
-                figures = scored.measure(SCORED[name], *run)
+                figures = scored.measure(SCORED[name], *run, arguments.follow)
             else:
                 figures = scored.measure_peer(SCORED[name], trainer, *run, arguments.venvs)
         except RunError as error:

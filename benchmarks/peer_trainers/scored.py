@@ -9,6 +9,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
+import numpy as np
+
 from peer_trainers import venvs
 from peer_trainers.job import Job
 from peer_trainers.process_tree import CHECKOUT, RunError
@@ -158,7 +160,8 @@ SCORED = {
 }
 
 
-def measure(task: Scored, folder: Path, seed: int, cap_seconds: float) -> Record:
+def measure(task: Scored, folder: Path, seed: int, cap_seconds: float, follow: bool) -> Record:
+    """With `follow`, a run that has a target then trains for as many frames again."""
     started = time.monotonic()
     flags = {name: str(value).replace("SEED", str(seed)) for name, value in task.flags.items()}
     flags |= {"logdir": folder, "seed": seed, "max_seconds": cap_seconds}
@@ -166,7 +169,20 @@ def measure(task: Scored, folder: Path, seed: int, cap_seconds: float) -> Record
     seconds = time.monotonic() - started
     _run(our_command(task.test_flags | {"logdir": folder, "mode": "test"}).arguments)
     test = json.loads((folder / "test.json").read_text())
-    return {"seconds": seconds, "frames": test["frames"], "scores": task.read(test["levels"])}
+    scores = task.read(test["levels"])
+    if follow and "target_return" in flags:
+        scores["gain kept, %"] = 100 * _share_kept(folder, test["frames"], scores["mean"])
+    return {"seconds": seconds, "frames": test["frames"], "scores": scores}
+
+
+def _share_kept(folder: Path, frames: int, score: float) -> float:
+    """Trains on, and places the worst 100 episodes in a row between the first 100 and `score`."""
+    flags = {"logdir": folder, "target_return": "none", "stop_at_frames": 2 * frames}
+    _run(our_command(flags).arguments)
+    episodes = list(map(json.loads, (folder / "episodes.jsonl").read_text().splitlines()))
+    means = np.convolve([one["return"] for one in episodes], np.full(100, 0.01), "valid")
+    later = sum(one["frames"] > frames for one in episodes)
+    return float((means[-later - 1 :].min() - means[0]) / (score - means[0]))
 
 
 def measure_peer(
