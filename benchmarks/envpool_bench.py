@@ -19,6 +19,7 @@ def steps_a_second(level: str, seconds: float, actors: int) -> float:
         settings = {
             "level_name": level,
             "logdir": folder,
+            "algorithm": "impala",
             "torso": "mlp",
             "missions": False,  # Or an LSTM would read the text, beside the MLP.
             "num_actors": actors,

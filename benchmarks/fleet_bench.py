@@ -90,6 +90,7 @@ def scaling(arguments: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as exits:
         flags = {
             "level_name": "peer_trainers.sleeper:Sleeper-v0",
+            "algorithm": "impala",
             "logdir": folder,
             "num_workers": 2,
         }

@@ -72,6 +72,7 @@ def measure(layout: str, seconds: float) -> float:
     with tempfile.TemporaryDirectory() as logdir:
         config = Config(
             level_name="overhead:Free-v0",
+            algorithm="impala",
             env_kwargs={"frames": frames},
             torso="overhead:torso",
             num_workers=workers,

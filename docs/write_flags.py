@@ -3,7 +3,7 @@
 import itertools
 from pathlib import Path
 
-from impala.config.fields import BOUNDS
+from impala.config.fields import BOUNDS, Scope
 from impala.config.flags import default_of
 from impala.config.schema import FIELDS
 
@@ -14,6 +14,7 @@ _HEAD = """# Flags
 Each is also a keyword of `Config` and a key of a `--config=FILE`. A default that is
 "by level" depends on the level's [preset](environments.md).
 Add `--dry_run` to a command to see the values that it gets.
+A flag with a star holds for one start only, so give it again when you resume.
 """
 
 
@@ -27,7 +28,8 @@ def reference() -> str:
             allowed = [f"`{choice}`" for choice in about["choices"]]
             allowed += [f"{BOUNDS[name][1]} {bound}" for name, bound in about["bounds"].items()]
             meaning = about["description"] + (f" ({', '.join(allowed)})" if allowed else "")
-            lines.append(f"| `--{field.name}` | {default} | {meaning} |")
+            mark = "*" if about["scope"] is Scope.START else ""
+            lines.append(f"| `--{field.name}`{mark} | {default} | {meaning} |")
         lines.append("")
     return "\n".join(lines)
 
