@@ -13,6 +13,7 @@ import io
 import json
 import random
 import shutil
+import shutil
 import signal
 import sys
 import tempfile
@@ -182,7 +183,7 @@ def outcome(logdir: Path) -> dict[str, object]:
     keys = "frames", "return", "length"
     episodes = [[line[key] for key in keys] for line in read_log(logdir / "episodes.jsonl")]
     require(episodes, "No episode has ended.")
-    return last_checkpoint(logdir).policies["default"]._asdict() | {"episodes": episodes}
+    return {"episodes": episodes} | last_checkpoint(logdir).policies["default"]._asdict()
 
 
 def run_to_the_end(flags: dict, log: Path) -> None:
@@ -208,7 +209,9 @@ def train_through_chaos(arguments: argparse.Namespace, logdir: Path) -> None:
             life.kill()
             require(doom_files() <= shared_before, "Shared memory was left behind.")
             reached = life.summaries()[-1]["frames"]
-        if not is_exact:
+        if is_exact:
+            require("no longer repeatable" not in log.read_text(), "An episode was not rebuilt.")
+        else:
             check_restoring(logdir)
         frames = last_checkpoint(logdir).progress.frames
         print(f"Kill {number} at {reached:,} frames, with {frames:,} saved.", flush=True)
@@ -243,12 +246,13 @@ def main() -> int:
         parser.error("only doom has a score to reach, so the others need --deterministic")
     if arguments.kills < 1:
         parser.error("--kills must be at least 1")
-    with tempfile.TemporaryDirectory() as folder:
-        try:
-            train_through_chaos(arguments, Path(folder, "run"))
-        except RunError as error:
-            print(f"Failed: {error}", file=sys.stderr)
-            return 1
+    folder = tempfile.mkdtemp(prefix="chaos-")
+    try:
+        train_through_chaos(arguments, Path(folder, "run"))
+    except (RunError, AssertionError) as error:
+        print(f"Failed: {error}\nThe run and its output are in {folder}.", file=sys.stderr)
+        return 1
+    shutil.rmtree(folder)
     return 0
 
 

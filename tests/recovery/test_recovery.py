@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 import json
 import subprocess
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 from impala import Config
+from impala.environments.doom.environment import PyProcessDoom
 from impala.environments.families import find_levels
 from impala.recovery import journal, points
 from impala.storage import checkpoints, replays
@@ -229,6 +231,21 @@ def test_an_episode_follows_from_its_seed_alone(level, settings, gently):
     finally:
         used.close()
         fresh.close()
+
+
+@pytest.mark.parametrize("steps_before", [6, 9, 30])
+def test_dooms_weapon_does_not_bob_on_from_the_last_episode(steps_before):
+    left, right, fire = 3, 2, 1
+
+    def play(environment, actions):
+        environment.seed_episode(1)
+        environment.reset()
+        return [environment.advance(action)[0].copy() for action in actions]
+
+    with contextlib.closing(PyProcessDoom("doom_basic")) as doom:
+        expected = play(doom, shots := [right, fire, left, fire])
+        play(doom, (([left] * 3 + [right] * 3) * 5)[:steps_before])
+        np.testing.assert_equal(play(doom, shots), expected)
 
 
 @pytest.mark.long

@@ -17,6 +17,9 @@ from impala.errors import UserError
 from impala.specs.trajectory import Nest
 
 _AUTO = ("auto",)
+# The engine carries its weapon's bob from one episode into the next. In each frame that it draws,
+# the bob moves by up to one unit: perhaps up if the weapon is ready, and otherwise down.
+_MOST_BOB = 16
 
 
 class PyProcessDoom(Environment):
@@ -41,6 +44,8 @@ class PyProcessDoom(Environment):
         num_action_repeats: int = 4,
         seed: int = 0,
     ) -> None:
+        import vizdoom
+
         config = config or {}
         scenario = config.get("scenario") or load_scenario(level)
         height, width = config.get("height", 72), config.get("width", 96)
@@ -72,11 +77,18 @@ class PyProcessDoom(Environment):
         self._repeats = num_action_repeats
         # The engine gives no frame after its own time limit, and a truncation needs one.
         self._tics_left = self._episode_tics = scenario.get("episode_timeout") or math.inf
+        self._is_ready, self._no_buttons = vizdoom.GameVariable.ATTACK_READY, [0.0] * len(buttons)
+        self._bob = 0  # At most.
+        self._episode_seed: int | None = None
         start(game)
         self._game = game
 
     def reset(self) -> tuple[Nest, Info]:
-        self._game.new_episode()
+        if self._episode_seed is None:
+            self._game.new_episode()
+        else:
+            self._begin_without_bob(self._episode_seed)
+            self._episode_seed = None
         self._tics_left = self._episode_tics
         return self._observe(), self._info
 
@@ -84,12 +96,15 @@ class PyProcessDoom(Environment):
         tics = min(self._repeats, self._tics_left)
         reward = self._game.make_action(self._actions.values(action), tics)
         self._tics_left -= tics
-        if self._game.is_episode_finished():
+        is_over = self._game.is_episode_finished()
+        may_rise = is_over or self._game.get_game_variable(self._is_ready)
+        self._bob = min(self._bob + 1, _MOST_BOB) if may_rise else max(self._bob - 1, 0)
+        if is_over:
             return self._observer.latest, reward, True, False, {}
         return self._observe(), reward, False, self._tics_left == 0, {}
 
     def seed_episode(self, seed: int, gently: bool = False) -> bool:
-        self._game.set_seed(seed)
+        self._episode_seed = seed
         return True
 
     def uses_action_masks(self) -> bool:
@@ -100,6 +115,25 @@ class PyProcessDoom(Environment):
 
     def close(self) -> None:
         self._game.close()
+
+    def _begin_without_bob(self, seed: int) -> None:
+        """Draws enough of the tics before the episode, which are otherwise skipped, to end it."""
+        game, first_tic = self._game, self._game.get_episode_start_time()
+        if self._bob > first_tic:
+            game.new_episode()
+            self._stand(self._bob - first_tic - 1)
+            self._bob = first_tic
+        drawn = max(self._bob - 1, 0)  # Besides the frame that `new_episode` draws.
+        game.set_seed(seed)
+        game.set_episode_start_time(first_tic - drawn)
+        game.new_episode()
+        game.set_episode_start_time(first_tic)
+        self._stand(drawn)
+        self._bob = 0
+
+    def _stand(self, tics: int) -> None:
+        for _ in range(tics):
+            self._game.make_action(self._no_buttons, 1)
 
     def _observe(self) -> Nest:
         state = self._game.get_state()
