@@ -13,7 +13,6 @@ import io
 import json
 import random
 import shutil
-import shutil
 import signal
 import sys
 import tempfile
