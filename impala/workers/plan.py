@@ -1,5 +1,6 @@
 """Which row plays which levels, and with which seeds."""
 
+import hashlib
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -113,7 +114,10 @@ class Seeds(NamedTuple):
 
     def for_episode(self, row: int, number: int) -> int:
         """No restart of a worker changes it."""
-        return 2 * (self._mix(0, row, 0, number + 1) >> 2) + self.is_test
+        # `_mix` takes as long as several steps of a cheap level.
+        key = ",".join(map(str, (self.seed, self.resumes, row, number, *map(int, self.evaluation))))
+        mixed = int.from_bytes(hashlib.blake2b(key.encode(), digest_size=4).digest())
+        return 2 * (mixed >> 2) + self.is_test
 
     def _mix(self, *numbers: int) -> int:
         entropy = [self.seed, self.resumes, *numbers]
