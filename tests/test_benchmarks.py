@@ -108,3 +108,11 @@ def test_a_stopped_benchmark_goes_on_and_repeats_the_closest_peers(
     repeated = [(name, seed) for seed in (1, 2) for name in ("impala", "sb3-a2c", "sb3-envpool")]
     assert made == [("sb3-a2c", 0), ("sbx", 0), ("sb3-envpool", 0), *repeated]
     assert "| SBX PPO | 1 | 1 to 1 | sweep |" in (tmp_path / "r.md").read_text()
+
+
+def test_the_table_of_scores_has_a_row_for_each_trainer(peer_trainers):
+    run = {"workload": "task", "seed": 1, "seconds": 2, "frames": 3, "target": "4"}
+    runs = [run | {"trainer": name, "scores": {"mean": 5}} for name in ("zoo-ppo", "impala")]
+    results = {"setup": {"cpu": "any", "cores": 2, "bfloat16": False}, "runs": runs}
+    table = peer_trainers("tables").scores_table(results)
+    assert table.index("| task | impala |") < table.index("| task | zoo-ppo |")

@@ -9,9 +9,10 @@ from peer_trainers.trainers import LABELS, OURS, PEERS
 
 
 def grouped(runs: Iterable[Record], workload: str) -> dict[str, list[Record]]:
-    """Returns a workload's runs by trainer, in the order of LABELS."""
+    """Returns a workload's runs by trainer: those of LABELS in its order, and then any others."""
     runs = [run for run in runs if run["workload"] == workload]
-    groups = {name: [run for run in runs if run["trainer"] == name] for name in LABELS}
+    names = [*LABELS, *(run["trainer"] for run in runs)]
+    groups = {name: [run for run in runs if run["trainer"] == name] for name in names}
     return {name: group for name, group in groups.items() if group}
 
 

@@ -48,9 +48,6 @@ LABELS = {
     "rllib": "RLlib IMPALA",
     "sb3-envpool": "Stable-Baselines3 A2C on EnvPool",
     "rl-games-envpool": "rl_games PPO on EnvPool",
-    "zoo-ppo": "Stable-Baselines3 PPO, RL Zoo's settings",
-    "zoo-sbx-ppo": "SBX PPO, RL Zoo's settings",
-    "zoo-sbx-sac": "SBX SAC, RL Zoo's settings",
 }
 
 
