@@ -28,7 +28,7 @@ _DOES_NOT_REPEAT = (
 _Result = TypeVar("_Result")
 
 
-class RecordingSettings(NamedTuple):
+class RecordingArguments(NamedTuple):
     journal: Journal
     seeds: Seeds  # For the episodes.
     is_exact: bool  # As in a test or a deterministic run, where no fault may cost an episode.
@@ -41,7 +41,7 @@ class _Lost(Exception):
 class RecordingHost(SerialHost):
     """A new one goes on from the last step in the journal, and is then sent the next again."""
 
-    def __init__(self, assignment: Assignment, recording: RecordingSettings) -> None:
+    def __init__(self, assignment: Assignment, recording: RecordingArguments) -> None:
         self._journal, self._episode_seeds, self._is_exact = recording
         self._logs = [log[assignment.worker] for log in self._journal.logs]
         self._deadline = math.inf if self._is_exact else time.monotonic() + _MOST_SECONDS

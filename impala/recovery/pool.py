@@ -10,7 +10,7 @@ import numpy as np
 
 from impala.environments.families import Levels
 from impala.py_process import PyProcess
-from impala.recovery.host import TRIES, RecordingHost, RecordingSettings
+from impala.recovery.host import TRIES, RecordingArguments, RecordingHost
 from impala.recovery.journal import Journal
 from impala.specs.trajectory import Episode
 from impala.storage.files import under
@@ -109,7 +109,7 @@ class RecordingPool(EnvironmentPool):
             self.episodes.extend(Episode(*values) for values in self._facts["episodes"])
 
     def _new_process(self, assignment: Assignment) -> PyProcess:
-        recording = RecordingSettings(self._journal, self.episode_seeds, self._is_exact)
+        recording = RecordingArguments(self._journal, self.episode_seeds, self._is_exact)
         process = PyProcess(RecordingHost, assignment, recording)
         process.inherit(self._journal.memory.descriptor)
         return process
