@@ -219,6 +219,7 @@ def test_with_no_level_and_no_lab_it_shows_how_to_start(tmp_path, monkeypatch, c
     assert not os.listdir()
 
 
+@pytest.mark.long
 def test_a_terminal_gets_a_progress_bar(tmp_path):
     screen, terminal = pty.openpty()
     termios.tcsetwinsize(terminal, (24, 100))

@@ -92,6 +92,7 @@ def test_named_state_is_enough_to_resume(settings):
     assert np.array_equal(flatten(resumed_agent.named_weights()), flatten(agent.named_weights()))
 
 
+@pytest.mark.long
 def test_mixed_precision_agrees_eagerly_compiled_and_under_xla():
     space = lab(23, 30)
 

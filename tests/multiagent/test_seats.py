@@ -78,6 +78,7 @@ def test_a_side_is_judged_when_the_others_have_finished(tmp_path, opponent):
     assert found == {("runner_1", "tie"), ("runner_0", "runner_2", "tie")}
 
 
+@pytest.mark.long
 def test_shaping_reaches_the_learner_and_no_score(tmp_path):
     settings = {"level_name": "pommerman_one_vs_one", "opponents": ["still"]}
     with pipeline(tmp_path, **settings, **SMALL) as (trainer, pool, _):

@@ -88,6 +88,7 @@ def test_dqn_waits_for_its_replay_then_keeps_its_ratio_and_its_target(tmp_path):
     assert not np.array_equal(state.weights["policy/w"], first)
 
 
+@pytest.mark.long
 def test_dqn_resumes_with_its_replay_at_any_size(tmp_path, capsys):
     settings = small("dqn", level_name=level("Chain"), replay_start=64, replay_ratio=1)
     train(Config(logdir=tmp_path, total_environment_frames=64, **settings))
@@ -102,6 +103,7 @@ def test_dqn_resumes_with_its_replay_at_any_size(tmp_path, capsys):
     assert capsys.readouterr().err.count("the replay fills afresh") == 1
 
 
+@pytest.mark.long
 def test_replayed_unrolls_are_trained_on_and_outlast_a_resume(tmp_path, capsys):
     settings = small("impala", level_name=level("Recall"), core="lstm", core_size=4)
     train(Config(logdir=tmp_path, total_environment_frames=32, replayed_unrolls=3, **settings))

@@ -70,6 +70,7 @@ def test_short_episodes_are_not_favoured(tmp_path):
     assert 0.35 < returns_of(tmp_path, num_actors=100).count(60) / 100 < 0.65
 
 
+@pytest.mark.long
 def test_evaluation_on_another_level_lands_in_the_same_logs(tmp_path):
     settings = {"eval_every": 160, "eval_levels": RICH, "total_environment_frames": 320, **SMALL}
     train(Config(level_name=MATCH, logdir=tmp_path, **settings))
@@ -93,6 +94,7 @@ def test_an_endless_evaluation_ends_with_the_time_and_is_not_counted_as_training
     assert counted_seconds < (last["seconds"] - before["seconds"]) / 2
 
 
+@pytest.mark.long
 def test_an_endless_episode_is_named_and_training_goes_on(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(evaluation, "LONGEST_EPISODE", 50)
     settings = {"eval_every": 160, "total_environment_frames": 480, **SMALL}
@@ -134,6 +136,7 @@ def test_a_level_that_draws_nothing_is_refused_a_video(spoiled):
         train(Config(mode="test", logdir=spoiled, video=True))
 
 
+@pytest.mark.long
 def test_the_exchanges_standard_error_allows_for_overlap(tmp_path):
     closes = np.exp(np.random.default_rng(0).normal(0, 0.02, 2000).cumsum())
     rows = (f"{1_700_000_000 + 60 * i},{c},{c},{c},{c},1" for i, c in enumerate(closes))

@@ -12,6 +12,7 @@ from tests.toy_levels import level
 
 
 @pytest.mark.parametrize("popart", [True, False])
+@pytest.mark.long
 def test_a_task_with_a_thousandth_of_the_reward_learns_only_with_popart(tmp_path, popart):
     poor, rich = level("Match"), level("RichMatch")
     settings = {"num_actors": 32, "batch_size": 32, "unroll_length": 4, "learning_rate": 0.003}
@@ -25,6 +26,7 @@ def test_a_task_with_a_thousandth_of_the_reward_learns_only_with_popart(tmp_path
     assert last[f"{poor}/mean_return"] > 0.9 if popart else last[f"{poor}/mean_return"] < 0.65
 
 
+@pytest.mark.long
 def test_the_doom_suite_shares_one_network_and_has_a_curve_for_each_level(tmp_path):
     settings = {"num_actors": 8, "batch_size": 4, "unroll_length": 8, "core": "none"}
     settings |= {"env_wrappers": "tests.toy_levels:cut_short", "total_environment_frames": 1500}
@@ -34,6 +36,7 @@ def test_the_doom_suite_shares_one_network_and_has_a_curve_for_each_level(tmp_pa
     assert latest(tmp_path).policies["default"].learner["popart/unrolls"].all()
 
 
+@pytest.mark.long
 def test_atari_games_get_human_normalised_scores_and_name_their_protocol(tmp_path, capsys):
     settings = {"num_actors": 2, "batch_size": 2, "torso": "shallow", "deterministic": True}
     settings |= {"env_wrappers": "tests.toy_levels:cut_short", "total_environment_frames": 200}

@@ -150,6 +150,7 @@ def test_a_run_names_its_bottleneck(tmp_path, monkeypatch, capsys, settings, sta
     assert sum(v for k, v in last.items() if k.startswith("time_share/")) == pytest.approx(1)
 
 
+@pytest.mark.long
 def test_dmlab30_trains_and_tests_with_both_scores(tmp_path, lab, capsys):
     settings = {"torso": "shallow", "core_size": 16, "unroll_length": 10, "batch_size": 6}
     settings |= {"total_environment_frames": 8000, "num_actors": 6}

@@ -76,6 +76,7 @@ def test_test_mode_has_the_seeds_that_it_was_released_with():
     assert (seeds.for_sampling(), seeds.for_row(2, builds=1)) == (1501029259, 1797010611)
 
 
+@pytest.mark.long
 def test_evaluations_on_deepmind_lab_keep_off_the_held_out_levels(tmp_path, lab):
     name, held_out = (f"rooms_collect_good_objects_{end}" for end in ("train", "test"))
     config = Config(level_name=name, logdir=tmp_path, eval_every=1, test_num_episodes=1)
@@ -141,6 +142,7 @@ def test_an_evaluator_keeps_its_workers_and_plays_new_episodes_with_new_weights(
     assert workers[0] == workers[2]
 
 
+@pytest.mark.long
 def test_an_evaluators_draws_do_not_depend_on_how_long_an_environment_takes_to_close(tmp_path):
     class SlowToClose(Toy):
         def __init__(self, seconds):

@@ -54,6 +54,7 @@ def test_an_export_replaces_only_an_earlier_export(run):
     assert tf.saved_model.load(run / "export").initial_state(3)[0].shape == [3]
 
 
+@pytest.mark.long
 def test_a_users_results_and_picture_stay_and_so_do_earlier_tests(tmp_path):
     for name in ("test.json", "curve.png"):
         (tmp_path / name).write_text('{"levels": "mine"}')
@@ -91,6 +92,7 @@ def test_a_read_only_run_is_tested_and_exported_elsewhere(run, monkeypatch, caps
     assert snapshot(run) == before
 
 
+@pytest.mark.long
 def test_without_a_logdir_a_run_goes_to_runs_and_a_test_takes_the_newest(run, monkeypatch, capsys):
     monkeypatch.setattr("tempfile.tempdir", str(run.parent))
     former = run.rename("agent").absolute()

@@ -56,6 +56,7 @@ def test_rows_that_are_dealt_evenly_stay_where_they_are(lengths):
     assert moves == 0 and (quarters == quarters[:, :1]).all()
 
 
+@pytest.mark.long
 def test_a_run_balances_long_and_short_episodes_and_remembers_it(tmp_path):
     long, short = level("Sleepy"), level("Witness")
     settings = {"num_actors": 3, "num_workers": 2, "batch_size": 3, "unroll_length": 8}
