@@ -2,7 +2,6 @@
 
 import collections
 import json
-import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,8 +17,6 @@ from impala.workers.hosts import Assignment
 from impala.workers.plan import LevelBalancer, RowPlan, Seeds
 from impala.workers.pool import EnvironmentPool, PoolSettings, Round
 from impala.workers.step_buffer import RowLayout
-
-logger = logging.getLogger("impala")
 
 Arrays = Mapping[str, np.ndarray]
 

@@ -205,10 +205,8 @@ class Setup:
         if len(names) > 1 and level_id is None and not seeds.is_test:
             steps = self.checkpoint and self.checkpoint.progress.level_steps
             balancer = LevelBalancer([plan.levels[0] for plan in plans], steps or [0] * len(names))
-        host, arguments = (
-            self._host(seeds),
-            (*self._pool_arguments(plans, seeds), level_id, balancer),
-        )
+        host = self._host(seeds)
+        arguments = *self._pool_arguments(plans, seeds), level_id, balancer
         # EnvPool takes a seed only when it starts.
         if host is not SerialHost or self.levels.family is envpool.FAMILY or self.config.has_fleet:
             return EnvironmentPool(host, *arguments)
