@@ -51,7 +51,7 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def build(
-    arguments: argparse.Namespace, unroll_length: int, batch_size: int
+    arguments: argparse.Namespace, unroll_length: int, batch_size: int, for_xla: bool
 ) -> tuple["PolicyNetwork", "Impala", "Trajectory"]:
     from synthetic import random_batch
 
@@ -60,7 +60,8 @@ def build(
 
     space = OBSERVATIONS[arguments.observation]
     config = Config(torso=arguments.torso, core=arguments.core, optimizer=arguments.optimizer)
-    agent = PolicyNetwork(space, spaces.Discrete(NUM_ACTIONS), config, arguments.precision)
+    actions = spaces.Discrete(NUM_ACTIONS)
+    agent = PolicyNetwork(space, actions, config, arguments.precision, for_xla=for_xla)
     return agent, Impala(agent, config), random_batch(agent, space, unroll_length, batch_size)
 
 
@@ -69,7 +70,7 @@ def measure(arguments: argparse.Namespace) -> None:
 
     on_gpu = bool(tf.config.list_physical_devices("GPU"))
     xla = on_gpu if arguments.xla is None else arguments.xla
-    _, learner, batch = build(arguments, arguments.unroll_length, arguments.batch_size)
+    _, learner, batch = build(arguments, arguments.unroll_length, arguments.batch_size, xla)
     batch = tf.nest.map_structure(tf.identity, batch)  # Onto the device, outside the timing.
     update = tf.function(learner.update, jit_compile=xla)
     seconds, cpu_seconds = [], []
@@ -102,23 +103,24 @@ def dump(arguments: argparse.Namespace) -> None:
         "samples": full_shape[0] * full_shape[1],
     }
     for program, shape in (("full", full_shape), ("small", CHECK_SHAPE)):
-        agent, learner, batch = build(arguments, *shape)
+        agent, learner, batch = build(arguments, *shape, for_xla=True)
         update = tf.function(learner.update, jit_compile=True)
         text = update.experimental_get_compiler_ir(batch)(stage="stablehlo")
         (folder / f"{program}.mlir").write_text(text)
 
         # XLA takes the batch, less its empty arrays, then the variables in the order of capture.
-        # It returns the metrics by name, then those variables.
-        variables = {**agent.named_weights(), **learner.named_state()}
+        # It returns the metrics by name, then the variables that it changed.
+        read_only = {"base_rate": learner.base_rate, "entropy_cost": learner.entropy_cost}
+        variables = agent.named_weights() | learner.named_state() | read_only
         names = {id(variable.handle): name for name, variable in variables.items()}
-        vtrace_returns = update.get_concrete_function(batch)
-        state = [names[id(handle)] for handle in vtrace_returns.captured_inputs]
+        graph = update.get_concrete_function(batch)
+        state = [names[id(handle)] for handle in graph.captured_inputs]
         arrays = [tensor.numpy() for tensor in tf.nest.flatten(batch)]
         inputs = {f"batch/{i}": array for i, array in enumerate(arrays) if array.size}
         inputs |= {name: variables[name].numpy() for name in state}
         manifest[program] = {
             "inputs": {name: np.shape(value) for name, value in inputs.items()},
-            "outputs": [*sorted(vtrace_returns.structured_outputs), *state],
+            "outputs": sorted(graph.structured_outputs) + [n for n in state if n not in read_only],
         }
 
     np.savez_compressed(folder / "inputs.npz", **inputs)
