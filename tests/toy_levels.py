@@ -160,6 +160,18 @@ class Masked(Toy):
 
 
 @register
+class CompilesFirst(Toy):
+    def __init__(self, seconds, length):
+        self.seconds, self.length = seconds, length
+
+    def play(self, action):
+        if self.seconds:
+            time.sleep(self.seconds)
+        self.seconds = 0
+        return 1.0, self.time == self.length, False
+
+
+@register
 class Sleepy(Toy):
     def __init__(self, seconds=0.01):
         self.seconds = seconds

@@ -95,8 +95,12 @@ class Trial:
                 self._findings.returns.append(total)
                 self._findings.lengths.append(self.step)
                 return True
-            if self.step >= most_steps or time.monotonic() > deadline:
+            if self.step >= most_steps or self.is_past(deadline):
                 return False
+
+    def is_past(self, deadline: float) -> bool:
+        """Never after the first step alone, whose time says little about the others'."""
+        return self._findings.steps > 1 and time.monotonic() > deadline
 
     def _timed(self, method: Any, *arguments: Any) -> Any:
         began = time.perf_counter()

@@ -27,6 +27,8 @@ from impala.workers.hosts import has_vector_env
 MAX_FAULTS_IN_A_ROW = 4
 # The quick check plays one episode of each level, within these bounds. The time is for all levels.
 _MOST_STEPS, _MOST_SECONDS = 1000, 0.5
+# A level's first steps may compile or load things, so short episodes are repeated for this many.
+_TIMED_STEPS = 200
 _QUICK_BUILD_SECONDS = 3.0  # No second copy of a slower simulator is started just to try it.
 
 
@@ -170,7 +172,7 @@ class _QuickCheck:
 
     def step_seconds(self) -> float | None:
         times = self._findings.step_seconds
-        return statistics.median(times) if times else None
+        return statistics.median(times[len(times) // 2 :]) if times else None
 
     def _play(self, env: Environment, seed: int) -> str:
         if self._marker is None:
@@ -179,7 +181,10 @@ class _QuickCheck:
         trial = Trial(env, self._settings.trial, self._findings, seed)
         self._marker.touch()
         try:
-            trial.play_episode(_MOST_STEPS, time.monotonic() + self._seconds)
+            deadline = time.monotonic() + self._seconds
+            while trial.play_episode(_MOST_STEPS, deadline):
+                if self._findings.steps >= _TIMED_STEPS or trial.is_past(deadline):
+                    break
         except HangError:
             pass  # Another try could take as long. The workers will report it.
         except UserError:

@@ -6,6 +6,7 @@ from impala import Config, RunError, UserError, launch
 from impala.environments.gym import PyProcessGym
 from impala.train import train
 from tests.pipeline import SMALL, latest, read_lines
+from tests.toy_levels import level
 
 
 def mistaken(name):
@@ -52,6 +53,13 @@ def test_a_fault_that_does_not_return_is_left_to_the_workers(prepare, tmp_path, 
     (token := tmp_path / "token").touch()
     assert not prepare("RaisesOnce", env_kwargs={"token": str(token), "dies": dies}).mistake
     assert not token.exists()
+
+
+@pytest.mark.parametrize(("seconds", "length"), [(0.05, 1), (0.6, 1), (0.6, 50)])
+def test_a_slow_first_step_does_not_make_a_level_slow(tmp_path, seconds, length):
+    kwargs = {"seconds": seconds, "length": length}
+    config = Config(level_name=level("CompilesFirst"), env_kwargs=kwargs, logdir=tmp_path)
+    assert launch.prepare(config).config.step_cost != "high"
 
 
 def test_a_mask_in_mid_episode_is_found_and_obeyed(prepare):
