@@ -28,6 +28,7 @@ class LossSettings(NamedTuple):
     clip_pg_rho_threshold: float | None
     vtrace_lambda: float
     clip_ratio: float
+    max_importance_weight: float
 
 
 @dataclasses.dataclass(frozen=True)
@@ -130,6 +131,7 @@ def vtrace_returns(
     settings: LossSettings,
     clip_rho_threshold: float | None = 1.0,
     clip_pg_rho_threshold: float | None = 1.0,
+    clip_c_threshold: float = 1.0,
 ) -> vtrace.VTraceReturns:
     """V-trace over a [T + 1, B] baseline. With `log_rhos` of 0, its targets are lambda-returns."""
     return vtrace.from_importance_weights(
@@ -142,4 +144,5 @@ def vtrace_returns(
         clip_rho_threshold=clip_rho_threshold,
         clip_pg_rho_threshold=clip_pg_rho_threshold,
         lambda_=settings.vtrace_lambda,
+        clip_c_threshold=clip_c_threshold,
     )

@@ -72,6 +72,7 @@ def from_importance_weights(
     clip_pg_rho_threshold: float | None = 1.0,
     name: str = "vtrace_from_importance_weights",
     lambda_: float = 1.0,
+    clip_c_threshold: float = 1.0,
 ) -> VTraceReturns:
     """V-trace from log importance weights. All tensors are float32 and may share trailing axes.
 
@@ -86,6 +87,7 @@ def from_importance_weights(
         clip_pg_rho_threshold: The limit on ratios in advantages, or None.
         name: The name scope of the ops.
         lambda_: The decay of the trace (remark 2 of the paper).
+        clip_c_threshold: The limit on ratios in the trace (c bar).
 
     Returns:
         Value targets and policy-gradient advantages, [T, B]. No gradient passes through them.
@@ -102,7 +104,8 @@ def from_importance_weights(
         last = tf.expand_dims(bootstrap_value, 0)
         next_values = tf.concat([values[1:], last], 0)
         deltas = _clip(rhos, clip_rho_threshold) * (rewards + discounts * next_values - values)
-        vs = values + _discounted_sums(deltas, discounts * lambda_ * tf.minimum(rhos, 1.0))
+        decays = discounts * lambda_ * _clip(rhos, clip_c_threshold)
+        vs = values + _discounted_sums(deltas, decays)
         next_vs = tf.concat([vs[1:], last], 0)
         advantages = _clip(rhos, clip_pg_rho_threshold) * (rewards + discounts * next_vs - values)
         return VTraceReturns(tf.stop_gradient(vs), tf.stop_gradient(advantages))

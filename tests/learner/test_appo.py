@@ -11,9 +11,11 @@ from impala import Config
 from impala.environments.families import preset
 from impala.learner.algorithms import build_network
 from impala.learner.algorithms.appo import Appo
+from impala.learner.algorithms.ppo import value_targets
 from impala.learner.controllers import EntropyController, StepSizeController
+from impala.learner.losses import LossSettings
 from impala.specs.spaces import Spaces
-from impala.specs.trajectory import Decision, Step, Trajectory
+from impala.specs.trajectory import Decision, Step, Trajectory, bare_step
 
 SPACES = Spaces(Box(-np.inf, np.inf, (3,)), Box(-1, 1, (1,)), False)
 
@@ -56,6 +58,19 @@ def test_other_units_give_the_same_policy():
         (1, np.array([1e-5, 1e4, 1]), np.array([1e-3, -1e6, 0])),
     ):
         np.testing.assert_allclose(means_after_training(*units)[0], plain, atol=0.02 * plain.std())
+
+
+@pytest.mark.parametrize("algorithm", ["appo"])
+def test_policy_lag_does_not_take_the_credit_from_a_late_reward(algorithm):
+    """The actors are one update behind, at a KL divergence of 0.03."""
+    settings = Config(**preset("LunarLander-v3", algorithm)).select(LossSettings)
+    shape, distance = (21, 20_000), math.sqrt(2 * 0.03)
+    log_rhos = np.random.default_rng(0).normal(-0.03, distance, shape).astype(np.float32)[1:]
+    rewards, never = np.zeros(shape, np.float32), np.zeros(shape, bool)
+    rewards[-1] = 1
+    steps = bare_step((), (), reward=rewards, valid=~never, terminated=never)
+    credit = np.mean(value_targets(tf.zeros(shape), log_rhos, steps, settings)[0])
+    assert credit == pytest.approx((settings.discounting * settings.vtrace_lambda) ** 19, rel=0.05)
 
 
 @pytest.mark.parametrize(("target", "expected"), [(0.02, 0.1), (0, 1), (1e3, 3), (1e-9, 0.01)])

@@ -5,6 +5,7 @@ unroll_length: 32
 epochs: 4
 minibatches: 8
 vtrace_lambda: 0.95
+max_importance_weight: 2
 normalize_observations: true
 normalizer_epsilon: 1e-30
 initial_log_deviation: none

@@ -14,14 +14,13 @@ import tensorflow as tf
 
 from impala.config.schema import Config
 from impala.learner.algorithms.base import Algorithm
-from impala.learner.algorithms.ppo import PpoTargets, ppo_objective, standardised
+from impala.learner.algorithms.ppo import PpoTargets, ppo_objective, standardised, value_targets
 from impala.learner.controllers import EntropyController, StepSizeController
 from impala.learner.losses import (
     ActionStatistics,
     Objective,
     estimated_kl,
     log_ratios,
-    vtrace_returns,
 )
 from impala.learner.minibatches import Metrics, StepsInTurn, Tensors, averaged
 from impala.learner.popart import PopArt
@@ -45,7 +44,7 @@ class _Samples(NamedTuple):
 
 
 class Appo(Algorithm):
-    bounds_lag = True  # V-trace would cut the traces of an older policy short.
+    bounds_lag = True  # The ratios of an older policy would make the targets noisy.
 
     def __init__(
         self, model: PolicyNetwork, config: Config, counts_with: Algorithm | None = None
@@ -108,14 +107,15 @@ class Appo(Algorithm):
         levels = batch.steps.level * int(self.config.popart)
         units = self.popart.scale(levels)
         values = outputs.baseline * units.deviation + units.mean
-        returns = vtrace_returns(values, log_rhos, batch.steps, self.loss_settings).vs
+        returns = value_targets(values, log_rhos, batch.steps, self.loss_settings)
         # Rewards that overflow must reach the loss, which names them, and not the statistics.
         counted = batch.steps.valid[1:] & is_first & tf.math.is_finite(tf.square(returns))
         self.popart.update(returns, levels[:-1], counted)
 
         mean, deviation = self.popart.scale(levels[:-1])
         errors, returns = (returns - values[:-1]) / deviation, (returns - mean) / deviation
-        targets = PpoTargets(anchor, standardised(errors, log_rhos, statistics), returns)
+        advantages = standardised(errors, log_rhos, statistics, self.loss_settings)
+        targets = PpoTargets(anchor, advantages, returns)
         metrics = {
             "explained_variance": statistics.explained_variance(returns, errors),
             "behaviour_kl": estimated_kl(statistics, log_rhos),

@@ -24,7 +24,7 @@ from impala.learner.losses import (
 )
 from impala.learner.minibatches import Metrics, Tensors, averaged, take_columns
 from impala.networks.policy_network import AgentOutputs, PolicyNetwork
-from impala.specs.trajectory import Array, Trajectory
+from impala.specs.trajectory import Array, Step, Trajectory
 
 
 class PpoTargets(NamedTuple):
@@ -38,16 +38,25 @@ class PpoTargets(NamedTuple):
 def ppo_targets(outputs: AgentOutputs, batch: Trajectory, settings: LossSettings) -> PpoTargets:
     statistics = ActionStatistics.in_unroll(outputs, batch)
     log_rhos = log_ratios(statistics, batch)
-    returns = vtrace_returns(outputs.baseline, log_rhos, batch.steps, settings).vs
-    advantages = standardised(returns - statistics.values, log_rhos, statistics)
+    returns = value_targets(outputs.baseline, log_rhos, batch.steps, settings)
+    advantages = standardised(returns - statistics.values, log_rhos, statistics, settings)
     return PpoTargets(statistics.log_probabilities, advantages, returns)
 
 
+def value_targets(
+    values: tf.Tensor, log_rhos: tf.Tensor, steps: Step, settings: LossSettings
+) -> tf.Tensor:
+    """Ratios average 1, so cutting them at 1 shortens the trace, by a tenth at a KL of 0.03."""
+    limit = settings.max_importance_weight
+    return vtrace_returns(values, log_rhos, steps, settings, limit, clip_c_threshold=limit).vs
+
+
 def standardised(
-    advantages: tf.Tensor, log_rhos: tf.Tensor, statistics: ActionStatistics
+    advantages: tf.Tensor, log_rhos: tf.Tensor, statistics: ActionStatistics, settings: LossSettings
 ) -> tf.Tensor:
     """Takes V-trace's [T, B] targets less the values, which is GAE times the truncated ratio."""
-    rhos = tf.exp(tf.minimum(log_rhos, 0.0))  # The mean needs the same weights.
+    # The mean needs the same weights.
+    rhos = tf.minimum(tf.exp(log_rhos), settings.max_importance_weight)
     advantages -= rhos * tf.math.divide_no_nan(statistics.mean(advantages), statistics.mean(rhos))
     return advantages * statistics.weights * tf.math.rsqrt(statistics.variance(advantages) + 1e-12)
 
