@@ -1,4 +1,7 @@
 # ViZDoom's scenarios.
+algorithm: appo
+# Most hide the status bar. A critic that cannot see the player's health misleads the policy.
+game_variables: [cfg]
 reward_clipping: none
 torso: shallow
 core: lstm

@@ -1,3 +1,5 @@
+algorithm: impala
+game_variables: [auto]
 core: none
 unroll_length: 8
 learning_rate: 1e-3

@@ -127,6 +127,8 @@ def for_new_run(given: Config, source: Config | None) -> Config:
     base |= _unadapted(given.given())
     if source:
         base |= {name: getattr(source, name) for name in _NETWORK}
+        if "game_variables" in base:  # The weights fit only what their own run was shown.
+            base["game_variables"] = source.game_variables
     if given.over(base).popart:
         base["reward_clipping"] = "none"
     config = _with_torso_of(source, given.over(base))

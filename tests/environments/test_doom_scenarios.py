@@ -16,6 +16,7 @@ from impala.environments.doom import FAMILY
 from impala.environments.doom.cfg import PLAIN_KEYS, read_cfg
 from impala.environments.doom.observations import loudness
 from impala.environments.doom.scenario import load_scenario
+from impala.runs.settings import for_new_run
 from tests.doom_scenarios import CFG, wad, write_scenario
 
 TURN = "TURN_LEFT_RIGHT_DELTA"
@@ -278,3 +279,25 @@ def test_dqn_is_told_how_to_get_single_buttons(tmp_path):
     config = Config(level_name=write_scenario(tmp_path), algorithm="dqn", logdir=tmp_path / "run")
     with pytest.raises(UserError, match="--doom_actions=single"):
         launch.prepare(config)
+
+
+@pytest.mark.parametrize(
+    ("level", "given", "parts"),
+    [
+        ("doom_health_gathering", {}, {"screen", "variables"}),
+        ("doom_health_gathering", {"game_variables": "none"}, None),
+        ("doom_health_gathering,doom_defend_the_center", {}, None),
+    ],
+)
+def test_a_new_run_on_one_scenario_sees_the_variables_that_it_lists(tmp_path, level, given, parts):
+    setup = launch.prepare(Config(level_name=level, logdir=tmp_path, **given))
+    space = setup.spaces["default"].observation
+    assert (set(space) if isinstance(space, spaces.Dict) else None) == parts
+
+
+def test_a_run_is_shown_what_the_weights_that_it_starts_from_were():
+    earlier = Config(level_name="doom_health_gathering")
+    config = for_new_run(Config(level_name="doom_health_gathering"), earlier)
+    maker = FAMILY.maker(config.level_name, config.select(FAMILY.settings), False)
+    with contextlib.closing(maker.build(0)) as env:
+        assert env.observation_space.shape == (72, 96, 3)

@@ -60,10 +60,9 @@ def test_other_units_give_the_same_policy():
         np.testing.assert_allclose(means_after_training(*units)[0], plain, atol=0.02 * plain.std())
 
 
-@pytest.mark.parametrize("algorithm", ["appo"])
-def test_policy_lag_does_not_take_the_credit_from_a_late_reward(algorithm):
+def test_policy_lag_does_not_take_the_credit_from_a_late_reward():
     """The actors are one update behind, at a KL divergence of 0.03."""
-    settings = Config(**preset("LunarLander-v3", algorithm)).select(LossSettings)
+    settings = Config(**preset("LunarLander-v3", "appo")).select(LossSettings)
     shape, distance = (21, 20_000), math.sqrt(2 * 0.03)
     log_rhos = np.random.default_rng(0).normal(-0.03, distance, shape).astype(np.float32)[1:]
     rewards, never = np.zeros(shape, np.float32), np.zeros(shape, bool)

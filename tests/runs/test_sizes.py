@@ -101,7 +101,7 @@ def test_memory_counts_the_network_and_the_replay(tmp_path, monkeypatch, given, 
         ("ALE/Pong-v5", 64, True, {"deterministic": True}, (24, 12, 16, 7e-4)),
         ("ALE/Pong-v5", 64, True, {"batch_size": 6}, (24, 6, 16, 7e-4)),
         ("ALE/Pong-v5", 64, True, {"torso": "mlp"}, (24, 12, 16, 7e-4)),
-        ("doom_take_cover", 256, True, {}, (128, 32, 32, 6e-4)),
+        ("doom_take_cover", 256, True, {"algorithm": "impala"}, (128, 32, 32, 6e-4)),
     ],
 )
 def test_a_preset_grows_with_the_machine(monkeypatch, level_name, cores, has_gpu, given, expected):
