@@ -7,6 +7,7 @@ runs that it repeats. Needs Linux and an otherwise idle machine.
 
 import argparse
 import contextlib
+import math
 import sys
 import tempfile
 import time
@@ -17,7 +18,7 @@ from peer_trainers import results, scored, time_to_target, trainers, venvs
 from peer_trainers.classic import CLASSIC
 from peer_trainers.job import Job
 from peer_trainers.plot import draw
-from peer_trainers.process_tree import RunError
+from peer_trainers.process_tree import Command, RunError
 from peer_trainers.results import Record
 from peer_trainers.scored import SCORED, SUITE_TASKS, ZOO, ZOO_PEERS
 from peer_trainers.tables import learning_table, scores_table
@@ -36,6 +37,12 @@ TASKS = {
     "doom": Task(70, 360, ("sb3-ppo", "sf-async", "sf-serial")),
     "pong": Task(18, 6 * 3600, ()),
 }
+# These are compared by their return when the time is up.
+SCENARIOS = {
+    f"doom_{name}": Task(math.inf, 1200, ("sf-async", "sf-serial"))
+    for name in ("defend_the_center", "health_gathering", "take_cover")
+}
+TIMED = TASKS | SCENARIOS
 SCORED_CAP_SECONDS = 3600
 TRAINERS = [OURS, *TASKS["cartpole"].peers, *ZOO_PEERS]
 
@@ -45,9 +52,9 @@ def parse_arguments() -> argparse.Namespace:
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
     add = parser.add_argument
-    caps = ", ".join(f"{name} {task.cap_seconds}" for name, task in TASKS.items())
+    caps = ", ".join(f"{name} {task.cap_seconds}" for name, task in TIMED.items())
     caps += f", and {SCORED_CAP_SECONDS} for the others that train"
-    tasks = ["suite", *TASKS, *SCORED, *CLASSIC]
+    tasks = ["suite", *TIMED, *SCORED, *CLASSIC]
     add("--tasks", nargs="+", choices=tasks, default=["cartpole", "doom"], help="what to learn")
     add("--trainers", nargs="+", choices=TRAINERS, default=TRAINERS, help="who learns it")
     add("--seeds", nargs="+", type=int, default=[1, 2, 3], help="a run for each")
@@ -75,32 +82,41 @@ def run_folder(keep: Path | None, prefix: str) -> contextlib.AbstractContextMana
     return contextlib.nullcontext(tempfile.mkdtemp(prefix=prefix, dir=keep.absolute()))
 
 
+def command_for(name: str, trainer: str, folder: str, seed: int, venv_folder: Path) -> Command:
+    work = "doom" if name in SCENARIOS else name
+    if trainer != OURS:
+        cores = results.available_cores()
+        # On a small MLP, handing work to other threads costs more than the work.
+        threads = cores if WORKLOADS[work].frame or trainer.startswith("sf") else 1
+        options = {"threads": threads} | ({"level": name} if name in SCENARIOS else {})
+        job = Job(work, folder, seed, cores, True, options)
+        return trainers.peer_command(trainer, job, venv_folder)
+    flags = {"level_name": name, "logdir": folder, "seed": seed}
+    if name in TASKS:
+        flags |= {"level_name": WORKLOADS[name].level, "target_return": TASKS[name].target}
+        # The peers step single environments too, and play Atari without sticky actions.
+        flags |= {"native_vector_env": "false", "sticky_actions": 0}
+    if name == "cartpole":
+        flags["algorithm"] = "impala"  # The suite measures the default recipe.
+    return trainers.our_command(flags)
+
+
 def run_once(arguments: argparse.Namespace, name: str, trainer: str, seed: int) -> Record:
     """Returns a run's figures, or its `error`."""
-    workload, target = WORKLOADS[name], TASKS[name].target
-    cap = arguments.cap_seconds or TASKS[name].cap_seconds
+    target, cap = TIMED[name].target, arguments.cap_seconds or TIMED[name].cap_seconds
     with run_folder(arguments.keep, f"{name}-{trainer}-{seed}-") as folder:
-        if trainer == OURS:
-            flags = {"level_name": workload.level, "logdir": folder, "seed": seed}
-            # The peers step single environments too, and play Atari without sticky actions.
-            flags |= {"target_return": target, "native_vector_env": "false", "sticky_actions": 0}
-            flags |= {"algorithm": "impala"}  # The suite measures the default recipe.
-            command = trainers.our_command(flags)
-        else:
-            cores = results.available_cores()
-            # On a small MLP, handing work to other threads costs more than the work.
-            options = {"threads": cores if workload.frame or trainer.startswith("sf") else 1}
-            job = Job(name, folder, seed, cores, True, options)
-            command = trainers.peer_command(trainer, job, arguments.venvs)
+        command = command_for(name, trainer, folder, seed, arguments.venvs)
         try:
             figures = time_to_target.measure(command, Path(folder), target, cap, trainer == OURS)
-            verb = "reached" if figures["reached"] else "missed"
-            outcome = f"{verb} {target} at {figures['seconds']:.0f} s, {figures['frames']:,} frames"
+            if name in SCENARIOS and figures["frames"]:
+                figures["scores"] = {"last 100 in training": figures["mean_return"]}
+            outcome = "{mean_return} at {seconds:.0f} s, {frames:,} frames".format(**figures)
         except (RunError, OSError) as error:
             figures, outcome = {"error": str(error)}, str(error)
     print(f"{name}, {trainer}, seed {seed}: {outcome}", flush=True)
     identity = {"workload": name, "trainer": trainer, "seed": seed}
-    return identity | {"target": target, "cap_seconds": cap} | figures
+    shown = "the peer's" if name in SCENARIOS else target
+    return identity | {"target": shown, "cap_seconds": cap} | figures
 
 
 def score_once(arguments: argparse.Namespace, name: str, trainer: str, seed: int) -> Record:
@@ -135,7 +151,7 @@ def benchmark(arguments: argparse.Namespace) -> Record:
         for name in arguments.tasks
         for seed in arguments.seeds
         for trainer in arguments.trainers
-        if trainer == OURS or (name not in CLASSIC and trainer in (TASKS | SCORED)[name].peers)
+        if trainer == OURS or (name not in CLASSIC and trainer in (TIMED | SCORED)[name].peers)
     ]
     if arguments.go_on:
         done = [(r["workload"], r["trainer"], r["seed"]) for r in saved["runs"] if "error" not in r]
@@ -156,7 +172,7 @@ def main() -> int:
         sys.exit("None of these trainers has published settings for these tasks.")
     timed, tested = (
         saved | {"runs": [run for run in saved["runs"] if run["workload"] in names]}
-        for names in (TASKS, SCORED | CLASSIC)
+        for names in (TASKS, {*SCENARIOS, *SCORED, *CLASSIC})
     )
     parts = (learning_table, timed), (scores_table, tested)
     table = "\n".join(tabulate(part) for tabulate, part in parts if part["runs"])

@@ -28,6 +28,8 @@ ZOO_PEERS = {
 }
 
 _SIMPLE_GETS = [f"craft_get_{item}" for item in ("wood", "grass", "iron", "rock")]
+# At 10M frames, from google/dopamine's baselines/atari/data: Rainbow on Qbert, and otherwise IQN.
+_DOPAMINE = {"Pong": "15.2", "Breakout": "103", "Boxing": "89.5", "Qbert": "5,354"}
 _LEARNED = 0.5  # Of a `make` task, in which random play scores under 0.05.
 
 
@@ -108,8 +110,12 @@ SCORED = {
             ("large_rewards", 1e4),
             ("small_rewards", 1e-3),
             ("shifted_observations", 1),
+            ("slow", 1),
         )
     },
+    "pendulum-slow_no_replay": _to_target(
+        "Pendulum-v1", env_wrappers=f"{HERE}:slow", replayed_unrolls=0
+    ),
     "hopper-same_ppo": _same_ppo("Hopper-v5"),
     "lander-same_ppo": _same_ppo("LunarLander-v3"),
     "lander-high_cost": _to_target("LunarLander-v3", step_cost="high"),
@@ -136,6 +142,15 @@ SCORED = {
             {"level_name": "doom_basic", "algorithm": name}, _HUNDRED, _mean, "70"
         )
         for name in ("ppo", "dqn")
+    },
+    **{
+        f"atari-{game}": Scored(
+            {"level_name": f"ALE/{game}-v5", "total_environment_frames": 1e7},
+            {"test_num_episodes": 32},
+            _mean,
+            reference,
+        )
+        for game, reference in _DOPAMINE.items()
     },
     "rps": Scored(
         {"level_name": "pettingzoo:classic/rps-v2", "opponents": "constant:0"}, {}, _mean, "14"

@@ -1,6 +1,7 @@
 """The tasks on which the default recipe is measured, and their targets over 100 test episodes."""
 
 import re
+import time
 from typing import Any
 
 import gymnasium
@@ -65,6 +66,14 @@ def large_rewards(env: gymnasium.Env) -> gymnasium.Env:
 
 def small_rewards(env: gymnasium.Env) -> gymnasium.Env:
     return TransformReward(env, lambda reward: 1e-3 * reward)
+
+
+def slow(env: gymnasium.Env) -> gymnasium.Env:
+    def wait(reward: float) -> float:
+        time.sleep(0.005)
+        return reward
+
+    return TransformReward(env, wait)
 
 
 def shifted_observations(env: gymnasium.Env) -> gymnasium.Env:

@@ -1,6 +1,7 @@
 """Trains with Sample Factory until killed.
 
-Options: `serial`, its `threads`, and for the common work `workers`, `splits` and `batched`.
+Options: `serial`, its `threads`, a Doom `level`, and for the common work `workers`, `splits` and
+`batched`.
 """
 
 import argparse
@@ -21,8 +22,9 @@ from peer_trainers.job import Job
 from peer_trainers.journal import Journal
 from peer_trainers.workloads import DEEP_WIDTH, MLP_SIZES
 
-# Sample Factory's doom_basic scales rewards inside the environment, and so its reported returns.
-_DOOM_REWARD_SCALE = 0.01
+# Sample Factory scales rewards inside the environment, and so its reported returns. It has no
+# take_cover, which gets the scale of its other scenario with a reward for each tic.
+_DOOM_REWARD_SCALES = {"basic": 0.01, "health_gathering": 0.01, "take_cover": 0.01}
 _ARCHITECTURES = {"nature": "convnet_atari", "deep": "resnet_impala"}
 
 
@@ -41,15 +43,31 @@ def make_environment(
             gymnasium.register(name, AtariEnv, kwargs=settings)
         return make_atari_env("atari_pong", cfg, env_config)
     if job.workload.is_doom:
-        import vizdoom
-        from sf_examples.vizdoom.doom.doom_utils import DoomSpec, make_doom_env_impl
-
-        # ViZDoom's scenario file, like everybody else: Sample Factory's copy adds a status bar.
-        scenario = os.path.join(vizdoom.scenarios_path, "basic.cfg")
-        spec = DoomSpec("doom_basic", scenario, gymnasium.spaces.Discrete(4), _DOOM_REWARD_SCALE)
-        return make_doom_env_impl(spec, cfg, env_config)
+        return make_doom(scenario_of(job), cfg, env_config)
     # Its Gymnasium ends at Hopper-v4, which is the same robot on the same MuJoCo.
     return make_bare(job.workload.level.replace("Hopper-v5", "Hopper-v4"))
+
+
+def scenario_of(job: Job) -> str:
+    return job.options.get("level", job.workload.level).removeprefix("doom_")
+
+
+def make_doom(scenario: str, cfg: Any, env_config: Any) -> gymnasium.Env:
+    """It keeps Sample Factory's own actions and reward shaping."""
+    import vizdoom
+    from sample_factory.envs.env_wrappers import RewardScalingWrapper
+    from sf_examples.vizdoom.doom import doom_utils
+
+    actions = gymnasium.spaces.Discrete(3 if scenario == "take_cover" else 4)
+    if scenario == "defend_the_center":
+        actions = doom_utils.doom_turn_and_attack_only()
+    wrappers = [(RewardScalingWrapper, {"scaling_factor": _DOOM_REWARD_SCALES.get(scenario, 1.0)})]
+    if scenario == "health_gathering":
+        wrappers.append((doom_utils.DoomGatheringRewardShaping, {}))
+    # ViZDoom's scenario file, like everybody else: Sample Factory's copies differ from it.
+    path = os.path.join(vizdoom.scenarios_path, f"{scenario}.cfg")
+    spec = doom_utils.DoomSpec(f"doom_{scenario}", path, actions, extra_wrappers=wrappers)
+    return doom_utils.make_doom_env_impl(spec, cfg, env_config)
 
 
 def common_settings(job: Job) -> dict[str, Any]:
@@ -138,7 +156,7 @@ def main() -> int:
     register_env(job.name, functools.partial(make_environment, job))
     _, runner = make_runner(configure(job))
     journal = Journal(job.folder)
-    scale = _DOOM_REWARD_SCALE if job.workload.is_doom else 1.0
+    scale = _DOOM_REWARD_SCALES.get(scenario_of(job), 1.0)
 
     def on_update(_runner: Any, message: dict[str, Any], _policy: int) -> None:
         # The learner sends this after every update, and a count of 0 when it starts.
@@ -147,7 +165,8 @@ def main() -> int:
 
     def on_episode(_runner: Any, message: dict[str, Any], policy: int) -> None:
         frames = runner.env_steps.get(policy, 0) * job.workload.action_repeat
-        journal.episode(frames, float(message[EPISODIC]["reward"]) / scale)
+        unshaped = message[EPISODIC].get("true_objective", message[EPISODIC]["reward"])
+        journal.episode(frames, float(unshaped) / scale)
 
     runner.policy_msg_handlers[LEARNER_ENV_STEPS].append(on_update)
     if job.published:
