@@ -67,6 +67,16 @@ class RaisesOnce(Ten):
         return 1.0
 
 
+class PlaysOnce(Ten):
+    steps = 0
+
+    def pay(self, action):
+        self.steps += 1
+        if self.steps > 10:
+            raise OSError("The simulator has gone.")
+        return 1.0
+
+
 class LateMask(Ten):
     """From the fifth step on, it allows one option of each choice, and insists on it."""
 

@@ -25,7 +25,7 @@ from impala.workers.hosts import has_vector_env
 
 # A row that fails this often without finishing an episode in between will not get better.
 MAX_FAULTS_IN_A_ROW = 4
-# The quick check plays one episode of each level, within these bounds. The time is for all levels.
+# The quick check plays each level within these bounds. The time is for all levels.
 _MOST_STEPS, _MOST_SECONDS = 1000, 0.5
 # A level's first steps may compile or load things, so short episodes are repeated for this many.
 _TIMED_STEPS = 200
@@ -190,7 +190,8 @@ class _QuickCheck:
         except UserError:
             raise
         except Exception as error:
-            return describe_fault(self._name, trial, error)
+            if not self._findings.returns:  # Workers put up with a level that finishes episodes.
+                return describe_fault(self._name, trial, error)
         finally:
             self._marker.unlink()
         return ""

@@ -62,6 +62,10 @@ def test_a_slow_first_step_does_not_make_a_level_slow(tmp_path, seconds, length)
     assert launch.prepare(config).config.step_cost != "high"
 
 
+def test_a_level_that_breaks_after_its_first_episode_is_left_to_the_workers(prepare):
+    assert not prepare("PlaysOnce").mistake
+
+
 def test_a_mask_in_mid_episode_is_found_and_obeyed(prepare):
     assert prepare("LateMask").spaces["default"].has_action_mask
 
