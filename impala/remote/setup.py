@@ -179,7 +179,9 @@ def _find_spaces(config: Config) -> tuple[Spaces, Any]:
     found: dict[str, Any] = {}
     names, maker = ("observation_space", "action_space"), None
     if config.spaces_from:
-        other = Config(level_name=config.spaces_from).over(preset(config.spaces_from))
+        # Doom's preset adds variables to the screen, which a run's clients may not be sending.
+        other = Config(level_name=config.spaces_from, game_variables=("auto",))
+        other = other.over(preset(config.spaces_from))
         levels = find_levels(other, is_test=False)
         if levels.family.is_game:
             raise UserError(f"--spaces_from needs a level of one player, not {other.level_name}.")

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from impala import Config, UserError, load
+from impala import Config, UserError, launch, load
 from impala.client import AgentProxy, AgentProxyException, NetString, wire
 from impala.client.netstring import frame
 from impala.remote.requests import BadRequest, StateReader
@@ -316,6 +316,12 @@ def test_a_bad_setting_is_refused(tmp_path, settings, message):
     with pytest.raises(UserError, match=message):
         train(Config(**REMOTE | {"serve": ":0"} | settings, logdir=tmp_path / "run"))
     assert not (tmp_path / "run").exists()
+
+
+def test_a_doom_scenario_lends_only_its_screen(tmp_path):
+    settings = {"serve": ":0", "spaces_from": "doom_health_gathering", "logdir": tmp_path}
+    setup = launch.prepare(Config(level_name="remote", **settings))
+    assert setup.spaces["default"].observation.shape == (72, 96, 3)
 
 
 def test_a_port_in_use_is_refused(tmp_path):
