@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, NoReturn
 from impala.config.fields import is_switch
 from impala.config.files import RECORD_KEYS, read_presets, read_settings, shipped_presets
 from impala.config.paths import absolute, default_logdir
-from impala.config.schema import FIELDS, Config
+from impala.config.schema import FIELDS, Config, with_earlier_behaviour
 from impala.config.synonyms import suggest_setting
 from impala.errors import UserError, suggestion
 
@@ -151,6 +151,7 @@ def _over_file(flags: Config, file: str) -> tuple[Config, Config]:
     written = read_settings(Path(file))
     _refuse_sections(file, written)
     if is_from_a_run := "format_version" in written:
+        written = with_earlier_behaviour(written)
         for name in "logdir", "stop_at_frames", "tracker":  # They were for that start alone.
             written.pop(name, None)
     try:

@@ -620,3 +620,8 @@ FIELDS = {field.name: field for field in dataclasses.fields(Config) if field.met
 def settings_with(**declared: Any) -> list[str]:
     """Names the settings whose fields declare this, as in `settings_with(scope=Scope.START)`."""
     return [name for name, field in FIELDS.items() if declared.items() <= field.metadata.items()]
+
+
+def with_earlier_behaviour(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Adds the settings that did not exist when a run was stored, as it then behaved."""
+    return {name: field.metadata["if_not_stored"] for name, field in FIELDS.items()} | dict(stored)

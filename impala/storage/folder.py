@@ -10,7 +10,7 @@ from typing import Any
 
 from impala.config.files import RECORD_KEYS, format_yaml, read_settings
 from impala.config.paths import absolute
-from impala.config.schema import FIELDS, Config
+from impala.config.schema import FIELDS, Config, with_earlier_behaviour
 from impala.errors import UserError
 from impala.storage.files import atomic_write, nearest_existing, refuse_later_format
 
@@ -60,9 +60,9 @@ class RunFolder:
         if not isinstance(version, int) or version < FIRST_FORMAT_VERSION:
             raise UserError(f"{file} was not written by a run. Pass another --logdir.")
         refuse_later_format(self.path, version, FORMAT_VERSION)
-        earlier = {name: field.metadata["if_not_stored"] for name, field in FIELDS.items()}
         stored = {name: value for name, value in settings.items() if name not in RECORD_KEYS}
-        return earlier | stored | {"logdir": str(self.path)}  # It may have been moved or copied.
+        # It may have been moved or copied.
+        return with_earlier_behaviour(stored) | {"logdir": str(self.path)}
 
     def store_settings(self, config: Config, machine: dict[str, Any]) -> None:
         settings = {name: getattr(config, name) for name in FIELDS}

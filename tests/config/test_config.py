@@ -8,7 +8,7 @@ import pytest
 
 import impala
 from impala import Config, UserError
-from impala.config.files import format_yaml, parse_yaml, read_settings
+from impala.config.files import format_yaml, parse_yaml, read_presets, read_settings
 from impala.config.flags import parse_flags
 from impala.config.schema import FIELDS
 from impala.environments.families import preset
@@ -183,3 +183,9 @@ def test_a_file_in_sections_is_told_apart_from_a_misspelt_mapping(tmp_path):
     file.write_text("env_kwarg:\n  size: 8\n")
     with pytest.raises(UserError, match="Did you mean env_kwargs"):
         parse_flags([f"--config={file}"])
+
+
+def test_an_earlier_runs_file_repeats_its_behaviour_in_settings_that_it_lacks(tmp_path):
+    (file := tmp_path / "config.yaml").write_text("format_version: 3\nlevel_name: doom_take_cover")
+    config = parse_flags([f"--config={file}"]).over(read_presets(["doom"]))
+    assert (config.game_variables, config.stacked_images) == (("auto",), False)
