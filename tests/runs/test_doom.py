@@ -12,6 +12,7 @@ from tests.pipeline import SMALL
 pytestmark = pytest.mark.long
 
 QUICK = {
+    "algorithm": "impala",
     "num_action_repeats": 1,
     "width": 32,
     "height": 24,

@@ -2,7 +2,7 @@
 
 Its two uses of the old policy are kept apart (Hilton et al. 2022). The ratio that is clipped
 compares with the learner's policy as the batch arrived. The ratio of that to the behaviour policy,
-truncated at 1, weighs the advantages. Without lag this is plain PPO.
+once truncated, weighs the advantages. Without lag this is plain PPO.
 """
 
 import functools
