@@ -96,6 +96,8 @@ def command_for(name: str, trainer: str, folder: str, seed: int, venv_folder: Pa
         flags |= {"level_name": WORKLOADS[name].level, "target_return": TASKS[name].target}
         # The peers step single environments too, and play Atari without sticky actions.
         flags |= {"native_vector_env": "false", "sticky_actions": 0}
+    if name == "pong":
+        flags["total_environment_frames"] = 1.2e7  # The learning rate falls over these.
     if name == "cartpole":
         flags["algorithm"] = "impala"  # The suite measures the default recipe.
     return trainers.our_command(flags)

@@ -1,14 +1,17 @@
-# The IMPALA paper's preprocessing, with an optimiser and batches that suit one machine.
+# The IMPALA paper's preprocessing and shallow network, with batches that suit one machine.
 width: 84
 height: 84
-torso: nature
+torso: shallow
 core: none
-num_actors: 32
-batch_size: 16
-unroll_length: 8
+# A ball is a few pixels on a bright, still screen. Standardised, it stands out from the start.
+normalize_observations: true
+num_actors: 24
+batch_size: 12
+unroll_length: 16
+vtrace_lambda: 0.95
 optimizer: adam
-learning_rate: 5e-4
-adam_epsilon: 1e-6
+learning_rate: 7e-4
+adam_epsilon: 1e-5
 loss_reduction: mean
 entropy_cost: 0.01
 max_gradient_norm: 0.5

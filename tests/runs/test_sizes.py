@@ -94,6 +94,7 @@ def test_memory_counts_the_network_and_the_replay(tmp_path, monkeypatch, given, 
     ("level_name", "cores", "has_gpu", "given", "expected"),
     [
         ("ALE/Pong-v5", 2, True, {}, (24, 12, 16, 7e-4)),
+        ("QbertNoFrameskip-v4", 2, False, {}, (24, 12, 16, 7e-4)),
         ("ALE/Pong-v5", 16, False, {}, (24, 12, 16, 7e-4)),
         ("ALE/Pong-v5", 16, True, {}, (48, 24, 8, 7e-4)),
         ("ALE/Pong-v5", 64, True, {}, (192, 48, 8, 9.9e-4)),
