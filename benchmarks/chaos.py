@@ -217,7 +217,8 @@ def train_through_chaos(arguments: argparse.Namespace, logdir: Path) -> None:
 
     print(f"{faults.total()} faults {dict(faults)} and {arguments.kills} kills of the trainer.")
     if is_exact:
-        flags |= {"stop_at_frames": reached + arguments.frames_between}
+        # The last checkpoint can be newer than the last summary.
+        flags |= {"stop_at_frames": max(reached, frames) + arguments.frames_between}
         run_to_the_end(flags, log)
         run_to_the_end(flags | {"logdir": (calm := logdir.with_name("undisturbed"))}, log)
         np.testing.assert_equal(outcome(logdir), found := outcome(calm))
