@@ -319,7 +319,7 @@ class Config:
         "deep",
         NETWORK,
         "Network that reads the observation; auto is nature for images and mlp otherwise.",
-        choices=("auto", "mlp", "shallow", "nature", "deep", "board", IMPORTED),
+        choices=("auto", "mlp", "shallow", "nature", "deep", "board", "grid", IMPORTED),
     )
     core: str = setting("lstm", NETWORK, "Memory.", choices=("none", "lstm"))
     mlp_sizes: tuple[int, ...] = setting((64, 64), NETWORK, "Layer widths of the mlp.", low=1)
@@ -336,8 +336,8 @@ class Config:
     small_grids: bool = setting(
         False,
         NETWORK,
-        "Let the torso auto be board for a grid with sides of 7 to 35, and leave its small integer "
-        "codes unscaled. The Gymnasium and EnvPool presets set it.",
+        "Let the torso auto be grid for an array with sides of 7 to 35, and leave its small "
+        "integer codes unscaled. The Gymnasium and EnvPool presets set it.",
     )
     missions: bool = setting(
         True,
@@ -434,6 +434,13 @@ class Config:
     )
     adapt_entropy: bool = setting(
         False, APPO, "Raise the entropy bonus while the entropy falls too fast."
+    )
+    entropy_decay_updates: int | None = setting(
+        None,
+        APPO,
+        "After so many updates, the entropy's floor falls only at the pace of the frame budget; "
+        "with none, it keeps falling fast.",
+        low=0,
     )
     step_cost: str = setting(
         "auto",

@@ -44,13 +44,15 @@ class EntropyController:
 
     Args:
         continuous_size: The number of continuous values in an action.
+        decay_updates: The updates after which only the run's frames lower the floor, if any.
 
     Attributes:
         added_cost: Adds to the weight of the entropy bonus.
     """
 
-    def __init__(self, enabled: bool, continuous_size: int) -> None:
+    def __init__(self, enabled: bool, continuous_size: int, decay_updates: int | None) -> None:
         self._enabled, self._size = enabled, continuous_size
+        self._decay_updates = math.inf if decay_updates is None else decay_updates
         self.added_cost, self._integral, self._floor = (
             tf.Variable(0.0, trainable=False) for _ in range(3)
         )
@@ -59,12 +61,13 @@ class EntropyController:
         state = {"added_cost": self.added_cost, "integral": self._integral, "floor": self._floor}
         return {f"entropy/{name}": variable for name, variable in state.items()}
 
-    def adapt(self, entropy: float, is_first: bool, share: float) -> float:
+    def adapt(self, entropy: float, updates: int, share: float) -> float:
         """`share` is that of the run's frames which one update trains on."""
         nats = entropy / self._size if self._size else math.log(max(entropy, 1e-6))
         pace = _UPDATES_FOR_A_NAT * self._size or _UPDATES_TO_DIVIDE_BY_E
+        fall = max((updates <= self._decay_updates) / pace, _NATS_IN_A_RUN * share)
         # It is state, so that a resume with a larger budget cannot raise it again.
-        floor = nats if is_first else float(self._floor) - max(1 / pace, _NATS_IN_A_RUN * share)
+        floor = float(self._floor) - fall if updates else nats
         self._floor.assign(floor)
         integral = np.clip(float(self._integral) + _INTEGRAL_GAIN * (floor - nats), 0, 1)
         cost = self._enabled * float(np.clip(integral + _PROPORTIONAL_GAIN * (floor - nats), 0, 1))

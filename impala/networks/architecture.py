@@ -17,14 +17,15 @@ from impala.specs.spaces import choice_counts, parts_of
 
 VALUE_HEAD = "baseline"  # Begins the name of every weight that only the learner needs.
 
-# The shortest side that leaves a convolutional torso at least one output pixel.
-SMALLEST_SIDE = {"shallow": 20, "nature": 36, "deep": 1, "board": 7}
+# The shortest side that a torso convolves. For all but grid, it leaves one output pixel.
+SMALLEST_SIDE = {"shallow": 20, "nature": 36, "deep": 1, "board": 7, "grid": 7}
 
 # (channels, kernel size, stride) of each convolution, then the width of the linear layer.
 STRIDED = {
     "shallow": (((16, 8, 4), (32, 4, 2)), 256),  # Espeholt et al. 2018, figure 3
     "nature": (((32, 8, 4), (64, 4, 2), (64, 3, 1)), 512),  # Mnih et al. 2015
     "board": (((32, 3, 1), (32, 3, 1), (32, 3, 1)), 128),  # A cell is a pixel.
+    "grid": (((16, 3, 1),), 128),  # Young and Tian 2019
 }
 DEEP_CHANNELS = (16, 32, 32)
 DEEP_WIDTH = 256
@@ -72,9 +73,12 @@ def input_scale(space: gymnasium.Space, settings: NetworkSettings) -> float:
 def _is_small_grid(space: gymnasium.Space, settings: NetworkSettings) -> bool:
     if not settings.small_grids or not (shape := image_shape(space, settings.stacked_images)):
         return False
-    # A matrix of floats is more often a table of features.
-    is_table = len(space.shape or ()) == 2 and np.issubdtype(space.dtype, np.floating)
-    return not is_table and max(shape.height, shape.width) < SMALLEST_SIDE["nature"]
+    return not is_table(space) and max(shape.height, shape.width) < SMALLEST_SIDE["nature"]
+
+
+def is_table(space: gymnasium.Space) -> bool:
+    """A matrix of floats is more often a table of features than a grid."""
+    return len(space.shape or ()) == 2 and np.issubdtype(space.dtype, np.floating)
 
 
 def flat_size(space: Any) -> int:
@@ -124,7 +128,7 @@ def choose_torso(observation_space: gymnasium.Space, settings: NetworkSettings) 
         if any(convolved_shape("nature", x, settings) for x in pictures):
             return "nature"
         grids = [leaf for leaf in leaves if _is_small_grid(leaf, settings)]
-        return "board" if any(convolved_shape("board", x, settings) for x in grids) else "mlp"
+        return "grid" if any(convolved_shape("grid", x, settings) for x in grids) else "mlp"
     if settings.torso == "mlp" or any(convolved_shape(settings.torso, x, settings) for x in leaves):
         return settings.torso
     for shape in filter(None, (image_shape(leaf, settings.stacked_images) for leaf in leaves)):

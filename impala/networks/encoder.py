@@ -10,12 +10,14 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from impala.networks.architecture import (
+    ImageShape,
     NetworkSettings,
     convolved_shape,
     flat_size,
     image_shape,
     input_scale,
     is_custom,
+    is_table,
 )
 from impala.networks.instruction import InstructionEncoder, word_ids
 from impala.networks.layers import WeightStore
@@ -29,13 +31,24 @@ _ROUNDING = 1e-6  # Of a mean. A deviation below this is float32's own.
 
 
 class Normalizer(snt.Module):
-    """Its statistics are weights that no gradient moves, so they travel wherever weights do."""
+    """Its statistics are weights that no gradient moves, so they travel wherever weights do.
+
+    Args:
+        grid: If given, all cells of a channel share their statistics. Otherwise the same object
+            would look different in each cell, and a convolution could not share what it learns.
+    """
 
     def __init__(
-        self, store: WeightStore, name: str, space: spaces.Box, dtype: tf.DType, epsilon: float
+        self,
+        store: WeightStore,
+        name: str,
+        space: spaces.Box,
+        dtype: tf.DType,
+        epsilon: float,
+        grid: ImageShape | None = None,
     ) -> None:
         super().__init__()
-        self._epsilon = epsilon
+        self._epsilon, self._grid = epsilon, grid
         self._size = size = math.prod(space.shape)
         self._dtype = dtype
         self._count = store.add_statistic(f"{name}/count", np.zeros(()))
@@ -57,6 +70,10 @@ class Normalizer(snt.Module):
         added = tf.reduce_sum(counted)
         enabled, share = added > 0, added / (count + added)
         batch_mean, batch_variance = tf.nn.weighted_moments(flat, [0], counted)
+        if self._grid:
+            of_channel = _mean_over_cells(batch_mean, self._grid)
+            batch_variance += tf.square(batch_mean - of_channel)
+            batch_mean, batch_variance = of_channel, _mean_over_cells(batch_variance, self._grid)
         batch_variance = tf.maximum(batch_variance, tf.square(_ROUNDING * batch_mean))
         shift = batch_mean - mean
         merged = (1 - share) * (variance + share * tf.square(shift)) + share * batch_variance
@@ -66,6 +83,13 @@ class Normalizer(snt.Module):
 
     def _flat(self, values: tf.Tensor) -> tf.Tensor:
         return tf.cast(tf.reshape(values, [-1, self._size]), tf.float32)
+
+
+def _mean_over_cells(values: tf.Tensor, grid: ImageShape) -> tf.Tensor:
+    """Gives each value of a flattened grid the mean of its channel."""
+    outer = grid.channels if grid.channels_first else grid.frames
+    cells = tf.reshape(values, [outer, grid.height * grid.width, -1])
+    return tf.reshape(tf.broadcast_to(tf.reduce_mean(cells, 1, keepdims=True), cells.shape), [-1])
 
 
 class Features(NamedTuple):
@@ -97,7 +121,14 @@ class Encoder(snt.Module):
         self._settings = settings
         self._normalizers = {
             part.name("normalizer"): Normalizer(
-                store, part.name("normalizer"), part.space, dtype, settings.normalizer_epsilon
+                store,
+                part.name("normalizer"),
+                part.space,
+                dtype,
+                settings.normalizer_epsilon,
+                convolved_shape(torso, part.space, settings)
+                if torso == "grid" and not is_table(part.space)
+                else None,
             )
             for part in parts_of(space)
             if settings.normalize_observations and isinstance(part.space, spaces.Box)

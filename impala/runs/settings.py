@@ -305,6 +305,8 @@ def appo_presets(step_cost: str, torso: str, actions: Iterable[gymnasium.Space])
         names.append("appo/continuous")
     if torso in SMALLEST_SIDE:
         names.append("appo/convolutional")
+    if torso == "grid":
+        names.append("appo/grid")
     return names
 
 

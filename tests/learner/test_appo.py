@@ -83,17 +83,22 @@ def test_the_step_size_settles_where_the_divergence_meets_its_target(target, exp
 @pytest.mark.parametrize(("frames_share", "nats"), [(0, 0.5), (0.5, 1.5)])
 def test_the_entropy_of_a_greedy_learner_follows_the_floor(frames_share, nats):
     """This learner would lose a tenth of a nat in each update, unless the bonus stops it."""
-    controller, entropy = EntropyController(True, continuous_size=2), 3.0
+    controller, entropy = EntropyController(True, continuous_size=2, decay_updates=None), 3.0
     for update in range(101):
-        cost = controller.adapt(entropy, update == 0, frames_share / 100)
+        cost = controller.adapt(entropy, update, frames_share / 100)
         entropy += 2 * (0.5 * cost - 0.1)
     assert entropy == pytest.approx(3 - 2 * nats, abs=0.1)
-    assert controller.adapt(entropy, False, share=1e-9) < cost + 0.01  # The budget has grown.
+    assert controller.adapt(entropy, 101, share=1e-9) < cost + 0.01  # The budget has grown.
+
+
+def test_after_its_decay_updates_the_floor_follows_only_the_frames():
+    controller, entropy = EntropyController(True, 0, decay_updates=30), 1.0
+    for update in range(331):
+        entropy *= math.exp(0.5 * controller.adapt(entropy, update, share=1 / 900) - 0.1)
+    assert math.log(entropy) == pytest.approx(-1 - 3 * 300 / 900, abs=0.05)
 
 
 def test_an_entropy_above_the_floor_costs_nothing_and_nor_does_any_if_it_is_off():
-    above, off = EntropyController(True, 0), EntropyController(False, 0)
-    assert [above.adapt(0.69, update == 0, 0) for update in range(5)] == pytest.approx(
-        [0] * 5, abs=1e-6
-    )
-    assert [off.adapt(0.69 / 2**update, update == 0, 0) for update in range(5)] == [0] * 5
+    above, off = EntropyController(True, 0, None), EntropyController(False, 0, None)
+    assert [above.adapt(0.69, update, 0) for update in range(5)] == pytest.approx([0] * 5, abs=1e-6)
+    assert [off.adapt(0.69 / 2**update, update, 0) for update in range(5)] == [0] * 5

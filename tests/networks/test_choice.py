@@ -35,10 +35,10 @@ def test_auto_is_nature_for_large_enough_images(space, torso):
 @pytest.mark.parametrize(
     ("space", "torso", "scale"),
     [
-        (spaces.Box(0, 10, (7, 7, 3), np.uint8), "board", 1),
-        (spaces.Box(0, 1, (10, 10, 4), bool), "board", 1),
+        (spaces.Box(0, 10, (7, 7, 3), np.uint8), "grid", 1),
+        (spaces.Box(0, 1, (10, 10, 4), bool), "grid", 1),
         (spaces.Box(0, 11, (4, 4), np.uint8), "mlp", 1),
-        (image(32, 32, 3), "board", 1 / 255),
+        (image(32, 32, 3), "grid", 1 / 255),
         (spaces.Box(0, 10, (40, 40), np.uint8), "nature", 1 / 10),
         (image(35, 84, 3), "mlp", 1 / 255),
         (spaces.Box(0, 1, (10, 10), np.float32), "mlp", 1),

@@ -16,14 +16,14 @@ pytestmark = pytest.mark.long
 # (level, torso, env_kwargs). With less traffic, highway-env is several times as fast.
 CASES = [
     ("Hopper-v5", "mlp", {}),
-    ("MiniGrid-DoorKey-5x5-v0", "board", {}),
-    ("MinAtar/Breakout-v1", "board", {}),
+    ("MiniGrid-DoorKey-5x5-v0", "grid", {}),
+    ("MinAtar/Breakout-v1", "grid", {}),
     ("FetchReach-v4", "mlp", {}),
     ("highway-fast-v0", "mlp", {"config": {"vehicles_count": 1, "simulation_frequency": 1}}),
     ("dm_control/cartpole-balance-v0", "mlp", {"max_episode_steps": 50}),
     ("envpool:Hopper-v5", "mlp", {}),
 ]
-WITH_TEXT = [("BabyAI-GoToRedBall-v0", "board", {}), ("envpool:BabyAI-GoToRedBall-v0", "board", {})]
+WITH_TEXT = [("BabyAI-GoToRedBall-v0", "grid", {}), ("envpool:BabyAI-GoToRedBall-v0", "board", {})]
 
 
 def start(folder, level, torso, kwargs):

@@ -58,7 +58,9 @@ class Appo(Algorithm):
         can_measure = config.epochs * config.minibatches > 1
         self._step_size = StepSizeController(config.target_kl * can_measure)
         self._entropy = EntropyController(
-            config.adapt_entropy, continuous_values(model.actions.space)
+            config.adapt_entropy,
+            continuous_values(model.actions.space),
+            config.entropy_decay_updates,
         )
         self._observe_first = self._compiled(lambda batch: Algorithm._observe(self, batch, True))
         self._samples = self._compiled(self._prepare)
@@ -89,7 +91,7 @@ class Appo(Algorithm):
         share, entropy = frames / config.total_environment_frames, float(metrics["entropy"])
         adapted = {
             "step_size_factor": self._step_size.adapt(float(metrics["update_kl"])),
-            "added_entropy_cost": self._entropy.adapt(entropy, int(self.updates) == 0, share),
+            "added_entropy_cost": self._entropy.adapt(entropy, int(self.updates), share),
         }
         return metrics | first | {name: np.array(value) for name, value in adapted.items()}
 
