@@ -21,7 +21,7 @@ from peer_trainers.plot import draw
 from peer_trainers.process_tree import Command, RunError
 from peer_trainers.results import Record
 from peer_trainers.scored import SCORED, SUITE_TASKS, ZOO, ZOO_PEERS
-from peer_trainers.tables import learning_table, scores_table
+from peer_trainers.tables import learning_table, scores_table, suite_table
 from peer_trainers.trainers import OURS
 from peer_trainers.workloads import WORKLOADS
 
@@ -134,7 +134,7 @@ def score_once(arguments: argparse.Namespace, name: str, trainer: str, seed: int
             figures = {"error": str(error)}
     print(f"{name}, {trainer}, seed {seed}: {figures}", flush=True)
     identity = {"workload": name, "trainer": trainer, "seed": seed}
-    return identity | {"target": SCORED[name].target} | figures
+    return identity | {"target": SCORED[name].target, "cap_seconds": cap} | figures
 
 
 def play_once(arguments: argparse.Namespace, name: str, trainer: str, seed: int) -> Record:
@@ -172,11 +172,11 @@ def main() -> int:
     saved = results.load(arguments.results) if arguments.report else benchmark(arguments)
     if not saved["runs"]:
         sys.exit("None of these trainers has published settings for these tasks.")
-    timed, tested = (
+    timed, tested, suite = (
         saved | {"runs": [run for run in saved["runs"] if run["workload"] in names]}
-        for names in (TASKS, {*SCENARIOS, *SCORED, *CLASSIC})
+        for names in (TASKS, {*SCENARIOS, *SCORED, *CLASSIC}, SUITE_TASKS)
     )
-    parts = (learning_table, timed), (scores_table, tested)
+    parts = (learning_table, timed), (scores_table, tested), (suite_table, suite)
     table = "\n".join(tabulate(part) for tabulate, part in parts if part["runs"])
     arguments.results.with_suffix(".md").write_text(table)
     print(f"\n{table}", end="")

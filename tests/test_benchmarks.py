@@ -110,6 +110,23 @@ def test_a_stopped_benchmark_goes_on_and_repeats_the_closest_peers(
     assert "| SBX PPO | 1 | 1 to 1 | sweep |" in (tmp_path / "r.md").read_text()
 
 
+def test_the_suite_counts_a_peer_that_misses_as_its_time_limit(peer_trainers):
+    def runs(task, trainer, *outcomes):
+        common = {"workload": task, "trainer": trainer, "cap_seconds": 100}
+        return [common | {"seconds": seconds, "reached": hit} for seconds, hit in outcomes]
+
+    made = runs("a", "impala", (10, True), (20, True), (5, False))
+    made += runs("a", "zoo-ppo", (30, False)) + runs("a", "zoo-sbx-ppo", (40, True))
+    made += runs("b", "impala", (8, True)) + runs("b", "zoo-ppo", (103, False))
+    made += [*runs("c", "impala", (1, True)), {"workload": "c", "trainer": "zoo-ppo", "error": ""}]
+    assert peer_trainers("tables").suite_table({"runs": made}).splitlines()[2:] == [
+        "| a | 20 | zoo-sbx-ppo | 40 | 0.50 |",
+        "| b | 8 | zoo-ppo | over 100 | 0.08 |",
+        "",
+        "Geometric mean of the 2 ratios: 0.20",
+    ]
+
+
 def test_the_table_of_scores_has_a_row_for_each_trainer(peer_trainers):
     run = {"workload": "task", "seed": 1, "seconds": 2, "frames": 3, "target": "4"}
     runs = [run | {"trainer": name, "scores": {"mean": 5}} for name in ("zoo-ppo", "impala")]

@@ -1,6 +1,7 @@
 """Tasks that train with their defaults, and are then scored in test mode."""
 
 import json
+import math
 import os
 import subprocess
 import time
@@ -180,14 +181,14 @@ def measure(task: Scored, folder: Path, seed: int, cap_seconds: float, follow: b
     started = time.monotonic()
     flags = {name: str(value).replace("SEED", str(seed)) for name, value in task.flags.items()}
     flags |= {"logdir": folder, "seed": seed, "max_seconds": cap_seconds}
-    _run(our_command(flags).arguments)
+    reached = "Reached the target" in _run(our_command(flags).arguments)
     seconds = time.monotonic() - started
     _run(our_command(task.test_flags | {"logdir": folder, "mode": "test"}).arguments)
     test = json.loads((folder / "test.json").read_text())
     scores = task.read(test["levels"])
     if follow and "target_return" in flags:
         scores["gain kept, %"] = 100 * _share_kept(folder, test["frames"], scores["mean"])
-    return {"seconds": seconds, "frames": test["frames"], "scores": scores}
+    return {"seconds": seconds, "frames": test["frames"], "scores": scores, "reached": reached}
 
 
 def _share_kept(folder: Path, frames: int, score: float) -> float:
@@ -209,14 +210,16 @@ def measure_peer(
     python = str(venvs.python(venv_folder, ZOO))
     _run([python, "-m", "peer_trainers.drivers.zoo", job.argument()])
     test = json.loads((folder / "test.json").read_text())
-    seconds = test["ended"] - started
-    return {"seconds": seconds, "frames": test["frames"], "scores": task.read(test["levels"])}
+    seconds, scores = test["ended"] - started, task.read(test["levels"])
+    reached = scores["mean"] >= options.get("target", math.inf)
+    return {"seconds": seconds, "frames": test["frames"], "scores": scores, "reached": reached}
 
 
-def _run(arguments: Sequence[str]) -> None:
+def _run(arguments: Sequence[str]) -> str:
     environment = os.environ | {"PYTHONPATH": f"{CHECKOUT}{os.pathsep}{CHECKOUT / 'benchmarks'}"}
     finished = subprocess.run(
         arguments, cwd=CHECKOUT, env=environment, capture_output=True, text=True
     )
     if finished.returncode:
         raise RunError(f"exited with status {finished.returncode}:\n{finished.stderr[-2000:]}")
+    return finished.stdout + finished.stderr

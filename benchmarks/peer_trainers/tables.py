@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from statistics import median
+from statistics import geometric_mean, median
 
 from peer_trainers.results import Record, hardware
 from peer_trainers.trainers import LABELS, OURS, PEERS
@@ -101,6 +101,31 @@ def scores_table(results: Record) -> str:
     return "\n".join([title, "", *_table(header, rows)]) + "\n"
 
 
+def suite_table(results: Record) -> str:
+    """A peer that misses counts as its time limit, so our ratio to it is at most what is shown."""
+    rows, ratios = [], []
+    for workload in workloads(results):
+        peers = grouped((run for run in results["runs"] if "error" not in run), workload)
+        ours = grouped(results["runs"], workload).get(OURS)
+        if not (ours and peers.keys() - {OURS}):
+            continue
+        times = {
+            name: median(run["seconds" if run.get("reached") else "cap_seconds"] for run in runs)
+            for name, runs in peers.items()
+            if name != OURS
+        }
+        best, seconds = min(times, key=times.__getitem__), median(_to_target(ours, "seconds"))
+        ratios.append(seconds / times[best])
+        ratio = f"{ratios[-1]:.2f}" if math.isfinite(seconds) else ""
+        outcomes = ", ".join(map(_outcome, peers[best]))
+        rows.append([workload, _finite_text(seconds), best, outcomes, ratio])
+    if not rows:
+        return ""
+    header = ["Task", "Our seconds", "Best peer", "Its seconds, by seed", "x its time"]
+    mean = f"Geometric mean of the {len(ratios)} ratios: {geometric_mean(ratios):.2f}"
+    return "\n".join([*_table(header, rows), "", mean]) + "\n"
+
+
 def _speed_ratio(runs: Sequence[Record], others: Sequence[Record]) -> float:
     """Compares runs of the same round, which cancels much of a machine's drift, or else medians."""
     key = "steps_per_second"
@@ -128,7 +153,7 @@ def _outcome(run: Record) -> str:
     if "error" in run:
         return "failed"
     seconds = f"{min(run['seconds'], run['cap_seconds']):,.0f}"
-    return seconds if run["reached"] else f"over {seconds}"
+    return seconds if run.get("reached") else f"over {seconds}"
 
 
 def _finite_text(value: float) -> str:
