@@ -21,6 +21,7 @@ Calls = Mapping[int, Callable[[], object]]
 SHAPES = {
     "mlp": (17,),
     "board": (11, 11, 18),
+    "grid": (10, 10, 4),
     "shallow": (72, 96, 3),
     "nature": (84, 84, 4),
     "deep": (72, 96, 3),

@@ -17,6 +17,7 @@ NINE = spaces.Discrete(9)
         (image(4, 64, 64, 3), NINE, {}),
         (image(4, 36, 36, 3), NINE, {"stacked_images": False}),
         (image(11, 11, 18), NINE, {"torso": "board"}),
+        (image(10, 10, 4), NINE, {"torso": "grid"}),
         (spaces.Dict(a=image(36, 36), b=spaces.Discrete(5000)), NINE, {}),
         (VECTOR, spaces.Box(-1, 1, (3000,)), {"mlp_sizes": (32, 256)}),
         (VECTOR, NINE, {"core": "lstm"}),

@@ -93,6 +93,7 @@ CASES = [
     rarely("channels first", image(3, 24, 28), Box(-1, 1, (2,)), torso="shallow", **NORMALIZED),
     rarely("stack", image(2, 24, 28, 3), MultiBinary(4), torso="shallow", **MEMORY),
     rarely("board", Box(0, 9, (7, 7, 3), np.uint8), MultiDiscrete([3, 4]), torso="board"),
+    rarely("grid", Box(0, 9, (7, 8, 3), np.uint8), torso="grid", **NORMALIZED),
     rarely("gates", Dict(seen=VECTOR, task=WORDS), text_gates=True, algorithm="ppo"),
     rarely("mask in observation", SHOWN_MASK, Discrete(3), action_mask_key="action_mask"),
     rarely("own torso", MultiDiscrete([2, 2]), torso="tests.toy_torsos:OneHotTorso"),

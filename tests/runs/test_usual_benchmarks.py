@@ -23,7 +23,7 @@ CASES = [
     ("dm_control/cartpole-balance-v0", "mlp", {"max_episode_steps": 50}),
     ("envpool:Hopper-v5", "mlp", {}),
 ]
-WITH_TEXT = [("BabyAI-GoToRedBall-v0", "grid", {}), ("envpool:BabyAI-GoToRedBall-v0", "board", {})]
+WITH_TEXT = [("BabyAI-GoToRedBall-v0", "grid", {}), ("envpool:BabyAI-GoToRedBall-v0", "grid", {})]
 
 
 def start(folder, level, torso, kwargs):
