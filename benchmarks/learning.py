@@ -21,7 +21,7 @@ from peer_trainers.plot import draw
 from peer_trainers.process_tree import Command, RunError
 from peer_trainers.results import Record
 from peer_trainers.scored import SCORED, SUITE_TASKS, ZOO, ZOO_PEERS
-from peer_trainers.tables import learning_table, scores_table, suite_table
+from peer_trainers.tables import learning_table, peer_cap, scores_table, suite_table
 from peer_trainers.trainers import OURS
 from peer_trainers.workloads import WORKLOADS
 
@@ -59,6 +59,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--trainers", nargs="+", choices=TRAINERS, default=TRAINERS, help="who learns it")
     add("--seeds", nargs="+", type=int, default=[1, 2, 3], help="a run for each")
     add("--cap_seconds", type=float, help=f"time limit of a run, in place of {caps}")
+    add("--patience", type=float, help="on the suite, stop a peer at this many times our time")
     add("--venvs", type=Path, default=venvs.default_folder(), help="where peers are installed")
     add("--keep", type=Path, metavar="DIR", help="keep the run folders here")
     add("--results", type=Path, default=Path("build/learning.json"), help="gets a .md beside it")
@@ -67,8 +68,9 @@ def parse_arguments() -> argparse.Namespace:
     add("--go_on", action="store_true", help="skip the runs that --results already has")
     add("--report", action="store_true", help="only redraw the plot and table of --results")
     arguments = parser.parse_args()
-    if arguments.cap_seconds is not None and arguments.cap_seconds <= 0:
-        parser.error("--cap_seconds must be above 0")
+    for name in ("cap_seconds", "patience"):
+        if (value := getattr(arguments, name)) is not None and value <= 0:
+            parser.error(f"--{name} must be above 0")
     groups = (SUITE_TASKS if name == "suite" else [name] for name in arguments.tasks)
     arguments.tasks = [name for group in groups for name in group]
     return arguments
@@ -121,8 +123,12 @@ def run_once(arguments: argparse.Namespace, name: str, trainer: str, seed: int) 
     return identity | {"target": shown, "cap_seconds": cap} | figures
 
 
-def score_once(arguments: argparse.Namespace, name: str, trainer: str, seed: int) -> Record:
+def score_once(
+    arguments: argparse.Namespace, name: str, trainer: str, seed: int, saved: Record
+) -> Record:
     cap = arguments.cap_seconds or SCORED_CAP_SECONDS
+    if arguments.patience and trainer != OURS and name in SUITE_TASKS:
+        cap = min(cap, peer_cap(saved, name, trainer, arguments.patience))
     with run_folder(arguments.keep, f"{name.replace('/', '-')}-{seed}-") as folder:
         try:
             run = Path(folder), seed, cap
@@ -137,7 +143,7 @@ def score_once(arguments: argparse.Namespace, name: str, trainer: str, seed: int
     return identity | {"target": SCORED[name].target, "cap_seconds": cap} | figures
 
 
-def play_once(arguments: argparse.Namespace, name: str, trainer: str, seed: int) -> Record:
+def play_once(name: str, trainer: str, seed: int) -> Record:
     started = time.monotonic()
     frames, scores = CLASSIC[name].run(seed)
     figures = {"seconds": time.monotonic() - started, "frames": frames, "scores": scores}
@@ -161,8 +167,13 @@ def benchmark(arguments: argparse.Namespace) -> Record:
     for peer in sorted({trainer for _, trainer, _ in plan} - {OURS}):
         venvs.install(arguments.venvs, ZOO if peer in ZOO_PEERS else trainers.PEERS[peer].package)
     for name, trainer, seed in plan:
-        measure = score_once if name in SCORED else play_once if name in CLASSIC else run_once
-        results.add(saved, measure(arguments, name, trainer, seed))
+        if name in SCORED:
+            run = score_once(arguments, name, trainer, seed, saved)
+        elif name in CLASSIC:
+            run = play_once(name, trainer, seed)
+        else:
+            run = run_once(arguments, name, trainer, seed)
+        results.add(saved, run)
         results.save(arguments.results, saved)
     return saved
 

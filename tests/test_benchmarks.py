@@ -127,6 +127,18 @@ def test_the_suite_counts_a_peer_that_misses_as_its_time_limit(peer_trainers):
     ]
 
 
+def test_a_peer_is_stopped_once_it_cannot_be_the_best_or_is_far_behind(peer_trainers):
+    def cap(*outcomes):
+        keys = "trainer", "seconds", "reached"
+        runs = [{"workload": "a", **dict(zip(keys, one, strict=True))} for one in outcomes]
+        return peer_trainers("tables").peer_cap({"runs": runs}, "a", "zoo-ppo", patience=4)
+
+    ours = ("impala", 10, True), ("impala", 20, True), ("impala", 5, False)
+    assert cap(*ours) == cap(*ours, ("zoo-sbx-ppo", 30, False), ("zoo-ppo", 30, True)) == 80
+    assert cap(*ours, ("zoo-sbx-ppo", 30, True)) == 30
+    assert cap() == cap(("impala", 5, False)) == float("inf")
+
+
 def test_the_table_of_scores_has_a_row_for_each_trainer(peer_trainers):
     run = {"workload": "task", "seed": 1, "seconds": 2, "frames": 3, "target": "4"}
     runs = [run | {"trainer": name, "scores": {"mean": 5}} for name in ("zoo-ppo", "impala")]

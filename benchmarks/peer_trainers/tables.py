@@ -114,7 +114,9 @@ def suite_table(results: Record) -> str:
             for name, runs in peers.items()
             if name != OURS
         }
-        best, seconds = min(times, key=times.__getitem__), median(_to_target(ours, "seconds"))
+        # A peer that was stopped at another's time is not the better of the two.
+        best = min(times, key=lambda name: (times[name], not peers[name][0].get("reached")))
+        seconds = median(_to_target(ours, "seconds"))
         ratios.append(seconds / times[best])
         ratio = f"{ratios[-1]:.2f}" if math.isfinite(seconds) else ""
         outcomes = ", ".join(map(_outcome, peers[best]))
@@ -124,6 +126,18 @@ def suite_table(results: Record) -> str:
     header = ["Task", "Our seconds", "Best peer", "Its seconds, by seed", "x its time"]
     mean = f"Geometric mean of the {len(ratios)} ratios: {geometric_mean(ratios):.2f}"
     return "\n".join([*_table(header, rows), "", mean]) + "\n"
+
+
+def peer_cap(results: Record, workload: str, peer: str, patience: float) -> float:
+    """Past another peer's time, or `patience` times ours, more seconds are not worth spending."""
+    return min(
+        (
+            median(_to_target(runs, "seconds")) * (patience if name == OURS else 1)
+            for name, runs in grouped(results["runs"], workload).items()
+            if name != peer
+        ),
+        default=math.inf,
+    )
 
 
 def _speed_ratio(runs: Sequence[Record], others: Sequence[Record]) -> float:
