@@ -23,19 +23,24 @@ from stable_baselines3.common.vec_env import sync_envs_normalization
 
 from peer_trainers.job import Job
 
-_EPISODES = 100
+_EPISODES, _TRAINING_EPISODES = 100, 10
+_GROWTH = 1.2  # Of the training time, from one test to the next.
 _UNTUNED = {"policy": "MlpPolicy", "n_timesteps": 1e7}
 
 
 class Validation(BaseCallback):
-    """Like ours: once training episodes average the target, frozen weights must confirm it."""
+    """Once training episodes average the target, frozen weights must confirm it.
+
+    Ours waits for 100 episodes. A peer that plays few would then be found late, so it waits for
+    fewer, and its failed tests are not on the clock.
+    """
 
     def __init__(self, job: Job, manager: ExperimentManager) -> None:
         super().__init__()
         self._options, self._manager = job.options, manager
-        self._deadline = time.monotonic() + job.options["cap_seconds"]
+        self._started = time.monotonic()
         self._returns: list[float] = []
-        self._episodes_due = _EPISODES
+        self._due = self.uncounted_seconds = 0.0
         self.scores: list[float] = []
 
     def play(self) -> list[float]:
@@ -53,12 +58,15 @@ class Validation(BaseCallback):
         ended = [info["episode"]["r"] for info in self.locals["infos"] if "episode" in info]
         self._returns += ended
         target = self._options.get("target", math.inf)
-        is_due = ended and len(self._returns) >= self._episodes_due
-        if is_due and np.mean(self._returns[-_EPISODES:]) >= target:
-            self._episodes_due = len(self._returns) + _EPISODES
+        seconds = time.monotonic() - self._started - self.uncounted_seconds
+        is_due = ended and seconds >= self._due
+        if is_due and np.mean(self._returns[-_TRAINING_EPISODES:]) >= target:
+            self._due = _GROWTH * seconds
             if np.mean(scores := self.play()) >= target:
                 self.scores = scores
-        return not self.scores and time.monotonic() < self._deadline
+            else:
+                self.uncounted_seconds = time.monotonic() - self._started - seconds
+        return not self.scores and seconds < self._options["cap_seconds"]
 
 
 def published_settings(level: str, algorithm: str) -> dict[str, Any]:
@@ -102,7 +110,7 @@ def main() -> None:
     model, _ = manager.setup_experiment()
     validation = Validation(job, manager)
     model.learn(manager.n_timesteps, callback=[*manager.callbacks, validation], log_interval=None)
-    ended = time.time()
+    ended = time.time() - validation.uncounted_seconds
     scores = validation.scores or validation.play()
     result = {
         "mean": np.mean(scores),
