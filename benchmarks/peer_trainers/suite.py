@@ -26,8 +26,8 @@ SUITE = {
     "MinAtar/Breakout-v1": 20,
     f"{HERE}:Inventory": 1.15e6,
 }
-# Those for which RL Zoo has settings of SAC too.
-CONTINUOUS = {level for level in SUITE if re.search("Continuous|Pendulum|Walker|-v5", level)}
+# Those that SAC can play too.
+CONTINUOUS = set(filter(re.compile("Continuous|Pendulum|Walker|-v5|Inventory").search, SUITE))
 
 
 class Inventory(gymnasium.Env):

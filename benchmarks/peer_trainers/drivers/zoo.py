@@ -9,6 +9,7 @@ import json
 import math
 import time
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import gymnasium
@@ -82,8 +83,11 @@ def main() -> None:
     # On a small MLP, handing work to other threads costs more than the work.
     torch.set_num_threads(job.cores if algorithm == "sac" else 1)
     if options["sbx"]:
+        import jax
         import sbx
 
+        # The Zoo's settings name PyTorch's activation, which SBX cannot call.
+        rl_zoo3.exp_manager.nn = SimpleNamespace(ReLU=jax.nn.relu)
         rl_zoo3.ALGOS[algorithm] = getattr(sbx, algorithm.upper())
     if level.startswith("MinAtar"):
         import minatar.gym
