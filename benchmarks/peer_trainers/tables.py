@@ -114,9 +114,7 @@ def suite_table(results: Record) -> str:
             for name, runs in peers.items()
             if name != OURS
         }
-        # A peer that was stopped at another's time is not the better of the two.
-        best = min(times, key=lambda name: (times[name], not peers[name][0].get("reached")))
-        seconds = median(_to_target(ours, "seconds"))
+        best, seconds = min(times, key=times.__getitem__), median(_to_target(ours, "seconds"))
         ratios.append(seconds / times[best])
         ratio = f"{ratios[-1]:.2f}" if math.isfinite(seconds) else ""
         outcomes = ", ".join(map(_outcome, peers[best]))
