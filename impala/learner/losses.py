@@ -131,7 +131,7 @@ def vtrace_returns(
     settings: LossSettings,
     clip_rho_threshold: float | None = 1.0,
     clip_pg_rho_threshold: float | None = 1.0,
-    clip_c_threshold: float = 1.0,
+    clip_c_threshold: float | tf.Tensor = 1.0,
 ) -> vtrace.VTraceReturns:
     """V-trace over a [T + 1, B] baseline. With `log_rhos` of 0, its targets are lambda-returns."""
     return vtrace.from_importance_weights(

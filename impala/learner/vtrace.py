@@ -72,7 +72,7 @@ def from_importance_weights(
     clip_pg_rho_threshold: float | None = 1.0,
     name: str = "vtrace_from_importance_weights",
     lambda_: float = 1.0,
-    clip_c_threshold: float = 1.0,
+    clip_c_threshold: float | tf.Tensor = 1.0,
 ) -> VTraceReturns:
     """V-trace from log importance weights. All tensors are float32 and may share trailing axes.
 
@@ -87,7 +87,7 @@ def from_importance_weights(
         clip_pg_rho_threshold: The limit on ratios in advantages, or None.
         name: The name scope of the ops.
         lambda_: The decay of the trace (remark 2 of the paper).
-        clip_c_threshold: The limit on ratios in the trace (c bar).
+        clip_c_threshold: The limit on ratios in the trace (c bar), for all unrolls or for each.
 
     Returns:
         Value targets and policy-gradient advantages, [T, B]. No gradient passes through them.
@@ -135,7 +135,7 @@ def _discounted_sums(terms: tf.Tensor, decays: tf.Tensor) -> tf.Tensor:
     return terms
 
 
-def _clip(rhos: tf.Tensor, threshold: float | None) -> tf.Tensor:
+def _clip(rhos: tf.Tensor, threshold: float | tf.Tensor | None) -> tf.Tensor:
     return rhos if threshold is None else tf.minimum(rhos, threshold)
 
 

@@ -72,6 +72,32 @@ def test_policy_lag_does_not_take_the_credit_from_a_late_reward():
     assert credit == pytest.approx((settings.discounting * settings.vtrace_lambda) ** 19, rel=0.05)
 
 
+@pytest.mark.parametrize("start", [0, 9, 24])
+def test_a_trace_is_cut_at_1_only_in_an_unroll_where_it_would_explode(start):
+    """Of 32 ratios, 3 in a row are 2 in the first unroll, and 8 in the second. The rest are 0.5."""
+    config = Config(max_importance_weight=2, discounting=1, vtrace_lambda=1)
+    ratios, rewards = np.full((32, 2), 0.5, np.float32), np.zeros((33, 2), np.float32)
+    for column, length in enumerate([3, 8]):
+        ratios[start : start + length, column], rewards[start + length, column] = 2, 1
+    never = np.zeros(rewards.shape, bool)
+    steps = bare_step((), (), reward=rewards, valid=~never, terminated=never)
+    targets = value_targets(0 * rewards, np.log(ratios), steps, config.select(LossSettings))
+    assert targets[start].numpy() == pytest.approx([2**3, 2], rel=1e-5)
+
+
+def test_the_targets_of_old_unrolls_stay_in_the_range_of_their_rewards():
+    """The policy now favours every action that was taken, so each ratio is at its limit."""
+    config = Config(algorithm="appo", torso="mlp", mlp_sizes=[16], epochs=1, minibatches=1)
+    config = config.over(preset("Pendulum-v1", "appo"))
+    appo = Appo(build_network(SPACES, config), config)
+    old = batch(np.random.default_rng(0), 1, 1, 0)
+    never, chances = np.zeros_like(old.steps.first), old.decisions.log_probability
+    steps = old.steps._replace(reward=np.ones_like(chances), first=never, terminated=never)
+    appo.run_minibatches(Trajectory((), steps, old.decisions._replace(log_probability=chances - 5)))
+    # A step has from 1 to 8 rewards ahead of it, and each counts twice.
+    assert 4.5 < float(appo.named_state()["popart/mean"][0]) < 2 * 4.5
+
+
 @pytest.mark.parametrize(("target", "expected"), [(0.02, 0.1), (0, 1), (1e3, 3), (1e-9, 0.01)])
 def test_the_step_size_settles_where_the_divergence_meets_its_target(target, expected):
     controller, factor = StepSizeController(target), 1.0

@@ -6,6 +6,7 @@ once truncated, weighs the advantages. Without lag this is plain PPO.
 """
 
 import functools
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,8 @@ from impala.learner.losses import (
 from impala.learner.minibatches import Metrics, Tensors, averaged, take_columns
 from impala.networks.policy_network import AgentOutputs, PolicyNetwork
 from impala.specs.trajectory import Array, Step, Trajectory
+
+_LARGEST_TRACE = 10.0
 
 
 class PpoTargets(NamedTuple):
@@ -46,9 +49,27 @@ def ppo_targets(outputs: AgentOutputs, batch: Trajectory, settings: LossSettings
 def value_targets(
     values: tf.Tensor, log_rhos: tf.Tensor, steps: Step, settings: LossSettings
 ) -> tf.Tensor:
-    """Ratios average 1, so cutting them at 1 shortens the trace, by a tenth at a KL of 0.03."""
+    """Ratios average 1, so cutting them at 1 shortens the trace, by a tenth at a KL of 0.03.
+
+    That is done only in an unroll whose trace would otherwise explode.
+    """
     limit = settings.max_importance_weight
-    return vtrace_returns(values, log_rhos, steps, settings, limit, clip_c_threshold=limit).vs
+    in_trace: float | tf.Tensor = limit
+    if limit > 1:
+        in_trace = tf.where(_trace_explodes(log_rhos, settings), 1.0, float(limit))
+    return vtrace_returns(values, log_rhos, steps, settings, limit, clip_c_threshold=in_trace).vs
+
+
+def _trace_explodes(log_rhos: tf.Tensor, settings: LossSettings) -> tf.Tensor:
+    """Returns [B], whether some steps in a row multiply an error by too much, as old ones can."""
+    decay = math.log(max(settings.discounting * settings.vtrace_lambda, 1e-6))
+    gains = decay + tf.minimum(log_rhos, math.log(settings.max_importance_weight))
+    sums = tf.cumsum(gains)
+    lowest, covered = tf.minimum(sums, 0.0), 1
+    while covered < sums.shape[0]:  # A running minimum, which TensorFlow has no op for.
+        lowest = tf.minimum(lowest, tf.pad(lowest[:-covered], [(covered, 0), (0, 0)]))
+        covered *= 2
+    return tf.reduce_max(sums - lowest, 0) > math.log(_LARGEST_TRACE)
 
 
 def standardised(
