@@ -28,6 +28,7 @@ from impala.specs.trajectory import Array, Nest
 # In standard deviations. A value that has never varied would otherwise be unbounded when it does.
 CLIP = 5.0
 _ROUNDING = 1e-6  # Of a mean. A deviation below this is float32's own.
+_VALUES_WORTH_FUSING = 2**22
 
 
 class Normalizer(snt.Module):
@@ -58,13 +59,16 @@ class Normalizer(snt.Module):
     def __call__(self, values: tf.Tensor) -> tf.Tensor:
         """Returns `values` standardised, in the same shape."""
         scale = tf.math.rsqrt(self._variance.read() + self._epsilon)
-        flat = tf.nn.bias_add(self._flat(values), -self._mean.read()) * scale
-        flat = tf.cast(tf.clip_by_value(flat, -CLIP, CLIP), self._dtype)
+        is_large = (values.shape.num_elements() or 0) >= _VALUES_WORTH_FUSING
+        standardise = _fused_standardised if is_large else _standardised
+        flat = standardise(
+            tf.reshape(values, [-1, self._size]), self._mean.read(), scale, self._dtype
+        )
         return tf.reshape(flat, [size or -1 for size in values.shape])
 
     def observe(self, values: tf.Tensor, enabled: Array) -> None:
         """Merges in the rows that are `enabled`, all or one by one (Chan et al. 1979)."""
-        flat = self._flat(values)
+        flat = tf.cast(tf.reshape(values, [-1, self._size]), tf.float32)
         count, mean, variance = self._count.read(), self._mean.read(), self._variance.read()
         counted = tf.reshape(tf.cast(enabled, tf.float32), [-1, 1]) + tf.zeros_like(flat[:, :1])
         added = tf.reduce_sum(counted)
@@ -81,8 +85,14 @@ class Normalizer(snt.Module):
         self._mean.load(tf.where(enabled, mean + share * shift, mean))
         self._variance.load(tf.where(enabled, merged, variance))
 
-    def _flat(self, values: tf.Tensor) -> tf.Tensor:
-        return tf.cast(tf.reshape(values, [-1, self._size]), tf.float32)
+
+def _standardised(flat: tf.Tensor, mean: tf.Tensor, scale: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+    flat = tf.nn.bias_add(tf.cast(flat, tf.float32), -mean) * scale
+    return tf.cast(tf.clip_by_value(flat, -CLIP, CLIP), dtype)
+
+
+# Op by op, a learner's images pass through memory six times, which costs as much as a small torso.
+_fused_standardised = tf.function(_standardised, jit_compile=True, autograph=False)
 
 
 def _mean_over_cells(values: tf.Tensor, grid: ImageShape) -> tf.Tensor:

@@ -22,6 +22,16 @@ def test_it_standardises_by_all_that_it_was_shown():
     assert normalizer(tf.constant([[0.0, 9.0]])).numpy().tolist() == [[-CLIP, CLIP]]
 
 
+@pytest.mark.parametrize("dtype", [tf.float32, tf.bfloat16])
+def test_a_learners_batch_of_images_is_standardised_exactly_as_an_actors(dtype):
+    images = np.random.default_rng(0).integers(256, size=(256, 84, 84, 4), dtype=np.uint8)
+    space = Box(0, 255, images.shape[1:], np.uint8)
+    normalizer = Normalizer(WeightStore(0), "normalizer", space, dtype, epsilon=1)
+    normalizer.observe(tf.constant(images[:3]), tf.constant(True))
+    pieces = [normalizer(tf.constant(piece)) for piece in np.split(images, 8)]
+    assert (normalizer(tf.constant(images)).numpy() == np.concatenate(pieces)).all()
+
+
 @pytest.mark.parametrize(
     ("torso", "shape", "cell_axes"),
     [
