@@ -51,6 +51,7 @@ WORKLOADS = {
     "cartpole-dqn": {"level_name": "CartPole-v1", "algorithm": "dqn", "priority_exponent": 0.6},
     "atari": {
         "level_name": "ALE/Breakout-v5",
+        "replay_size": 2000,
         "torso": "shallow",
         "num_actors": 4,
         "batch_size": 3,

@@ -100,8 +100,8 @@ def command_for(name: str, trainer: str, folder: str, seed: int, venv_folder: Pa
         flags |= {"native_vector_env": "false", "sticky_actions": 0}
     if name == "pong":
         flags["total_environment_frames"] = 1.2e7  # The learning rate falls over these.
-    if name == "cartpole":
-        flags["algorithm"] = "impala"  # The suite measures the default recipe.
+    if name in ("cartpole", "pong"):
+        flags["algorithm"] = "impala"  # The scored tasks measure the default recipes.
     return trainers.our_command(flags)
 
 

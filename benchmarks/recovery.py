@@ -73,6 +73,8 @@ def step_seconds(level: str, seconds: float) -> float:
     """Returns the time of all cores for one step of training."""
     with tempfile.TemporaryDirectory() as folder:
         flags = {"level_name": level, "logdir": folder, "native_vector_env": "false"}
+        if level.startswith("ALE/"):
+            flags["algorithm"] = "impala"  # Its steps are cheaper, so recording shows more.
         summaries = run(flags | {"max_seconds": seconds, "summary_seconds": 1})
     return available_cores() / median(line["steps_per_second"] for line in summaries)
 
@@ -84,7 +86,7 @@ def resume_seconds(steps: int) -> tuple[float, float]:
         frames = steps * config.num_actors * config.num_action_repeats
         first = Path(folder, "first")
         flags = {"level_name": "ALE/Pong-v5", "deterministic": "true", "stop_at_frames": frames}
-        run(flags | {"logdir": first})
+        run(flags | {"logdir": first, "algorithm": "impala"})
         times: dict[bool, list[float]] = {True: [], False: []}
         for number, rebuilds in enumerate([True, False] * 2):
             ignored = None if rebuilds else shutil.ignore_patterns("resume")

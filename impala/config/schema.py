@@ -360,7 +360,7 @@ class Config:
     algorithm: str = setting(
         "impala",
         LOSS,
-        "Learning algorithm. The Gymnasium, EnvPool and Doom presets set appo.",
+        "Learning algorithm. The Gymnasium, EnvPool, Atari and Doom presets set appo.",
         choices=("impala", "appo", "ppo", "actor_critic", "reinforce", "dqn", "sac", IMPORTED),
         scope=Scope.WEIGHTS,
     )
@@ -426,7 +426,7 @@ class Config:
     minibatches: int = setting(4, PPO, "Gradient steps in a pass.", low=1)
     clip_ratio: float = setting(0.2, PPO, "How far from 1 a ratio still has a gradient.", above=0)
     max_importance_weight: float = setting(
-        1.0, PPO, "V-trace's limit on ratios, in advantages, targets and traces alike.", above=0
+        1.0, PPO, "V-trace's limit on ratios. In a trace that would explode, it is 1.", above=0
     )
 
     target_kl: float = setting(

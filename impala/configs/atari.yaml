@@ -1,4 +1,5 @@
 # The IMPALA paper's preprocessing and shallow network, with batches that suit one machine.
+algorithm: appo
 width: 84
 height: 84
 torso: shallow

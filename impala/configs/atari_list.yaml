@@ -1,4 +1,5 @@
 # Several games share one policy, so they share one set of actions.
+algorithm: impala
 full_action_space: true
 all_buttons: true
 # They need more room than one game, and a pixel's statistics differ from game to game.

@@ -110,14 +110,27 @@ def preset_names(level_name: str, algorithm: str) -> list[str]:
 
     The algorithm's come over those, in the same order.
     """
+    folder = "impala" if ":" in algorithm else algorithm  # A user's own mostly extends that.
+    given = set(map(str.strip, level_name.split(",")))
+    return [
+        *_family_and_level(level_name),
+        *(f"{suite}_suite" for suite in SUITES if suite in given),
+        f"{folder}/default",
+        *algorithm_presets(level_name, folder),
+    ]
+
+
+def algorithm_presets(level_name: str, algorithm: str) -> list[str]:
+    """Names an algorithm's presets for this level's family, and for the level itself."""
+    return [f"{algorithm}/{name}" for name in _family_and_level(level_name)]
+
+
+def _family_and_level(level_name: str) -> tuple[str, str]:
     names, family = expand(level_name)
     own = names[0].replace("/", "-").replace(":", "-") if len(names) == 1 else f"{family.name}_list"
     if family is zoo.FAMILY:
         own = re.sub(r"_v(?=\d+$)", "-v", own)  # PettingZoo takes both spellings.
-    folder = "impala" if ":" in algorithm else algorithm  # A user's own mostly extends that.
-    for_algorithm = (f"{folder}/{name}" for name in ("default", family.name, own))
-    suites = [suite for suite in SUITES if suite in map(str.strip, level_name.split(","))]
-    return [family.name, own, *(f"{suite}_suite" for suite in suites), *for_algorithm]
+    return family.name, own
 
 
 def find_levels(config: Config, is_test: bool, factory: EnvFactory | None = None) -> Levels:

@@ -48,7 +48,8 @@ def preset_layers(config: Config, actions: Collection[Any] = ()) -> list[Layer]:
     """Returns the presets of a new run. `actions` are the spaces that the probe has found."""
     names = preset_names(config.level_name, config.algorithm)
     if config.algorithm == "appo":
-        names += appo_presets(config.step_cost, config.torso, actions)
+        after = names.index("appo/default") + 1
+        names[after:after] = appo_presets(config.step_cost, config.torso, actions)
     return [
         Layer(f"From the preset impala/configs/{name}.yaml", Config(**read_presets([name])))
         for name in names

@@ -172,11 +172,13 @@ def for_stored_run(given: Config, before: Config, folder: RunFolder) -> tuple[Co
 
 
 def _algorithm_for(given: Config) -> str:
-    """Returns the one that is given or the family's, unless a flag is only for plain IMPALA."""
+    """Returns the one that is given or the family's, unless the other flags need plain IMPALA."""
     algorithm = given.over(preset(given.level_name)).algorithm
-    if "algorithm" not in given.given() and given.given().keys() & _ONLY_FOR_IMPALA:
-        return "impala"
-    return algorithm
+    if "algorithm" in given.given():
+        return algorithm
+    # One learner cannot replay as fast as a fleet plays.
+    is_outrun = given.has_fleet and preset(given.level_name, algorithm).get("replayed_unrolls")
+    return "impala" if is_outrun or given.given().keys() & _ONLY_FOR_IMPALA else algorithm
 
 
 def _unadapted(chosen: Collection[str]) -> dict[str, Any]:
@@ -290,16 +292,17 @@ def for_this_level(
             cost = next(name for name, most in _STEP_COSTS.items() if seconds <= most)
     names = appo_presets(cost, config.torso, actions)
     left_out = {*given.given(), *(_NETWORK if config.init_from else ())}
+    left_out |= read_presets(families.algorithm_presets(config.level_name, "appo")).keys()
     base = read_presets(names)
     chosen = {name: value for name, value in base.items() if name not in left_out}
     config = config.replace(**chosen, step_cost=cost)
-    return (
-        with_batches_for_actors(config, given, Config(**base)) if "batch_size" in base else config
-    )
+    if "batch_size" not in chosen:
+        return config
+    return with_batches_for_actors(config, given, Config(**base))
 
 
 def appo_presets(step_cost: str, torso: str, actions: Iterable[gymnasium.Space]) -> list[str]:
-    """Names the presets that depend on what the probe finds. Later ones win."""
+    """Names the presets that depend on what the probe finds. Later ones win, and a family's."""
     names = [f"appo/{step_cost}_cost"]
     if any(continuous_values(space) > 1 for space in actions):
         names.append("appo/continuous")

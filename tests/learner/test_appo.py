@@ -85,6 +85,15 @@ def test_a_trace_is_cut_at_1_only_in_an_unroll_where_it_would_explode(start):
     assert targets[start].numpy() == pytest.approx([2**3, 2], rel=1e-5)
 
 
+def test_ratios_on_both_sides_of_an_episodes_end_do_not_make_one_trace():
+    config = Config(max_importance_weight=2, discounting=1, vtrace_lambda=1)
+    ends = (np.arange(7) % 3 == 0)[:, None]
+    steps = bare_step((), (), reward=np.float32(ends), valid=np.ones_like(ends), terminated=ends)
+    log_rhos, settings = np.full((6, 1), math.log(2), np.float32), config.select(LossSettings)
+    targets = value_targets(tf.zeros(ends.shape), log_rhos, steps, settings)
+    assert np.ravel(targets) == pytest.approx([8, 4, 2] * 2, rel=1e-5)
+
+
 def test_the_targets_of_old_unrolls_stay_in_the_range_of_their_rewards():
     """The policy now favours every action that was taken, so each ratio is at its limit."""
     config = Config(algorithm="appo", torso="mlp", mlp_sizes=[16], epochs=1, minibatches=1)

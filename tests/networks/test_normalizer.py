@@ -29,7 +29,9 @@ def test_a_learners_batch_of_images_is_standardised_exactly_as_an_actors(dtype):
     normalizer = Normalizer(WeightStore(0), "normalizer", space, dtype, epsilon=1)
     normalizer.observe(tf.constant(images[:3]), tf.constant(True))
     pieces = [normalizer(tf.constant(piece)) for piece in np.split(images, 8)]
-    assert (normalizer(tf.constant(images)).numpy() == np.concatenate(pieces)).all()
+    whole = tf.function(normalizer, autograph=False).get_concrete_function(tf.constant(images))
+    assert "PartitionedCall" in {op.type for op in whole.graph.get_operations()}
+    assert (whole(tf.constant(images)).numpy() == np.concatenate(pieces)).all()
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,8 @@ import impala
 from impala import Config, RunError, UserError, launch
 from impala.environments.families import preset
 from impala.runs.checks import refuse_what_the_algorithm_lacks
+from impala.runs.dry_run import preset_layers
+from impala.runs.settings import for_new_run, for_this_level
 from impala.storage.files import read_archive
 from impala.train import train
 from tests.pipeline import SMALL, latest, learn, pipeline, read_lines, set_weights
@@ -160,6 +162,29 @@ def test_sac_learns_and_tests_exports_and_resumes(tmp_path):
 def test_the_default_recipe_follows_the_step_cost_and_yields_to_flags(tmp_path, given, expected):
     config = launch.prepare(Config(level_name=level("Sleepy"), logdir=tmp_path, **given)).config
     assert {name: getattr(config, name) for name in expected} == expected
+
+
+@pytest.mark.parametrize("step_cost", ["low", "medium", "high"])
+def test_atari_has_one_recipe_whatever_its_steps_cost_on_this_machine(step_cost):
+    given = Config(level_name="ALE/Boxing-v5", step_cost=step_cost, learning_rate=1e-4)
+    given = given.replace(num_actors=64)
+    config = for_this_level(for_new_run(given, None), given, [], None)
+    assert (config.algorithm, config.batch_size, config.unroll_length) == ("appo", 32, 32)
+    assert (config.epochs, config.replay_size, config.target_kl) == (1, 65536, 0)
+    shown = {k: v for _, layer in preset_layers(config) for k, v in layer.given().items()}
+    assert (shown["epochs"], shown["replay_size"]) == (1, 65536)
+
+
+@pytest.mark.parametrize(
+    ("given", "algorithm"),
+    [
+        ({"level_name": "ALE/Pong-v5"}, "impala"),
+        ({"level_name": "ALE/Pong-v5", "algorithm": "appo"}, "appo"),
+        ({"level_name": "Hopper-v5"}, "appo"),
+    ],
+)
+def test_a_fleet_replays_only_when_asked_to(given, algorithm):
+    assert for_new_run(Config(ray_address="local", **given), None).algorithm == algorithm
 
 
 @pytest.mark.long

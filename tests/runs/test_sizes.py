@@ -102,14 +102,14 @@ def test_memory_counts_the_network_and_the_replay(tmp_path, monkeypatch, given, 
         ("ALE/Pong-v5", 64, True, {"deterministic": True}, (24, 12, 16, 7e-4)),
         ("ALE/Pong-v5", 64, True, {"batch_size": 6}, (24, 6, 16, 7e-4)),
         ("ALE/Pong-v5", 64, True, {"torso": "mlp"}, (24, 12, 16, 7e-4)),
-        ("doom_take_cover", 256, True, {"algorithm": "impala"}, (128, 32, 32, 6e-4)),
+        ("doom_take_cover", 256, True, {}, (128, 32, 32, 6e-4)),
     ],
 )
 def test_a_preset_grows_with_the_machine(monkeypatch, level_name, cores, has_gpu, given, expected):
     monkeypatch.setattr(machine, "available_cores", lambda: cores)
     monkeypatch.setattr(machine, "has_gpu_device", lambda: has_gpu)
     monkeypatch.setattr(machine, "memory_bytes", lambda: 2**38)
-    given = Config(level_name=level_name, **given)
+    given = Config(level_name=level_name, algorithm="impala", **given)
     config = settings.for_this_machine(settings.for_new_run(given, None), given)
     sizes = config.num_actors, config.batch_size, config.unroll_length, config.learning_rate
     assert sizes == expected

@@ -18,6 +18,7 @@ from impala.learner.losses import (
     ActionStatistics,
     LossSettings,
     Objective,
+    discounts,
     estimated_kl,
     log_ratios,
     policy_objective,
@@ -56,15 +57,15 @@ def value_targets(
     limit = settings.max_importance_weight
     in_trace: float | tf.Tensor = limit
     if limit > 1:
-        in_trace = tf.where(_trace_explodes(log_rhos, settings), 1.0, float(limit))
+        in_trace = tf.where(_trace_explodes(log_rhos, steps, settings), 1.0, float(limit))
     return vtrace_returns(values, log_rhos, steps, settings, limit, clip_c_threshold=in_trace).vs
 
 
-def _trace_explodes(log_rhos: tf.Tensor, settings: LossSettings) -> tf.Tensor:
+def _trace_explodes(log_rhos: tf.Tensor, steps: Step, settings: LossSettings) -> tf.Tensor:
     """Returns [B], whether some steps in a row multiply an error by too much, as old ones can."""
-    decay = math.log(max(settings.discounting * settings.vtrace_lambda, 1e-6))
-    gains = decay + tf.minimum(log_rhos, math.log(settings.max_importance_weight))
-    sums = tf.cumsum(gains)
+    rhos = tf.minimum(tf.exp(log_rhos), settings.max_importance_weight)
+    gains = tf.where(steps.valid[1:], discounts(steps, settings) * settings.vtrace_lambda * rhos, 0)
+    sums = tf.cumsum(tf.math.log(tf.maximum(gains, 1e-6)))
     lowest, covered = tf.minimum(sums, 0.0), 1
     while covered < sums.shape[0]:  # A running minimum, which TensorFlow has no op for.
         lowest = tf.minimum(lowest, tf.pad(lowest[:-covered], [(covered, 0), (0, 0)]))
