@@ -29,6 +29,7 @@ from impala.workers.pool import EnvironmentPool
 
 LEVELS = "ALE/Pong-v5", "doom_basic", "Hopper-v5", "LunarLander-v3", "CartPole-v1"
 _ROUNDS_IN_A_TURN = 10
+_ATARI_ALGORITHM = "impala"  # Its steps are cheaper than the default's, so recording shows more.
 
 
 def run(flags: Record) -> list[Record]:
@@ -74,7 +75,7 @@ def step_seconds(level: str, seconds: float) -> float:
     with tempfile.TemporaryDirectory() as folder:
         flags = {"level_name": level, "logdir": folder, "native_vector_env": "false"}
         if level.startswith("ALE/"):
-            flags["algorithm"] = "impala"  # Its steps are cheaper, so recording shows more.
+            flags["algorithm"] = _ATARI_ALGORITHM
         summaries = run(flags | {"max_seconds": seconds, "summary_seconds": 1})
     return available_cores() / median(line["steps_per_second"] for line in summaries)
 
@@ -82,11 +83,11 @@ def step_seconds(level: str, seconds: float) -> float:
 def resume_seconds(steps: int) -> tuple[float, float]:
     """Times Pong to 5,000 frames after a resume, with and without episodes of so many steps."""
     with tempfile.TemporaryDirectory() as folder:
-        config = Config().over(preset("ALE/Pong-v5"))
+        config = Config().over(preset("ALE/Pong-v5", _ATARI_ALGORITHM))
         frames = steps * config.num_actors * config.num_action_repeats
         first = Path(folder, "first")
         flags = {"level_name": "ALE/Pong-v5", "deterministic": "true", "stop_at_frames": frames}
-        run(flags | {"logdir": first, "algorithm": "impala"})
+        run(flags | {"logdir": first, "algorithm": _ATARI_ALGORITHM})
         times: dict[bool, list[float]] = {True: [], False: []}
         for number, rebuilds in enumerate([True, False] * 2):
             ignored = None if rebuilds else shutil.ignore_patterns("resume")

@@ -101,36 +101,30 @@ def expand(level_name: str) -> tuple[list[str], Family]:
     return names, family
 
 
-def preset(level_name: str, algorithm: str = "impala") -> dict[str, Any]:
-    return read_presets(preset_names(level_name, algorithm))
+def preset(level_name: str, algorithm: str = "impala", more: Sequence[str] = ()) -> dict[str, Any]:
+    return read_presets(preset_names(level_name, algorithm, more))
 
 
-def preset_names(level_name: str, algorithm: str) -> list[str]:
+def preset_names(level_name: str, algorithm: str, more: Sequence[str] = ()) -> list[str]:
     """Names the family's preset, and then those for this level, or for lists and suites.
 
-    The algorithm's come over those, in the same order.
+    The algorithm's come over those: its default, any `more`, the family's and the level's.
     """
-    folder = "impala" if ":" in algorithm else algorithm  # A user's own mostly extends that.
-    given = set(map(str.strip, level_name.split(",")))
-    return [
-        *_family_and_level(level_name),
-        *(f"{suite}_suite" for suite in SUITES if suite in given),
-        f"{folder}/default",
-        *algorithm_presets(level_name, folder),
-    ]
-
-
-def algorithm_presets(level_name: str, algorithm: str) -> list[str]:
-    """Names an algorithm's presets for this level's family, and for the level itself."""
-    return [f"{algorithm}/{name}" for name in _family_and_level(level_name)]
-
-
-def _family_and_level(level_name: str) -> tuple[str, str]:
     names, family = expand(level_name)
     own = names[0].replace("/", "-").replace(":", "-") if len(names) == 1 else f"{family.name}_list"
     if family is zoo.FAMILY:
         own = re.sub(r"_v(?=\d+$)", "-v", own)  # PettingZoo takes both spellings.
-    return family.name, own
+    folder = "impala" if ":" in algorithm else algorithm  # A user's own mostly extends that.
+    given = set(map(str.strip, level_name.split(",")))
+    return [
+        family.name,
+        own,
+        *(f"{suite}_suite" for suite in SUITES if suite in given),
+        f"{folder}/default",
+        *more,
+        f"{folder}/{family.name}",
+        f"{folder}/{own}",
+    ]
 
 
 def find_levels(config: Config, is_test: bool, factory: EnvFactory | None = None) -> Levels:

@@ -46,13 +46,11 @@ def describe_settings(command: Command, config: Config, layers: Sequence[Layer])
 
 def preset_layers(config: Config, actions: Collection[Any] = ()) -> list[Layer]:
     """Returns the presets of a new run. `actions` are the spaces that the probe has found."""
-    names = preset_names(config.level_name, config.algorithm)
-    if config.algorithm == "appo":
-        after = names.index("appo/default") + 1
-        names[after:after] = appo_presets(config.step_cost, config.torso, actions)
+    is_appo = config.algorithm == "appo"
+    more = appo_presets(config.step_cost, config.torso, actions) if is_appo else []
     return [
         Layer(f"From the preset impala/configs/{name}.yaml", Config(**read_presets([name])))
-        for name in names
+        for name in preset_names(config.level_name, config.algorithm, more)
     ]
 
 

@@ -12,7 +12,7 @@ import gymnasium
 import yaml
 
 from impala.config.fields import Scope
-from impala.config.files import format_yaml, parse_yaml, read_presets
+from impala.config.files import format_yaml, parse_yaml
 from impala.config.opponents import RUN_PREFIX, SCHEMES
 from impala.config.paths import DEFAULT_RUNS, absolute, default_logdir
 from impala.config.schema import FIELDS, REPLAY, Config, settings_with
@@ -290,11 +290,10 @@ def for_this_level(
         cost = "medium"
         if seconds is not None and not config.deterministic:
             cost = next(name for name, most in _STEP_COSTS.items() if seconds <= most)
-    names = appo_presets(cost, config.torso, actions)
+    before = preset(config.level_name, "appo")
+    base = preset(config.level_name, "appo", appo_presets(cost, config.torso, actions))
     left_out = {*given.given(), *(_NETWORK if config.init_from else ())}
-    left_out |= read_presets(families.algorithm_presets(config.level_name, "appo")).keys()
-    base = read_presets(names)
-    chosen = {name: value for name, value in base.items() if name not in left_out}
+    chosen = {k: v for k, v in base.items() if k not in left_out and (k, v) not in before.items()}
     config = config.replace(**chosen, step_cost=cost)
     if "batch_size" not in chosen:
         return config
@@ -302,7 +301,7 @@ def for_this_level(
 
 
 def appo_presets(step_cost: str, torso: str, actions: Iterable[gymnasium.Space]) -> list[str]:
-    """Names the presets that depend on what the probe finds. Later ones win, and a family's."""
+    """Names the presets that depend on what the probe finds. Later ones win."""
     names = [f"appo/{step_cost}_cost"]
     if any(continuous_values(space) > 1 for space in actions):
         names.append("appo/continuous")
