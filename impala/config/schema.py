@@ -183,6 +183,12 @@ class Config:
     max_episode_steps: int | None = setting(
         None, LEVELS, "Cut an episode off after this many agent steps, as a time limit.", low=1
     )
+    stagger_resets: bool = setting(
+        False,
+        LEVELS,
+        "In training, cut one long episode of each environment short, so that they do not all play "
+        "the same part of an episode at once.",
+    )
     step_timeout: float | None = setting(
         600.0, LEVELS, "Seconds after which one step, reset or start counts as hung.", above=0
     )

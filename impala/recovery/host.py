@@ -53,6 +53,7 @@ class RecordingHost(SerialHost):
         self._episodes = episodes.copy()
         self._episode_bytes = self._episodes.view(np.uint8).reshape(-1, EPISODE.itemsize)
         self._lengths, self._returns = self._episodes["length"], self._episodes["return"]
+        self._stagger_at = self._episodes["stagger_at"]
         self._rows = np.arange(len(episodes))
         self._was_short = np.zeros(len(episodes), bool)
         self._checksums = _Checksums(assignment, buffer)
@@ -162,6 +163,7 @@ class RecordingHost(SerialHost):
         except Exception as error:
             self._explain(index, error)
             self.report_lost(hosted.plan.row)
+            self._stagger_at[index] = 0  # It starts together with the other rows that are lost.
             self._buffer.set_idle(index)
             self._discard(hosted)
 

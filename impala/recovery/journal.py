@@ -24,6 +24,7 @@ EPISODE = np.dtype(
         ("calls", np.int64),  # Those of the environment's methods that preceded the reset.
         ("length", np.int64),
         ("return", np.float64),
+        ("stagger_at", np.int64),  # As in `SerialHost`.
         ("checksum", np.uint64),  # Of the last observation.
     ]
 )
@@ -82,7 +83,8 @@ class Journal:
         return {"received": self.received.copy(), "episodes": episodes, "records": records, **logs}
 
     def fits(self, state: Mapping[str, np.ndarray]) -> bool:
-        return state["records"].shape == self.memory.arrays[2][:, 0].shape
+        records = self.memory.arrays[2][:, 0]
+        return state["records"].shape == records.shape and state["episodes"].dtype == EPISODE
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
         received, episodes, records, *_ = self.memory.arrays

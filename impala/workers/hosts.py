@@ -36,6 +36,7 @@ from impala.workers.plan import ANY_LEVEL, RowPlan, Seeds
 from impala.workers.step_buffer import CheckedWriter, RowLayout, RowStatus, StepBuffer, Write
 
 _IDLE, _CONTINUES = RowStatus.IDLE.value, RowStatus.CONTINUES.value  # NumPy is slow with enums.
+_STAGGERED_FROM = 512  # Steps. A shorter episode passes within a few batches.
 
 
 class WorkerOutput(NamedTuple):
@@ -46,6 +47,7 @@ class WorkerOutput(NamedTuple):
 class HostSettings(NamedTuple):
     info_keys: tuple[str, ...]
     max_episode_steps: int | None
+    stagger_resets: bool
     action_mask_key: str
     num_actors: int
     debug: bool
@@ -301,7 +303,12 @@ class OnePlayerHost(Host):
 
 
 class SerialHost(OnePlayerHost):
-    """Steps its environments one after another."""
+    """Steps its environments one after another.
+
+    With episodes of one length, all rows would be at the same step, and a batch would hold only
+    that part of an episode, while the policy forgot the rest. So with `stagger_resets`, a row's
+    first long episode sets a length at which a later one is truncated. That one gets no score.
+    """
 
     def __init__(self, assignment: Assignment) -> None:
         super().__init__(assignment)
@@ -309,6 +316,9 @@ class SerialHost(OnePlayerHost):
         self._level_ids: Any = assignment.level_ids
         self._has_new_rows = False
         self._draws = random.Random(self._seed)
+        self._staggers = self._settings.stagger_resets and assignment.plans[0].repeats
+        # For each row: 0 before its first long episode, then the length to cut at, and then -1.
+        self._stagger_at = np.zeros(len(self._status), np.int64)
         self._open()
 
     def _open(self) -> None:
@@ -363,6 +373,9 @@ class SerialHost(OnePlayerHost):
             cut = [index for index in at_limit if index not in ended]
             self._for_each(cut, self._cut_short)
             ended += cut
+        if self._staggers:
+            due = (self._lengths == self._stagger_at).nonzero()[0].tolist()
+            self._for_each((i for i in due if self._lengths[i] and i not in ended), self._stagger)
         if ended:
             self._for_each(ended, self._end_episode)
             self._fail_bad_values()
@@ -382,10 +395,20 @@ class SerialHost(OnePlayerHost):
             self._step.truncated[index] = True
             environment.cut_short()
 
+    def _stagger(self, index: int) -> None:
+        hosted = self._hosted[index]
+        self._cut_short(index)
+        self._forget_episode(index)
+        self._stagger_at[index], hosted.playing = -1, None
+        self.report_playing(hosted.plan.row)
+
     def _end_episode(self, index: int) -> None:
         hosted = self._hosted[index]
         if hosted.playing is None:  # Its last step was at fault.
             return
+        length, count = self._lengths[index], self._settings.num_actors
+        if length >= _STAGGERED_FROM and not self._stagger_at[index]:
+            self._stagger_at[index] = length * (hosted.plan.start % count) // count or -1
         self._report_episode(index, hosted.level)
         hosted.episodes_done += 1
         hosted.playing = None

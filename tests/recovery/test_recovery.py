@@ -101,6 +101,17 @@ def test_faults_and_stops_change_nothing(tmp_path, capsys, settings):
 
 
 @pytest.mark.long
+def test_a_resume_staggers_as_the_whole_run_would(tmp_path):
+    sizes = {"max_episode_steps": 520, "unroll_length": 50, "total_environment_frames": 10_000}
+    runs = Runs(tmp_path, stagger_resets=True, env_kwargs={"chance": 0}, **sizes)
+    runs.train("calm")
+    runs.train("rough", stop_at_frames=3800)  # Two of the rows have been cut, and two are due.
+    runs.train("rough")
+    runs.assert_alike("calm", "rough")
+    assert len({episode["frames"] for episode in runs.episodes("calm")[-5:]}) == 5
+
+
+@pytest.mark.long
 @extended
 def test_it_holds_for_hangs_and_in_one_process(tmp_path):
     runs = Runs(tmp_path, step_timeout=1)
