@@ -186,8 +186,8 @@ class Config:
     stagger_resets: bool = setting(
         False,
         LEVELS,
-        "In training, cut one long episode of each environment short, so that they do not all play "
-        "the same part of an episode at once.",
+        "After an environment's first long episode in training, reset it early, so that they do "
+        "not all play the same part of an episode at once.",
     )
     step_timeout: float | None = setting(
         600.0, LEVELS, "Seconds after which one step, reset or start counts as hung.", above=0

@@ -37,6 +37,9 @@ from impala.workers.step_buffer import CheckedWriter, RowLayout, RowStatus, Step
 
 _IDLE, _CONTINUES = RowStatus.IDLE.value, RowStatus.CONTINUES.value  # NumPy is slow with enums.
 _STAGGERED_FROM = 512  # Steps. A shorter episode passes within a few batches.
+_GOLDEN_RATIO = (
+    0.618034  # Its multiples spread evenly between 0 and 1, however many rows there are.
+)
 
 
 class WorkerOutput(NamedTuple):
@@ -307,7 +310,8 @@ class SerialHost(OnePlayerHost):
 
     With episodes of one length, all rows would be at the same step, and a batch would hold only
     that part of an episode, while the policy forgot the rest. So with `stagger_resets`, a row's
-    first long episode sets a length at which a later one is truncated. That one gets no score.
+    first long episode is followed by a share of as many steps, and then by a truncation. No episode
+    that begins in those steps is scored, since scoring those that end would favour short ones.
     """
 
     def __init__(self, assignment: Assignment) -> None:
@@ -317,7 +321,7 @@ class SerialHost(OnePlayerHost):
         self._has_new_rows = False
         self._draws = random.Random(self._seed)
         self._staggers = self._settings.stagger_resets and assignment.plans[0].repeats
-        # For each row: 0 before its first long episode, then the length to cut at, and then -1.
+        # For each row: 0 before its first long episode, then the `_lengths` to cut at, and then -1.
         self._stagger_at = np.zeros(len(self._status), np.int64)
         self._open()
 
@@ -375,7 +379,9 @@ class SerialHost(OnePlayerHost):
             ended += cut
         if self._staggers:
             due = (self._lengths == self._stagger_at).nonzero()[0].tolist()
-            self._for_each((i for i in due if self._lengths[i] and i not in ended), self._stagger)
+            cut = [index for index in due if self._lengths[index] and index not in ended]
+            self._for_each(cut, self._cut_short)
+            ended += cut
         if ended:
             self._for_each(ended, self._end_episode)
             self._fail_bad_values()
@@ -395,22 +401,20 @@ class SerialHost(OnePlayerHost):
             self._step.truncated[index] = True
             environment.cut_short()
 
-    def _stagger(self, index: int) -> None:
-        hosted = self._hosted[index]
-        self._cut_short(index)
-        self._forget_episode(index)
-        self._stagger_at[index], hosted.playing = -1, None
-        self.report_playing(hosted.plan.row)
-
     def _end_episode(self, index: int) -> None:
         hosted = self._hosted[index]
         if hosted.playing is None:  # Its last step was at fault.
             return
-        length, count = self._lengths[index], self._settings.num_actors
-        if length >= _STAGGERED_FROM and not self._stagger_at[index]:
-            self._stagger_at[index] = length * (hosted.plan.start % count) // count or -1
-        self._report_episode(index, hosted.level)
-        hosted.episodes_done += 1
+        length, stagger_at = self._lengths.item(index), self._stagger_at.item(index)
+        if stagger_at > 0:
+            self._stagger_at[index] = stagger_at - length or -1
+            self._forget_episode(index)
+        else:
+            if self._staggers and not stagger_at and length >= _STAGGERED_FROM:
+                share = hosted.plan.start * _GOLDEN_RATIO % 1
+                self._stagger_at[index] = int(share * length) or -1
+            self._report_episode(index, hosted.level)
+            hosted.episodes_done += 1
         hosted.playing = None
         if self._step.truncated[index]:  # This is a closing step, and the next call resets.
             self.report_playing(hosted.plan.row)

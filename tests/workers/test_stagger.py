@@ -1,5 +1,7 @@
 """`stagger_resets` spreads the environments over the steps of a long episode."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -21,15 +23,15 @@ class Fixed(Toy):
 
 
 def played(episodes=4, settings=None, **kwargs):
-    settings = {"num_actors": ROWS, "stagger_resets": True} | (settings or {})
+    settings = {"stagger_resets": True} | (settings or {})
     return play(told(Fixed, **kwargs), episodes * LENGTH + 10, rows=ROWS, **settings)
 
 
 @pytest.mark.parametrize("terminates", [False, True])
-def test_the_rows_end_up_evenly_apart_and_only_whole_episodes_count(terminates):
+def test_the_rows_end_up_apart_and_only_whole_episodes_count(terminates):
     pool, steps = played(terminates=terminates)
     times = steps[-1].observation.ravel()
-    assert np.diff(np.sort(times)) == pytest.approx([LENGTH / ROWS] * 3, abs=2)
+    assert np.diff(np.sort(times), append=times.min() + LENGTH).min() > LENGTH / ROWS / 2
     assert {(episode.length, episode.episode_return) for episode in pool.episodes} == {(520, 520)}
     assert not pool.lost_episodes
     # Each is cut once, as by a time limit, so that its last observation is valued.
@@ -38,7 +40,25 @@ def test_the_rows_end_up_evenly_apart_and_only_whole_episodes_count(terminates):
         for step in steps
         for row in np.flatnonzero(step.truncated & (step.observation.ravel() < LENGTH))
     ]
-    assert cuts == [(1, 130, True, False), (2, 260, True, False), (3, 390, True, False)]
+    assert cuts == [(2, 122, True, False), (1, 321, True, False), (3, 444, True, False)]
+
+
+class Varied(Toy):
+    """Its first episode is long, and the others last 10 or 400 steps, by turns."""
+
+    def __init__(self, render_mode=None):
+        self.lengths = itertools.chain([LENGTH], itertools.cycle([10, 400]))
+
+    def begin(self):
+        self.length = next(self.lengths)
+
+    def play(self, action):
+        return 0.0, self.time == self.length, False
+
+
+def test_staggering_does_not_favour_short_episodes():
+    pool, _ = play(told(Varied), LENGTH + 322 + 2 * 410 + 1, rows=2, stagger_resets=True)
+    assert [one.length for one in pool.episodes if one.row == 1] == [LENGTH, 10, 400, 10, 400]
 
 
 @pytest.mark.parametrize(
@@ -56,7 +76,7 @@ def test_otherwise_no_episode_is_cut(settings, length):
     assert len(pool.episodes) == 2 * ROWS
 
 
-@pytest.mark.parametrize("level", ["BipedalWalker-v3", "factory", "my_module:Mine"])
+@pytest.mark.parametrize("level", ["BipedalWalker-v3", "factory", "my:Own", "envpool:Hopper-v5"])
 def test_the_default_recipe_staggers(level):
     assert preset(level, "appo")["stagger_resets"]
     assert "stagger_resets" not in preset(level, "impala")

@@ -1,0 +1,1 @@
+stagger_resets: true
