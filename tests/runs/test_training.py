@@ -11,7 +11,7 @@ import pytest
 import tensorflow as tf
 import yaml
 
-from impala import Config, RunError, UserError, launch
+from impala import Callback, Config, RunError, UserError, launch
 from impala.environments.dmlab.levels import DMLAB30, held_out_level
 from impala.environments.dmlab.scores import suite_scores
 from impala.runs import training
@@ -142,7 +142,18 @@ def test_a_run_names_its_bottleneck(tmp_path, monkeypatch, capsys, settings, sta
     # Other tests may be using the cores.
     monkeypatch.setattr("impala.reporting.speed.idle_seconds", lambda: 1000 * time.monotonic())
     settings = settings | {"algorithm": "impala", "num_workers": 2, "summary_seconds": 0.7}
-    train(Config(logdir=tmp_path, max_seconds=3, num_actors=64, batch_size=16, **settings))
+
+    class Brief(Callback):
+        """Counts summaries and not seconds, of which a busy machine's first update takes many."""
+
+        summaries = 0
+
+        def on_summary(self, run, summary):
+            self.summaries += 1
+            if self.summaries == 4:
+                run.stop()
+
+    train(Config(logdir=tmp_path, num_actors=64, batch_size=16, **settings), callbacks=[Brief()])
     last = read_lines(tmp_path / "metrics.jsonl")[-1]
     assert last["bottleneck"] == stage
     assert setting in last["advice"]
