@@ -438,13 +438,6 @@ class Config:
     target_kl: float = setting(
         0.0, APPO, "Adapt the step size so that a batch moves the policy this far; 0 is off.", low=0
     )
-    kl_decay_updates: int | None = setting(
-        None,
-        APPO,
-        "After so many updates, target_kl falls in inverse proportion to their number, down to a "
-        "quarter; with none, it stays.",
-        low=1,
-    )
     adapt_entropy: bool = setting(
         False, APPO, "Raise the entropy bonus while the entropy falls too fast."
     )

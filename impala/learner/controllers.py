@@ -7,7 +7,6 @@ import tensorflow as tf
 
 _FACTOR_LIMITS = 0.01, 3.0
 _CHANGE_LIMITS = 0.5, 1.2  # For one update. Too large a step does more harm than too small a one.
-_LEAST_TARGET_SHARE = 0.25
 _UPDATES_FOR_A_NAT, _UPDATES_TO_DIVIDE_BY_E = 100, 30  # For continuous and discrete actions.
 _NATS_IN_A_RUN = 3.0  # At least, for each value of an action.
 _PROPORTIONAL_GAIN, _INTEGRAL_GAIN = 0.5, 0.05
@@ -16,27 +15,22 @@ _PROPORTIONAL_GAIN, _INTEGRAL_GAIN = 0.5, 0.05
 class StepSizeController:
     """Keeps the KL divergence of an update near `target_kl`, or does nothing if that is 0.
 
-    Args:
-        decay_updates: The updates after which the target falls, if any.
-
     Attributes:
         factor: Multiplies the scheduled learning rate.
     """
 
-    def __init__(self, target_kl: float, decay_updates: int | None) -> None:
+    def __init__(self, target_kl: float) -> None:
         self._target = target_kl
-        self._decay_updates = math.inf if decay_updates is None else decay_updates
         self.factor = tf.Variable(1.0, trainable=False)
 
     def named_state(self) -> dict[str, tf.Variable]:
         return {"step_size/factor": self.factor}
 
-    def adapt(self, kl: float, updates: int) -> float:
+    def adapt(self, kl: float) -> float:
         factor = 1.0
         if self._target:
-            share = np.clip(self._decay_updates / max(updates, 1), _LEAST_TARGET_SHARE, 1)
             # The divergence grows with the square of the step.
-            change = np.clip(math.sqrt(share * self._target / max(kl, 1e-8)), *_CHANGE_LIMITS)
+            change = np.clip(math.sqrt(self._target / max(kl, 1e-8)), *_CHANGE_LIMITS)
             factor = float(np.clip(float(self.factor) * change, *_FACTOR_LIMITS))
         self.factor.assign(factor)
         return factor

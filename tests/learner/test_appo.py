@@ -109,18 +109,10 @@ def test_the_targets_of_old_unrolls_stay_in_the_range_of_their_rewards():
 
 @pytest.mark.parametrize(("target", "expected"), [(0.02, 0.1), (0, 1), (1e3, 3), (1e-9, 0.01)])
 def test_the_step_size_settles_where_the_divergence_meets_its_target(target, expected):
-    controller, factor = StepSizeController(target, None), 1.0
-    for update in range(30):
-        factor = controller.adapt(2 * factor**2, update)
+    controller, factor = StepSizeController(target), 1.0
+    for _ in range(30):
+        factor = controller.adapt(kl=2 * factor**2)
     assert float(controller.factor) == pytest.approx(expected, rel=1e-3)
-
-
-def test_after_its_decay_updates_the_divergence_falls_to_a_quarter():
-    controller, divergences = StepSizeController(0.02, decay_updates=50), [2.0]
-    for update in range(1000):
-        divergences.append(2 * controller.adapt(divergences[-1], update) ** 2)
-    found = [divergences[update + 1] for update in (30, 50, 100, 200, 999)]
-    assert found == pytest.approx([0.02, 0.02, 0.01, 0.005, 0.005], rel=1e-3)
 
 
 @pytest.mark.parametrize(("frames_share", "nats"), [(0, 0.5), (0.5, 1.5)])

@@ -1,5 +1,3 @@
 # For actions of several continuous values, as in robots. Elsewhere, tanh explores better.
 mlp_sizes: [128, 128]
 mlp_activation: elu
-# Steps as large as those that find a gait soon upset it again.
-kl_decay_updates: 128

@@ -56,9 +56,7 @@ class Appo(Algorithm):
         self.popart = PopArt(*head, config.popart_rate, unit_free=True)
         # Each step measures the divergence that those before it have made, so one alone sees none.
         can_measure = config.epochs * config.minibatches > 1
-        self._step_size = StepSizeController(
-            config.target_kl * can_measure, config.kl_decay_updates
-        )
+        self._step_size = StepSizeController(config.target_kl * can_measure)
         self._entropy = EntropyController(
             config.adapt_entropy,
             continuous_values(model.actions.space),
@@ -91,10 +89,9 @@ class Appo(Algorithm):
                 break
         frames = config.batch_size * config.unroll_length * config.num_action_repeats
         share, entropy = frames / config.total_environment_frames, float(metrics["entropy"])
-        updates = int(self.updates)
         adapted = {
-            "step_size_factor": self._step_size.adapt(float(metrics["update_kl"]), updates),
-            "added_entropy_cost": self._entropy.adapt(entropy, updates, share),
+            "step_size_factor": self._step_size.adapt(float(metrics["update_kl"])),
+            "added_entropy_cost": self._entropy.adapt(entropy, int(self.updates), share),
         }
         return metrics | first | {name: np.array(value) for name, value in adapted.items()}
 
