@@ -4,8 +4,10 @@ import itertools
 
 import numpy as np
 import pytest
+from gymnasium.spaces import Box, Discrete
 
-from impala.environments.families import preset
+from impala import Config
+from impala.runs.settings import for_this_level
 from impala.workers.plan import Seeds
 from tests.toy_levels import Toy
 from tests.workers.pools import play, told
@@ -76,7 +78,10 @@ def test_otherwise_no_episode_is_cut(settings, length):
     assert len(pool.episodes) == 2 * ROWS
 
 
-@pytest.mark.parametrize("level", ["BipedalWalker-v3", "factory", "my:Own", "envpool:Hopper-v5"])
-def test_the_default_recipe_staggers(level):
-    assert preset(level, "appo")["stagger_resets"]
-    assert "stagger_resets" not in preset(level, "impala")
+@pytest.mark.parametrize(
+    ("action", "expected"),
+    [(Box(-1, 1, (4,)), True), (Box(-1, 1, (1,)), False), (Discrete(3), False)],
+)
+def test_the_default_recipe_staggers_robots_alone(action, expected):
+    given = Config(level_name="my:Own", algorithm="appo")
+    assert for_this_level(given, given, [action], None).stagger_resets == expected

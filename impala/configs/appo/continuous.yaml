@@ -1,3 +1,5 @@
 # For actions of several continuous values, as in robots. Elsewhere, tanh explores better.
 mlp_sizes: [128, 128]
 mlp_activation: elu
+# Not for every level: it can cut off the rare episodes that reach a sparse reward.
+stagger_resets: true

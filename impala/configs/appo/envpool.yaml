@@ -1,1 +1,0 @@
-stagger_resets: true
