@@ -4,10 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Discrete
 
-from impala import Config
-from impala.runs.settings import for_this_level
 from impala.workers.plan import Seeds
 from tests.toy_levels import Toy
 from tests.workers.pools import play, told
@@ -76,12 +73,3 @@ def test_otherwise_no_episode_is_cut(settings, length):
     pool, steps = played(2, settings, length=length)
     assert len(set(steps[-1].observation.ravel())) == 1
     assert len(pool.episodes) == 2 * ROWS
-
-
-@pytest.mark.parametrize(
-    ("action", "expected"),
-    [(Box(-1, 1, (4,)), True), (Box(-1, 1, (1,)), False), (Discrete(3), False)],
-)
-def test_the_default_recipe_staggers_robots_alone(action, expected):
-    given = Config(level_name="my:Own", algorithm="appo")
-    assert for_this_level(given, given, [action], None).stagger_resets == expected

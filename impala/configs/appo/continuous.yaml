@@ -1,5 +1,3 @@
 # For actions of several continuous values, as in robots. Elsewhere, tanh explores better.
 mlp_sizes: [128, 128]
 mlp_activation: elu
-# Not for every level: it can cut off the rare episodes that reach a sparse reward.
-stagger_resets: true
