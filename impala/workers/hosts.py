@@ -37,9 +37,7 @@ from impala.workers.step_buffer import CheckedWriter, RowLayout, RowStatus, Step
 
 _IDLE, _CONTINUES = RowStatus.IDLE.value, RowStatus.CONTINUES.value  # NumPy is slow with enums.
 _STAGGERED_FROM = 512  # Steps. A shorter episode passes within a few batches.
-_GOLDEN_RATIO = (
-    0.618034  # Its multiples spread evenly between 0 and 1, however many rows there are.
-)
+_GOLDEN_RATIO = 0.618034  # Any number of its multiples spread evenly between 0 and 1.
 
 
 class WorkerOutput(NamedTuple):
@@ -406,7 +404,7 @@ class SerialHost(OnePlayerHost):
         if hosted.playing is None:  # Its last step was at fault.
             return
         length, stagger_at = self._lengths.item(index), self._stagger_at.item(index)
-        if stagger_at > 0:
+        if self._staggers and stagger_at > 0:
             self._stagger_at[index] = stagger_at - length or -1
             self._forget_episode(index)
         else:
