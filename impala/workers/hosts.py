@@ -370,16 +370,9 @@ class SerialHost(OnePlayerHost):
         self._lengths += step.valid
         self._fail_bad_values()
         if self._settings.max_episode_steps:
-            lengths = self._lengths[: len(self._hosted)]  # Further rows are padding.
-            at_limit = (lengths == self._settings.max_episode_steps).nonzero()[0].tolist()
-            cut = [index for index in at_limit if index not in ended]
-            self._for_each(cut, self._cut_short)
-            ended += cut
+            ended += self._cut_at(self._settings.max_episode_steps, ended)
         if self._staggers:
-            due = (self._lengths == self._stagger_at).nonzero()[0].tolist()
-            cut = [index for index in due if self._lengths[index] and index not in ended]
-            self._for_each(cut, self._cut_short)
-            ended += cut
+            ended += self._cut_at(self._stagger_at, ended)
         if ended:
             self._for_each(ended, self._end_episode)
             self._fail_bad_values()
@@ -393,6 +386,14 @@ class SerialHost(OnePlayerHost):
 
     def _draw_level(self, index: int, count: int) -> int:
         return self._draws.randrange(count)
+
+    def _cut_at(self, limits: int | np.ndarray, ended: Sequence[int]) -> list[int]:
+        """Truncates the episodes that are at their limit and have not ended. Returns their rows."""
+        due = (self._lengths == limits).nonzero()[0].tolist()
+        rows = len(self._hosted)  # Further rows are padding.
+        cut = [i for i in due if i < rows and self._lengths[i] and i not in ended]
+        self._for_each(cut, self._cut_short)
+        return cut
 
     def _cut_short(self, index: int) -> None:
         if environment := self._hosted[index].playing:

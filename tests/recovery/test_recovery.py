@@ -105,7 +105,7 @@ def test_a_resume_staggers_as_the_whole_run_would(tmp_path):
     sizes = {"max_episode_steps": 520, "unroll_length": 50, "total_environment_frames": 10_000}
     runs = Runs(tmp_path, stagger_resets=True, env_kwargs={"chance": 0}, **sizes)
     runs.train("calm")
-    runs.train("rough", stop_at_frames=3800)  # Two of the rows have been cut, and two are due.
+    runs.train("rough", stop_at_frames=3800)  # Some rows have been cut, and others are due.
     runs.train("rough")
     runs.assert_alike("calm", "rough")
     assert len({episode["frames"] for episode in runs.episodes("calm")[-5:]}) == 5
