@@ -42,6 +42,7 @@ class ActorSettings(NamedTuple):
     unroll_length: int
     batch_size: int
     greedy: bool
+    noise_correlation: float
     graphs: GraphSettings
 
 
@@ -63,7 +64,7 @@ class Actor:
     Args:
         networks: By policy, what `Inference` takes.
         seed: Keys the sampling of actions.
-        is_test: Keeps no unrolls, and obeys `settings.greedy`.
+        is_test: Keeps no unrolls, draws independent noise, and obeys `settings.greedy`.
         num_threads: How many may be in `act` at once. They take turns among the devices.
         lockstep: A round waits a moment for all the workers, which gives one large batch.
 
@@ -97,8 +98,9 @@ class Actor:
         self._rounds = tf.Variable(0, dtype=tf.int64)
         self._lock = threading.Lock()
         sizes = None if is_test else (settings.unroll_length, settings.batch_size)
+        correlation = 0.0 if is_test else settings.noise_correlation
         self.rows = {
-            policy: PolicyRows(pool, index, own, sizes, use_xla)
+            policy: PolicyRows(pool, index, own, sizes, use_xla, correlation)
             for index, (policy, own) in enumerate(networks.items())
         }
         pool.begin(list(range(pool.num_workers)))
@@ -235,6 +237,7 @@ class PolicyRows:
         networks: Mapping[str, Sequence[PolicyNetwork]],
         sizes: tuple[int, int] | None,
         use_xla: bool,
+        noise_correlation: float,
     ) -> None:
         self._layout = layout = pool.layouts[policy]
         self._policy, self._store = policy, pool.stores[policy]
@@ -253,7 +256,9 @@ class PolicyRows:
         count = layout.total_rows or pool.num_workers * layout.rows
         has_memory = bool(sizes and tf.nest.flatten(self.networks[0].initial_state(1)))
         state_slots = 5 * count + 4 * sizes[1] if sizes and has_memory else 0
-        self._inference = Inference(networks, layout, count, state_slots, self.read, use_xla)
+        self._inference = Inference(
+            networks, layout, count, state_slots, self.read, use_xla, noise_correlation
+        )
         self._unrolls = self._state_slots = None
         self._taken: list[weakref.ref] = []  # The records of the batches that have left.
         if sizes:
@@ -301,7 +306,7 @@ class PolicyRows:
             received = [tf.reshape(array, [rows, *array.shape[1:]]) for array in received]
         outputs = self._prepare(Packed(received[0], tuple(received[1:])))
         version = self._version.read_value()
-        draw, log_probability = self._inference.decide(outputs, seed, thread)
+        draw, log_probability = self._inference.decide(outputs, seed, thread, version)
         actions = [
             tf.reshape(part, [-1, rows, *part.shape[1:]])
             for part in tf.nest.flatten(self.networks[0].actions.for_environment(draw))

@@ -8,6 +8,7 @@ import gymnasium
 import numpy as np
 import tensorflow as tf
 
+from impala.actors.noise import correlated_draw, faded, initial_noise
 from impala.networks.actions import draw_specs
 from impala.networks.graphs import from_bytes
 from impala.networks.policy_network import PolicyNetwork
@@ -63,6 +64,7 @@ class Inference:
         networks: By device, copies built `for_acting`: the one in training, then any opponents.
         num_rows: In all workers together.
         state_slots: How many states it can keep for unrolls to start from.
+        noise_correlation: That of the network in training, before its first update.
     """
 
     def __init__(
@@ -73,21 +75,25 @@ class Inference:
         state_slots: int,
         read: ObservationReader,
         use_xla: bool,
+        noise_correlation: float,
     ) -> None:
         self._networks, self._devices = networks, list(networks)
         self._layout, self._read, self._use_xla = layout, read, use_xla
-        players = networks[self._devices[0]]
+        self._correlation, players = noise_correlation, networks[self._devices[0]]
         with tf.device(self._devices[0]):
             self._states = [_variables(network.initial_state(num_rows)) for network in players]
             self._kept = _variables(players[0].initial_state(state_slots)) if state_slots else ()
+            noise = initial_noise(layout.spaces.action, num_rows) if noise_correlation else []
+            self._noise = _variables(noise)
 
     def decide(
-        self, outputs: RowOutputs, seed: tf.Tensor | None, thread: int
+        self, outputs: RowOutputs, seed: tf.Tensor | None, thread: int, updates: tf.Tensor
     ) -> tuple[Nest, tf.Tensor]:
         """Returns [B] draws and their log-probabilities. With no seed, they are the likeliest."""
         device = self._devices[thread % len(self._devices)]
+        correlation = faded(self._correlation, updates) if self._noise else None
         if not self._layout.is_sparse:
-            return self._act(device, 0, outputs, seed)
+            return self._act(device, 0, correlation, outputs, seed)
         size = tf.shape(outputs.status)[0]
         decided = tf.nest.map_structure(
             lambda spec: tf.zeros([size, *spec.shape], spec.dtype),
@@ -96,35 +102,28 @@ class Inference:
         for index in range(len(self._states)):
             asking = tf.where(tf.cast(outputs.player, tf.int32) == LIVE + index)
             own_seed = None if seed is None else seed + tf.constant([index, 0])
-            fill_in = functools.partial(self._fill_in, device, index, outputs, asking, own_seed)
+            act = functools.partial(self._act, device, index, None if index else correlation)
+            fill_in = functools.partial(_fill_in, act, outputs, asking, own_seed)
             decided = _change_if(tf.size(asking) > 0, fill_in, decided)
         return decided
 
     def variables(self) -> list[tf.Variable]:
-        return tf.nest.flatten((self._states, self._kept))
+        return tf.nest.flatten((self._states, self._kept, self._noise))
 
     def kept_states(self, slots: np.ndarray) -> Nest:
         with tf.device(self._devices[0]):
             return _take(self._kept, slots)
 
-    def _fill_in(
+    def _act(
         self,
         device: str,
         index: int,
+        correlation: tf.Tensor | None,
         outputs: RowOutputs,
-        asking: tf.Tensor,
         seed: tf.Tensor | None,
-        decided: Nest,
-    ) -> Nest:
-        own = self._act(device, index, _take(outputs, asking[:, 0]), seed)
-        return tf.nest.map_structure(
-            lambda whole, part: tf.tensor_scatter_nd_update(whole, asking, part), decided, own
-        )
-
-    def _act(
-        self, device: str, index: int, outputs: RowOutputs, seed: tf.Tensor | None
     ) -> tuple[Nest, tf.Tensor]:
-        act: Any = self._networks[device][index].act
+        act: Any = functools.partial(_draw, self._networks[device][index])
+        memory = self._states[index], [] if correlation is None else self._noise
         step, rows, size = outputs.step, outputs.row, None
         if self._use_xla:
             act = tf.function(act, jit_compile=True, autograph=False)
@@ -132,19 +131,50 @@ class Inference:
                 size = tf.shape(rows)[0]
                 step, rows = _take((step, rows), _padded_range(size))
         with tf.device(self._devices[0]):
-            state = _take(self._states[index], rows)
+            state, noise = _take(memory, rows)
         with tf.device(device):
-            results = act(self._read(step), state, seed)
+            results = act(self._read(step), state, seed, noise, correlation)
             if size is not None:
                 state, results = tf.nest.map_structure(lambda part: part[:size], (state, results))
-        *decided, next_state = results
+        *decided, remembered = results
         with tf.device(self._devices[0]):
-            writes = _scatter(self._states[index], outputs.row, next_state)
+            writes = _scatter(memory, outputs.row, remembered)
             if self._kept and index == 0:
                 writes += _scatter(self._kept, outputs.state_slot, state)
         # Once the actions are sent, another thread may read these rows' states.
         with tf.control_dependencies(writes):
             return tf.nest.map_structure(tf.identity if writes else lambda x: x, tuple(decided))
+
+
+def _draw(
+    network: PolicyNetwork,
+    step: Step,
+    state: Nest,
+    seed: tf.Tensor | None,
+    noise: list[tf.Tensor],
+    correlation: tf.Tensor | None,
+) -> tuple[Nest, tf.Tensor, Nest]:
+    """Returns [B] draws, their log-probabilities, and the next state and noise."""
+    if correlation is None:
+        draw, log_probability, state = network.act(step, state, seed)
+    else:
+        policy, state = network.policy(step, state)
+        draw, noise = correlated_draw(policy, seed, noise, tf.where(step.first, 0.0, correlation))
+        log_probability = policy.log_probability(draw)
+    return draw, log_probability, (state, noise)
+
+
+def _fill_in(
+    act: Callable[..., Nest],
+    outputs: RowOutputs,
+    asking: tf.Tensor,
+    seed: tf.Tensor | None,
+    decided: Nest,
+) -> Nest:
+    own = act(_take(outputs, asking[:, 0]), seed)
+    return tf.nest.map_structure(
+        lambda whole, part: tf.tensor_scatter_nd_update(whole, asking, part), decided, own
+    )
 
 
 def _padded_range(size: tf.Tensor) -> tf.Tensor:

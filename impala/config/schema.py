@@ -351,6 +351,9 @@ class Config:
         "Read the mission of a MiniGrid or BabyAI level. Without it, training is faster.",
     )
     core_size: int = setting(256, NETWORK, "Width of the LSTM.", low=1)
+    core_skip: bool = setting(
+        False, NETWORK, "Let the heads read the LSTM's input too: a skip connection around it."
+    )
     normalize_observations: bool = setting(
         False, NETWORK, "Standardise each value of a Box by its running mean and variance."
     )
@@ -447,6 +450,15 @@ class Config:
         "After so many updates, the entropy's floor falls only at the pace of the frame budget; "
         "with none, it keeps falling fast.",
         low=0,
+    )
+    noise_correlation: float = setting(
+        0.0,
+        APPO,
+        "How much of a continuous action's noise lasts into the next step as training begins. It "
+        "fades to 0 in 100 updates.",
+        low=0,
+        high=0.99,
+        scope=Scope.EXPERIMENT,
     )
     step_cost: str = setting(
         "auto",

@@ -40,6 +40,7 @@ class NetworkSettings(NamedTuple):
     torso: str
     core: str
     core_size: int
+    core_skip: bool
     mlp_sizes: tuple[int, ...]
     mlp_activation: str
     text_gates: bool
@@ -199,7 +200,7 @@ def _layers(
         gates = 4 * settings.core_size
         # The backward pass keeps each gate's input, output and slope.
         yield _Layer((features + actions + settings.core_size) * gates, 3 * gates)
-        features = settings.core_size
+        features = settings.core_size + (features + actions) * settings.core_skip
     yield _Layer(features * actions, actions)
 
 

@@ -93,11 +93,11 @@ class PolicyNetwork(snt.Module):
             if encoder.vector_size:
                 self._mlp = Mlp(store, "mlp", encoder.vector_size, *layers, dtype, gates)
                 size += self._mlp.output_size
+        self._core_skip = settings.core_skip
         if settings.core == "lstm":
-            self._core = Lstm(
-                store, "core", size + 1 + self.actions.size, settings.core_size, dtype
-            )
-            size = settings.core_size
+            size += 1 + self.actions.size
+            self._core = Lstm(store, "core", size, settings.core_size, dtype)
+            size = settings.core_size + size * settings.core_skip
         # A small policy head starts the policy near uniform.
         self._policy = Linear(store, "policy", size, self.actions.num_outputs, 0.01, tf.float32)
         self._num_values = num_levels if settings.popart else 1
@@ -126,7 +126,7 @@ class PolicyNetwork(snt.Module):
         if self._core is not None:
             keep = _keep(step)
             state = self._core.step(hidden, LstmState(*(part * keep for part in state)))
-            hidden = state.hidden
+            hidden = self._after_core(state.hidden, hidden)
         return self._distribution(self._policy(tf.cast(hidden, tf.float32)), step), state
 
     @tf.autograph.experimental.do_not_convert
@@ -156,7 +156,7 @@ class PolicyNetwork(snt.Module):
         features = self._encoder(steps.observation)
         hidden = self._hidden(features, steps, self._mlp)
         if self._core is not None:
-            hidden = self._core.unroll(hidden, _keep(steps), state)
+            hidden = self._after_core(self._core.unroll(hidden, _keep(steps), state), hidden)
         hidden = baseline_hidden = tf.cast(hidden, tf.float32)
         if self._baseline_mlp is not None:
             baseline_hidden = tf.cast(self._hidden(features, steps, self._baseline_mlp), tf.float32)
@@ -213,6 +213,10 @@ class PolicyNetwork(snt.Module):
         return EpsilonGreedyDistribution(
             outputs, mask, self._epsilon.read() if fixed is None else fixed
         )
+
+    def _after_core(self, outputs: tf.Tensor, inputs: tf.Tensor) -> tf.Tensor:
+        """A new LSTM passes little of the gradient on, so a torso learns sooner around it."""
+        return _join([outputs, tf.cast(inputs, tf.float32)]) if self._core_skip else outputs
 
     def _hidden(self, features: Features, step: Step, mlp: Mlp | None) -> tf.Tensor:
         """Returns [N, size]: what the core reads or, without one, a head."""

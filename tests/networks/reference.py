@@ -50,7 +50,7 @@ def instruction(weights, name, ids):
     return tf.concat(outputs, 0)
 
 
-def lab_agent(weights, kind, steps, state, reward_scale):
+def lab_agent(weights, kind, steps, state, reward_scale, core_skip):
     """Returns the logits and baselines of the recurrent agent on (frame, instruction) steps."""
     (frames, ids), (hidden, cell) = steps.observation, state
     logits, baselines = [], []
@@ -63,6 +63,7 @@ def lab_agent(weights, kind, steps, state, reward_scale):
             instruction(weights, "instruction/1", ids[t]),
         ]
         hidden, cell = lstm_step(weights, "core", tf.concat(parts, 1), hidden * keep, cell * keep)
-        logits.append(linear(weights, "policy", hidden))
-        baselines.append(linear(weights, "baseline", hidden)[:, 0])
+        read = tf.concat([hidden, *parts], 1) if core_skip else hidden
+        logits.append(linear(weights, "policy", read))
+        baselines.append(linear(weights, "baseline", read)[:, 0])
     return tf.stack(logits), tf.stack(baselines)

@@ -74,11 +74,12 @@ def test_the_seed_fixes_a_users_torso_too(torso):
 
 
 @pytest.mark.parametrize(
-    ("torso", "height", "width"), [("shallow", 27, 37), ("nature", 47, 53), ("deep", 9, 14)]
+    ("torso", "height", "width", "skip"),
+    [("shallow", 27, 37, True), ("nature", 47, 53, False), ("deep", 9, 14, False)],
 )
-def test_outputs_and_gradients_match_the_plain_network(torso, height, width):
+def test_outputs_and_gradients_match_the_plain_network(torso, height, width, skip):
     space = lab(height, width)
-    agent, _ = build(space, torso=torso, core="lstm", reward_scale=0.7)
+    agent, _ = build(space, torso=torso, core="lstm", core_skip=skip, reward_scale=0.7)
     batch = random_batch(agent, space, 4, 3, seed=2)
     assert 0 < np.mean(batch.steps.first[1:-1]) < 1
     weights = agent.named_weights()
@@ -96,7 +97,7 @@ def test_outputs_and_gradients_match_the_plain_network(torso, height, width):
 
     actual = tf.function(lambda: differentiate(fast), autograph=False)()
     expected = differentiate(
-        lambda: reference.lab_agent(weights, torso, batch.steps, batch.initial_state, 0.7)
+        lambda: reference.lab_agent(weights, torso, batch.steps, batch.initial_state, 0.7, skip)
     )
     tf.nest.map_structure(lambda a, e: assert_near(a, e, 1e-4), actual, expected)
 
@@ -106,6 +107,7 @@ def test_outputs_and_gradients_match_the_plain_network(torso, height, width):
     [
         (lab(23, 30), {"torso": "shallow", "core": "lstm"}, tf.float32, False, 1e-5),
         (lab(23, 30), {"torso": "shallow", "core": "lstm"}, tf.bfloat16, True, 2e-2),
+        (VECTOR, {"core": "lstm", "core_skip": True}, tf.bfloat16, False, 2e-2),
         (image(9, 14, 3), {"torso": "deep"}, tf.float32, False, 1e-5),
         (image(36, 40, 4), {}, tf.bfloat16, False, 2e-2),
         (VECTOR, {}, tf.float32, True, 1e-5),

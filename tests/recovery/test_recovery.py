@@ -75,6 +75,9 @@ class Runs:
             {"level_name": BOTH, "algorithm": "ppo", "minibatches": 2, "max_episode_steps": 9},
             id="list, ppo and a time limit",
         ),
+        pytest.param(
+            {"algorithm": "appo", "epochs": 2, "env_kwargs": {"box": True}}, id="correlated noise"
+        ),
         *(
             pytest.param(settings, id=name, marks=extended)
             for name, settings in {

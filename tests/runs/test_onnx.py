@@ -83,7 +83,7 @@ def rarely(*arguments, **settings):
 
 CASES = [
     case("every space", EVERY_OBSERVATION, EVERY_ACTION, True, (), **MEMORY, **NORMALIZED),
-    case("lab", Tuple([image(9, 12, 3), WORDS]), torso="deep", **MEMORY),
+    case("lab", Tuple([image(9, 12, 3), WORDS]), torso="deep", core_skip=True, **MEMORY),
     case("atari", image(38, 41, 4), torso="nature", algorithm="dqn", has_mask=True),
     case("sac", VECTOR, Box(-2, 3, (2,)), algorithm="sac", mlp_activation="elu", **NORMALIZED),
     rarely(

@@ -1,6 +1,7 @@
 num_actors: 32
 batch_size: 32
 minibatches: 4
-# A first update at the usual rate, on pixels that have hardly varied yet, can wreck the network.
-learning_rate: 7e-4
+# At the usual rate the network stops learning early, or unlearns what it had.
+learning_rate: 1e-4
+entropy_cost: 0.015
 normalizer_epsilon: 1
