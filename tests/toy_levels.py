@@ -52,6 +52,18 @@ class Toy(gymnasium.Env):
 
 
 @register
+class Steady(Toy):
+    """Pays 0.1 in each of 10 steps for a push to the same side as the one before."""
+
+    action_space = Box(-1, 1, (1,), np.float32)
+
+    def play(self, action):
+        same = self.time > 1 and action[0] * self.last > 0
+        self.last = action[0]
+        return 0.1 * same, self.time == 11, False
+
+
+@register
 class Scripted(Toy):
     """Plays two episodes in turn, whatever the actions."""
 

@@ -6,6 +6,7 @@ round, and `UnrollBuffer` collects the steps into batches.
 """
 
 import collections
+import contextlib
 import dataclasses
 import functools
 import threading
@@ -122,6 +123,17 @@ class Actor:
             raise thread.error
         with self._lock:
             return [batch for rows in self.rows.values() for batch in rows.take_batches()]
+
+    @contextlib.contextmanager
+    def independent_noise(self) -> Iterator[None]:
+        """Meanwhile, actions are drawn as a test draws them."""
+        for rows in self.rows.values():
+            rows.correlates.assign(False)
+        try:
+            yield
+        finally:
+            for rows in self.rows.values():
+                rows.correlates.assign(True)
 
     def take_episodes(self) -> list[Episode]:
         """Returns the episodes that have ended since the last call."""
@@ -259,6 +271,7 @@ class PolicyRows:
         self._inference = Inference(
             networks, layout, count, state_slots, self.read, use_xla, noise_correlation
         )
+        self.correlates = self._inference.correlates
         self._unrolls = self._state_slots = None
         self._taken: list[weakref.ref] = []  # The records of the batches that have left.
         if sizes:

@@ -65,6 +65,9 @@ class Inference:
         num_rows: In all workers together.
         state_slots: How many states it can keep for unrolls to start from.
         noise_correlation: That of the network in training, before its first update.
+
+    Attributes:
+        correlates: While it is false, noise is independent, as in a test.
     """
 
     def __init__(
@@ -80,6 +83,7 @@ class Inference:
         self._networks, self._devices = networks, list(networks)
         self._layout, self._read, self._use_xla = layout, read, use_xla
         self._correlation, players = noise_correlation, networks[self._devices[0]]
+        self.correlates = tf.Variable(True, trainable=False)
         with tf.device(self._devices[0]):
             self._states = [_variables(network.initial_state(num_rows)) for network in players]
             self._kept = _variables(players[0].initial_state(state_slots)) if state_slots else ()
@@ -91,7 +95,9 @@ class Inference:
     ) -> tuple[Nest, tf.Tensor]:
         """Returns [B] draws and their log-probabilities. With no seed, they are the likeliest."""
         device = self._devices[thread % len(self._devices)]
-        correlation = faded(self._correlation, updates) if self._noise else None
+        correlation = None
+        if self._noise:
+            correlation = faded(tf.where(self.correlates, self._correlation, 0.0), updates)
         if not self._layout.is_sparse:
             return self._act(device, 0, correlation, outputs, seed)
         size = tf.shape(outputs.status)[0]

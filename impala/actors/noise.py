@@ -21,7 +21,7 @@ def initial_noise(space: gymnasium.Space, num_rows: int) -> list[tf.Tensor]:
     return [tf.zeros([num_rows, *spec.shape]) for spec in specs if spec.dtype.is_floating]
 
 
-def faded(correlation: float, updates: tf.Tensor) -> tf.Tensor:
+def faded(correlation: tf.Tensor, updates: tf.Tensor) -> tf.Tensor:
     return correlation * tf.nn.relu(1 - tf.cast(updates, tf.float32) / _FADING_UPDATES)
 
 

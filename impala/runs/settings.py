@@ -127,6 +127,7 @@ def for_new_run(given: Config, source: Config | None) -> Config:
     base |= _unadapted(given.given())
     if source:
         base |= {name: getattr(source, name) for name in _NETWORK}
+        base.pop("noise_correlation", None)  # It would only upset a trained policy.
         if "game_variables" in base:  # The weights fit only what their own run was shown.
             base["game_variables"] = source.game_variables
     if given.over(base).popart:

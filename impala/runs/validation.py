@@ -15,6 +15,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from impala.actors.actor import Actor
 from impala.actors.curriculum import Curriculum
 from impala.actors.source import LocalSource, TrajectorySource
 from impala.environments.families import names_held_out_level
@@ -29,7 +30,6 @@ from impala.runs.setup import Setup
 from impala.runs.signals import StopRequest
 from impala.specs.trajectory import Episode
 from impala.storage.checkpoints import Milestones, Saver
-from impala.workers.pool import EnvironmentPool
 
 logger = logging.getLogger("impala")
 
@@ -128,8 +128,8 @@ class Validator:
         is_local = isinstance(self.source, LocalSource)
         return is_local and self.setup.returns_show_progress and not self._is_a_list
 
-    def _pool(self) -> EnvironmentPool:
-        return cast(LocalSource, self.source).actor.pool
+    def _actor(self) -> Actor:
+        return cast(LocalSource, self.source).actor
 
     def _seems_to_reach(self, target: float) -> bool:
         if self._returns.count < self._episodes_for_target:
@@ -156,7 +156,7 @@ class Validator:
         if not self._in_place:
             return max(episodes, 2 * len(self.setup.levels.names)) * self._returns.mean_length()
         # Episodes in progress have to end first, and all environments play on until the last.
-        rows = self._pool().active_environments or config.num_actors
+        rows = self._actor().pool.active_environments or config.num_actors
         in_flight = 3 * config.batch_size * config.unroll_length
         return (episodes + rows) * self._returns.mean_length() + in_flight
 
@@ -192,7 +192,8 @@ class Validator:
         assert setup is not None
         self.reporter.pause()
         if self._in_place:
-            played = self._play_in_place(episodes)
+            with self._actor().independent_noise():
+                played = self._play_in_place(episodes)
         else:
             each = max(2, math.ceil(episodes / setup.num_groups))
             setup = setup.with_settings(mode="test", test_num_episodes=each)
@@ -257,7 +258,7 @@ class Validator:
 
         It takes the first episodes to begin, since the first to end would be the short ones.
         """
-        pool, (version,) = self._pool(), self.learner.updates.values()
+        pool, (version,) = self._actor().pool, self.learner.updates.values()
         lost, steps_left = pool.lost_episodes.copy(), _PATIENCE * self._expected_steps(count)
         episodes: list[Episode] = []
         counted_rows: set[int] = set()

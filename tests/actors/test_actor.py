@@ -199,7 +199,7 @@ def test_recurrent_states_are_written_before_any_action_leaves(tmp_path):
         (rows,) = run.actor.rows.values()
         (spec,) = rows.received_specs
         outputs = lambda record: rows._prepare(Packed(record, ()))  # noqa: E731
-        act = tf.function(lambda record: rows._inference._act("/CPU:0", 0, outputs(record), None))
+        act = tf.function(lambda x: rows._inference._act("/CPU:0", 0, None, outputs(x), None))
         graph = act.get_concrete_function(tf.TensorSpec(spec.shape, tf.uint8)).graph
     writes = {op for op in graph.get_operations() if op.type == "ResourceScatterUpdate"}
     # Each result passes through an identity that waits for the whole function; skip that one.

@@ -76,7 +76,8 @@ class Runs:
             id="list, ppo and a time limit",
         ),
         pytest.param(
-            {"algorithm": "appo", "epochs": 2, "env_kwargs": {"box": True}}, id="correlated noise"
+            {"algorithm": "appo", "noise_correlation": 0.7, "env_kwargs": {"box": True}},
+            id="correlated noise",
         ),
         *(
             pytest.param(settings, id=name, marks=extended)

@@ -164,6 +164,15 @@ def test_the_default_recipe_follows_the_step_cost_and_yields_to_flags(tmp_path, 
     assert {name: getattr(config, name) for name in expected} == expected
 
 
+def test_a_run_from_older_weights_keeps_their_network_and_explores_no_further():
+    given = Config(level_name="Pendulum-v1", core="lstm")
+    new, older = for_new_run(given, None), Config(core="lstm")
+    assert new.core_skip and new.noise_correlation > 0
+    given = given.replace(init_from="older")
+    tuned = for_this_level(for_new_run(given, older), given, [], None)
+    assert (tuned.algorithm, tuned.core_skip, tuned.noise_correlation) == ("appo", False, 0)
+
+
 @pytest.mark.parametrize("step_cost", ["low", "medium", "high"])
 def test_atari_has_one_recipe_whatever_its_steps_cost_on_this_machine(step_cost):
     given = Config(level_name="ALE/Boxing-v5", step_cost=step_cost, learning_rate=1e-4)
