@@ -13,7 +13,7 @@ from tests.pipeline import batches, network_of, pipeline, read_lines, set_weight
 SETTINGS = {"algorithm": "appo", "noise_correlation": 0.8, "step_cost": "low", "num_workers": 2}
 SETTINGS |= {"initial_log_deviation": 0, "num_actors": 64, "batch_size": 64, "unroll_length": 32}
 DRIFT = {"level_name": "tests.recovery.levels:Drift-v0", "env_kwargs": {"box": True}}
-GAME = {"level_name": "pettingzoo:mpe2.simple_spread_v3", "opponents": ["delta_uniform"]}
+GAME = {"level_name": "pettingzoo:mpe/simple_spread-v4", "opponents": ["delta_uniform"]}
 GAME |= {"env_kwargs": {"continuous_actions": True, "max_cycles": 12}}
 
 

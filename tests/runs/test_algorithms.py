@@ -165,8 +165,8 @@ def test_the_default_recipe_follows_the_step_cost_and_yields_to_flags(tmp_path, 
 
 
 def test_a_run_from_older_weights_keeps_their_network_and_explores_no_further():
-    given = Config(level_name="Pendulum-v1", core="lstm")
-    new, older = for_new_run(given, None), Config(core="lstm")
+    given = Config(level_name="doom_take_cover")
+    new, older = for_new_run(given, None), Config(core="lstm", torso="shallow")
     assert new.core_skip and new.noise_correlation > 0
     given = given.replace(init_from="older")
     tuned = for_this_level(for_new_run(given, older), given, [], None)

@@ -58,7 +58,9 @@ def test_the_returns_of_earlier_weights_reach_no_target(expert, tmp_path, determ
 
 def test_a_score_that_is_owed_to_correlated_noise_reaches_no_target(tmp_path):
     settings = {"learning_rate": 1e-9, "stop_at_frames": 8192, "epochs": 1, "step_cost": "low"}
-    result = train(Config(level_name=level("Steady"), logdir=tmp_path, target_return=0.6, **settings))
+    result = train(
+        Config(level_name=level("Steady"), logdir=tmp_path, target_return=0.6, **settings)
+    )
     assert not result.reason.startswith("Reached")
     # Two normal values with a correlation of r have the same sign 1/2 + arcsin(r) / pi of the time.
     assert result.mean_return == pytest.approx(0.74, abs=0.05)

@@ -10,7 +10,6 @@ normalize_observations: true
 normalizer_epsilon: 1e-30
 initial_log_deviation: none
 noise_correlation: 0.7
-core_skip: true
 popart_rate: 8e-4
 optimizer: adam
 learning_rate: 1e-3

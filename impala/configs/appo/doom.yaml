@@ -5,3 +5,4 @@ minibatches: 4
 learning_rate: 1e-4
 entropy_cost: 0.015
 normalizer_epsilon: 1
+core_skip: true

@@ -184,7 +184,10 @@ def _make(name: str, kwargs: Mapping[str, Any]) -> Any:
     import pettingzoo
     from pettingzoo.env_registry.exceptions import FailedToImport, PettingZooRegistryError
 
+    group, slash, _ = name.partition("/")
     try:
+        if slash and group == "mpe":
+            importlib.import_module("mpe2")  # These games have moved there, and it registers them.
         for form in ("parallel", "aec"):
             try:
                 spec = pettingzoo.spec(form, name)  # type: ignore[arg-type]
@@ -197,8 +200,8 @@ def _make(name: str, kwargs: Mapping[str, Any]) -> Any:
             return creator(**kwargs)
     except (FailedToImport, ImportError) as error:
         missing = error.__cause__ or error
-        group, slash, _ = name.partition("/")
-        fix = f"Install it with: pip install 'pettingzoo[{group}]'" if slash else "Install it."
+        package = "mpe2" if group == "mpe" else f"'pettingzoo[{group}]'"
+        fix = f"Install it with: pip install {package}" if slash else "Install it."
         raise UserError(f"{name} needs another package: {missing}. {fix}") from error
     except TypeError as error:
         if not kwargs:
