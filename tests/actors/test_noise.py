@@ -30,13 +30,16 @@ def test_noise_lasts_within_an_episode_keeps_its_size_and_fades(tmp_path, level,
         for updates, expected in (0, 0.8), (50, 0.4), (500, 0):
             trainer.source.set_weights("default", weights, updates)
             batch = next(x for x in batches(trainer, 9) if (x.decisions.version == updates).all())
+            # In a game, an episode's last step has no decision.
+            decided = batch.decisions.log_probability != 0
             noise, first = batch.decisions.action, batch.steps.first[1:]
-            products = (noise[1:] * noise[:-1]).mean(-1)
-            assert products[~first].mean() / noise.var() == pytest.approx(expected, abs=0.06)
+            products, variance = (noise[1:] * noise[:-1]).mean(-1), noise[decided].var()
+            within = ~first & decided[1:] & decided[:-1]
+            assert products[within].mean() / variance == pytest.approx(expected, abs=0.06)
             assert products[first].mean() == pytest.approx(0, abs=0.25)
-            assert noise.std() == pytest.approx(1, abs=0.1)
-            density = -0.5 * (noise**2 + np.log(2 * np.pi)).sum(-1)
-            np.testing.assert_allclose(batch.decisions.log_probability, density, rtol=1e-5)
+            assert variance == pytest.approx(1, abs=0.2)
+            density = -0.5 * (noise[decided] ** 2 + np.log(2 * np.pi)).sum(-1)
+            np.testing.assert_allclose(batch.decisions.log_probability[decided], density, rtol=1e-5)
 
 
 def test_only_the_boxes_of_an_action_are_correlated_and_about_their_means():
