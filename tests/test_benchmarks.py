@@ -1,6 +1,7 @@
 """The benchmarks' arithmetic, on made-up records."""
 
 import importlib
+import json
 from pathlib import Path
 
 import pytest
@@ -145,3 +146,14 @@ def test_the_table_of_scores_has_a_row_for_each_trainer(peer_trainers):
     results = {"setup": {"cpu": "any", "cores": 2, "bfloat16": False}, "runs": runs}
     table = peer_trainers("tables").scores_table(results)
     assert table.index("| task | impala |") < table.index("| task | zoo-ppo |")
+
+
+@pytest.mark.parametrize(("later", "kept"), [([10] * 200, 1), ([10] * 50 + [4] * 100, 0.4)])
+def test_only_episodes_after_the_target_can_be_a_collapse(
+    peer_trainers, tmp_path, monkeypatch, later, kept
+):
+    scored = peer_trainers("scored")
+    monkeypatch.setattr(scored, "_run", lambda _: "")
+    lines = [json.dumps({"frames": i, "return": x}) for i, x in enumerate([0] * 100 + later, 1)]
+    (tmp_path / "episodes.jsonl").write_text("\n".join(lines))
+    assert scored._share_kept(tmp_path, 100, 10) == pytest.approx(kept)

@@ -198,7 +198,9 @@ def _share_kept(folder: Path, frames: int, score: float) -> float:
     episodes = list(map(json.loads, (folder / "episodes.jsonl").read_text().splitlines()))
     means = np.convolve([one["return"] for one in episodes], np.full(100, 0.01), "valid")
     later = sum(one["frames"] > frames for one in episodes)
-    return float((means[-later - 1 :].min() - means[0]) / (score - means[0]))
+    # A window that reaches back before the target would count learning as a loss.
+    worst = means[-max(later - 99, 1) :].min()
+    return float((worst - means[0]) / (score - means[0]))
 
 
 def measure_peer(
