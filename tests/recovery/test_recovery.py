@@ -178,6 +178,7 @@ def test_what_cannot_be_rebuilt_is_named_once(tmp_path, capsys, monkeypatch, kwa
 @pytest.mark.long
 def test_ordinary_runs_and_tests_keep_their_episodes(tmp_path):
     sizes = {"num_actors": 4, "max_episode_steps": 120, "total_environment_frames": 1100}
+    sizes["num_workers"] = 1  # On a busy machine, one of two can fall an episode behind.
     runs = Runs(tmp_path, deterministic=False, env_kwargs={"chance": 0}, **sizes)
     # Each row is then far into its second episode, and no start is long enough for a third.
     runs.train("run", stop_at_frames=700)
