@@ -45,6 +45,7 @@ class FrameColumn:
         self._axis = stack_axis(shape, dtype)
         planes = 1 if self._axis is None else shape[self._axis]
         self.numbers = np.full((capacity, planes), -1, np.int64)
+        self._is_interleaved = self._axis == 2 and dtype == np.uint8 and planes in (3, 4)
 
     def __setitem__(self, places: np.ndarray, values: np.ndarray) -> None:
         values = values.astype(self._dtype, copy=False)
@@ -55,6 +56,8 @@ class FrameColumn:
             self._store.release(number)
 
     def __getitem__(self, places: np.ndarray) -> np.ndarray:
+        if self._is_interleaved:
+            return self._merged(self.numbers[places].tolist())
         frame = [size for axis, size in enumerate(self._shape) if axis != self._axis]
         planes = [
             np.frombuffer(b"".join(map(self._store.frames.__getitem__, numbers)), self._dtype)
@@ -62,6 +65,15 @@ class FrameColumn:
         ]
         planes = [plane.reshape(-1, *frame) for plane in planes]
         return planes[0] if self._axis is None else np.stack(planes, 1 + self._axis)
+
+    def _merged(self, stacks: list[list[int]]) -> np.ndarray:
+        """NumPy would interleave the planes a byte at a time, which takes several times as long."""
+        import cv2  # Slow to import, and most replays hold no images.
+
+        images, frames = np.empty((len(stacks), *self._shape), np.uint8), self._store.frames
+        for image, numbers in zip(images, stacks, strict=True):
+            cv2.merge([np.ndarray(self._shape[:2], np.uint8, frames[n]) for n in numbers], image)
+        return images
 
 
 def stack_axis(shape: tuple[int, ...], dtype: np.dtype) -> int | None:

@@ -40,6 +40,18 @@ def test_stacked_frames_are_stored_once_and_come_back_whole(axis):
         np.testing.assert_equal(drawn, items(drawn["time"]))
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.int64, np.float32])
+@pytest.mark.parametrize(
+    "shape", [(36, 48, 1), (36, 48, 3), (48, 36, 4), (1024, 1, 4), (36, 48, 6)]
+)
+def test_images_of_any_shape_come_back_in_the_order_asked_for(shape, dtype):
+    images = np.random.default_rng(0).integers(256, size=(5, *shape)).astype(dtype)
+    replay = ReplayBuffer(images, capacity=5)
+    replay.add(images)
+    for places in ([3, 0, 3, 4], [1]):
+        np.testing.assert_array_equal(replay.take(np.array(places)), images[places], strict=True)
+
+
 @pytest.mark.parametrize(("capacity", "kept"), [(10, range(92, 102)), (50, range(70, 102))])
 def test_another_capacity_takes_the_newest_and_drops_the_oldest_first(capacity, kept):
     replay = ReplayBuffer(np.zeros(1, int), 30)
