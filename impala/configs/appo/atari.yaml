@@ -5,10 +5,11 @@ replayed_unrolls: 3
 replay_size: 65536
 epochs: 1
 minibatches: 16
-vtrace_lambda: 0.9
+# Replayed unrolls' ratios vary widely, so a longer trace would drown the advantages in noise.
+vtrace_lambda: 0.75
 baseline_cost: 1
-entropy_cost: 0.01
+entropy_cost: 0.02
 target_kl: 0.015
 # A first update at the usual rate, on pixels that have hardly varied yet, can wreck the network.
-learning_rate: 7e-4
+learning_rate: 2.5e-4
 normalizer_epsilon: 1
