@@ -148,7 +148,9 @@ def test_the_table_of_scores_has_a_row_for_each_trainer(peer_trainers):
     assert table.index("| task | impala |") < table.index("| task | zoo-ppo |")
 
 
-@pytest.mark.parametrize(("later", "kept"), [([10] * 200, 1), ([10] * 50 + [4] * 100, 0.4)])
+@pytest.mark.parametrize(
+    ("later", "kept"), [([10] * 200, 1), ([10] * 50 + [4] * 100, 0.4), ([9] * 30, 0.9)]
+)
 def test_only_episodes_after_the_target_can_be_a_collapse(
     peer_trainers, tmp_path, monkeypatch, later, kept
 ):

@@ -196,11 +196,11 @@ def _share_kept(folder: Path, frames: int, score: float) -> float:
     flags = {"logdir": folder, "target_return": "none", "stop_at_frames": 2 * frames}
     _run(our_command(flags).arguments)
     episodes = list(map(json.loads, (folder / "episodes.jsonl").read_text().splitlines()))
-    means = np.convolve([one["return"] for one in episodes], np.full(100, 0.01), "valid")
-    later = sum(one["frames"] > frames for one in episodes)
+    first = np.mean([one["return"] for one in episodes[:100]])
     # A window that reaches back before the target would count learning as a loss.
-    worst = means[-max(later - 99, 1) :].min()
-    return float((worst - means[0]) / (score - means[0]))
+    later = [one["return"] for one in episodes if one["frames"] > frames]
+    worst = np.lib.stride_tricks.sliding_window_view(later, min(100, len(later))).mean(1).min()
+    return float((worst - first) / (score - first))
 
 
 def measure_peer(

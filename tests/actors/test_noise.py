@@ -36,7 +36,9 @@ def test_noise_lasts_within_an_episode_keeps_its_size_and_fades(tmp_path, level,
             products, variance = (noise[1:] * noise[:-1]).mean(-1), noise[decided].var()
             within = ~first & decided[1:] & decided[:-1]
             assert products[within].mean() / variance == pytest.approx(expected, abs=0.06)
-            assert products[first].mean() == pytest.approx(0, abs=0.25)
+            before = np.where(decided[1:-1, :, None], noise[1:-1], noise[:-2])
+            across = (noise[2:] * before).mean(-1)[first[1:]]
+            assert across.all() and across.mean() == pytest.approx(0, abs=0.25)
             assert variance == pytest.approx(1, abs=0.2)
             density = -0.5 * (noise[decided] ** 2 + np.log(2 * np.pi)).sum(-1)
             np.testing.assert_allclose(batch.decisions.log_probability[decided], density, rtol=1e-5)
